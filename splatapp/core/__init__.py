@@ -1,0 +1,1 @@
+"""Internal: the value types and primitives that every other layer builds on."""

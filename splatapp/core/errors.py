@@ -1,0 +1,9 @@
+"""The errors that are shown to users as a message, with no traceback."""
+
+
+class SplatError(Exception):
+    """A failure with a known cause. The message names the cause and the way out."""
+
+
+class InputError(SplatError):
+    """The user's files or options are at fault."""
