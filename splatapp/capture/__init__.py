@@ -1,0 +1,1 @@
+"""What comes in: posed photos and seed points. Internal."""

@@ -1,0 +1,151 @@
+"""COLMAP's camera models: where a ray lands on the photo."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+Plane = tuple[np.ndarray, np.ndarray]  # x and y, of shapes that broadcast
+Coefficients = tuple[float, ...]
+
+
+def _series(r2: np.ndarray, k: Coefficients) -> np.ndarray:
+    """k[0] r^2 + k[1] r^4 + ..."""
+    total = np.zeros_like(r2)
+    for coefficient in reversed(k):
+        total = (total + coefficient) * r2
+    return total
+
+
+def _tangential(x: np.ndarray, y: np.ndarray, p1: float, p2: float) -> Plane:
+    r2, xy = x * x + y * y, x * y
+    return 2 * p1 * xy + p2 * (r2 + 2 * x * x), 2 * p2 * xy + p1 * (r2 + 2 * y * y)
+
+
+def _equidistant(x: np.ndarray, y: np.ndarray) -> Plane:
+    """Make the radius the angle from the optical axis."""
+    radius = np.maximum(np.hypot(x, y), 1e-12)
+    gain = np.arctan(radius) / radius
+    return x * gain, y * gain
+
+
+def _radial(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
+    gain = 1 + _series(x * x + y * y, k)
+    return x * gain, y * gain
+
+
+def _opencv(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
+    """k1 k2 p1 p2, then for the full model k3 and the denominator's k4 k5 k6."""
+    r2 = x * x + y * y
+    gain = (1 + _series(r2, k[:2] + k[4:5])) / (1 + _series(r2, k[5:]))
+    dx, dy = _tangential(x, y, k[2], k[3])
+    return x * gain + dx, y * gain + dy
+
+
+def _thin_prism(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
+    """k1 k2 p1 p2 k3 k4 sx1 sy1."""
+    r2 = x * x + y * y
+    gain = 1 + _series(r2, k[:2] + k[4:6])
+    dx, dy = _tangential(x, y, k[2], k[3])
+    return x * gain + dx + k[6] * r2, y * gain + dy + k[7] * r2
+
+
+def _radial_then_thin_prism(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
+    """Six radial terms, two tangential ones (in the opposite order to OpenCV's) and four of the prism."""
+    x, y = _radial(x, y, k[:6])
+    r2 = x * x + y * y
+    dx, dy = _tangential(x, y, k[7], k[6])
+    return x + dx + _series(r2, k[8:10]), y + dy + _series(r2, k[10:12])
+
+
+def _field_of_view(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
+    omega, r2 = k[0], x * x + y * y
+    if omega * omega < 1e-4:
+        # COLMAP's own approximation, which its calibrations were fitted with.
+        gain = 1 + omega * omega * (r2 / 3 - 1 / 12)
+    else:
+        radius = np.maximum(np.sqrt(r2), 1e-12)
+        gain = np.arctan(2 * np.tan(omega / 2) * radius) / (omega * radius)
+    return x * gain, y * gain
+
+
+def _division(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
+    gain = 2 / (1 + np.sqrt(1 - 4 * k[0] * (x * x + y * y)))
+    return x * gain, y * gain
+
+
+def _enhanced_unified(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
+    alpha, beta = k
+    depth = alpha * np.sqrt(beta * (x * x + y * y) + 1) + 1 - alpha
+    depth = np.where(depth > 0, depth, np.nan)
+    return x / depth, y / depth
+
+
+@dataclass(frozen=True)
+class LensModel:
+    """A model's parameters are its focal lengths, the principal point, then its coefficients."""
+
+    name: str
+    focal_count: int
+    coefficient_count: int
+    distort: Callable[[np.ndarray, np.ndarray, Coefficients], Plane]
+    fisheye: bool = False
+
+    @property
+    def parameter_count(self) -> int:
+        return self.focal_count + 2 + self.coefficient_count
+
+
+# The position is COLMAP's model id.
+LENS_MODELS = (
+    LensModel("SIMPLE_PINHOLE", 1, 0, _radial),
+    LensModel("PINHOLE", 2, 0, _radial),
+    LensModel("SIMPLE_RADIAL", 1, 1, _radial),
+    LensModel("RADIAL", 1, 2, _radial),
+    LensModel("OPENCV", 2, 4, _opencv),
+    LensModel("OPENCV_FISHEYE", 2, 4, _radial, fisheye=True),
+    LensModel("FULL_OPENCV", 2, 8, _opencv),
+    LensModel("FOV", 2, 1, _field_of_view),
+    LensModel("SIMPLE_RADIAL_FISHEYE", 1, 1, _radial, fisheye=True),
+    LensModel("RADIAL_FISHEYE", 1, 2, _radial, fisheye=True),
+    LensModel("THIN_PRISM_FISHEYE", 2, 8, _thin_prism, fisheye=True),
+    LensModel("RAD_TAN_THIN_PRISM_FISHEYE", 2, 12, _radial_then_thin_prism, fisheye=True),
+    LensModel("SIMPLE_DIVISION", 1, 1, _division),
+    LensModel("DIVISION", 2, 1, _division),
+    LensModel("SIMPLE_FISHEYE", 1, 0, _radial, fisheye=True),
+    LensModel("FISHEYE", 2, 0, _radial, fisheye=True),
+    LensModel("EUCM", 2, 2, _enhanced_unified),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lens:
+    """A calibrated camera, distortion included. The centre of the top left pixel is (0.5, 0.5)."""
+
+    model: LensModel
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    coefficients: Coefficients
+
+    @property
+    def is_pinhole(self) -> bool:
+        return not self.model.fisheye and not any(self.coefficients)
+
+    def project(self, x: np.ndarray, y: np.ndarray) -> Plane:
+        """The pixel coordinates of the rays (x, y, 1); not finite where the model has no answer."""
+        with np.errstate(all="ignore"):
+            if self.model.fisheye:
+                x, y = _equidistant(x, y)
+            x, y = self.model.distort(x, y, self.coefficients)
+            return self.fx * x + self.cx, self.fy * y + self.cy
+
+    def resized(self, width: int, height: int) -> "Lens":
+        """The same lens on another pixel grid."""
+        x, y = width / self.width, height / self.height
+        return replace(
+            self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height
+        )

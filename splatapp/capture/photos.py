@@ -1,0 +1,105 @@
+"""Loads photos as their pinhole cameras would have taken them."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.functional import grid_sample
+
+from splatapp.capture.capture import View
+from splatapp.capture.decode import decode_photo, quiet_pillow
+from splatapp.capture.lens import Lens
+from splatapp.core.camera import Camera
+
+# Bicubic sampling aliases visibly only when it shrinks by more than this; until then it needs no prefilter.
+_PREFILTER_BELOW_SCALE = 0.9
+_BAND_PIXELS = 1 << 16
+_CACHED_GRIDS = 2
+
+
+class _Mapping(NamedTuple):
+    """All that a sampling grid depends on."""
+
+    lens: Lens
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+
+
+def load_photos(views: Sequence[View], cameras: Sequence[Camera], threads: int) -> list[torch.Tensor]:
+    """Each view's photo as [3, H, W] uint8, for the size and intrinsics of the matching camera."""
+    mappings = [
+        _Mapping(view.lens, k.fx, k.fy, k.cx, k.cy, k.width, k.height)
+        for view, k in zip(views, cameras, strict=True)
+    ]
+    # Photos that share a grid are loaded together, so a tiny cache is enough however they interleave.
+    groups: dict[_Mapping, list[int]] = {}
+    for index, mapping in enumerate(mappings):
+        groups.setdefault(mapping, []).append(index)
+    order = [index for group in groups.values() for index in group]
+    undistorter_for, cache_lock = lru_cache(_CACHED_GRIDS)(_Undistorter), threading.Lock()
+
+    def load(index: int) -> torch.Tensor:
+        view, mapping = views[index], mappings[index]
+        stored_size = (view.lens.width, view.lens.height)
+        if view.lens.is_pinhole:
+            pixels = decode_photo(view.path, stored_size, (mapping.width, mapping.height))
+            return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+        with cache_lock:
+            undistort = undistorter_for(mapping)
+        return undistort(decode_photo(view.path, stored_size, _prefiltered_size(mapping)))
+
+    # When a photo fails, `map` cancels those not yet started, so the error comes at once.
+    with quiet_pillow(), ThreadPoolExecutor(max(1, threads)) as pool:
+        photos = dict(zip(order, pool.map(load, order), strict=True))
+    return [photos[index] for index in range(len(views))]
+
+
+def _prefiltered_size(mapping: _Mapping) -> tuple[int, int]:
+    """The size at which the photo has the output's resolution on the optical axis."""
+    lens = mapping.lens
+    x, y = min(1.0, mapping.fx / lens.fx), min(1.0, mapping.fy / lens.fy)
+    if min(x, y) >= _PREFILTER_BELOW_SCALE:
+        return lens.width, lens.height
+    return max(1, round(lens.width * x)), max(1, round(lens.height * y))
+
+
+class _Undistorter:
+    """Works in bands of rows, which keeps the float temporaries of a large photo small."""
+
+    def __init__(self, mapping: _Mapping) -> None:
+        self._mapping = mapping
+        self._lock = threading.Lock()
+        self._grids: list[torch.Tensor] = []  # [1, rows, W, 2] float32 for each band
+
+    def __call__(self, pixels: np.ndarray) -> torch.Tensor:  # [h, w, 3] uint8 -> [3, H, W] uint8
+        with self._lock:
+            self._grids = self._grids or _sampling_grids(self._mapping)
+        # Conversions stay in numpy: torch would start a team of threads inside each of ours.
+        source = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))[None]
+        bands = []
+        for grid in self._grids:
+            band = grid_sample(source, grid, mode="bicubic", padding_mode="border", align_corners=False)
+            bands.append(np.rint(band.numpy()[0]).clip(0, 255).astype(np.uint8))
+        return torch.from_numpy(np.concatenate(bands, axis=1))
+
+
+def _sampling_grids(mapping: _Mapping) -> list[torch.Tensor]:
+    """Where each output pixel's centre lies in the photo, whose outer edges are -1 and 1 at any size."""
+    lens = mapping.lens
+    ray_x = (np.arange(mapping.width) + 0.5 - mapping.cx) / mapping.fx  # [W]
+    ray_y = (np.arange(mapping.height) + 0.5 - mapping.cy) / mapping.fy  # [H]
+    rows = max(1, _BAND_PIXELS // mapping.width)
+    grids = []
+    for top in range(0, mapping.height, rows):
+        x, y = lens.project(ray_x[None, :], ray_y[top : top + rows, None])
+        grid = np.stack([2 * x / lens.width - 1, 2 * y / lens.height - 1], axis=-1)
+        grids.append(torch.from_numpy(np.nan_to_num(grid).clip(-2, 2).astype(np.float32))[None])
+    return grids
