@@ -38,6 +38,9 @@ def read_model(folder: Path) -> Model:
     if reader is colmap_text:
         for path, found in zip(files, (len(lenses), len(shots), len(points)), strict=True):
             warnings += colmap_text.check_stated_count(path, found)
+        # COLMAP's recipe for known poses asks for an empty file, but a failed export leaves one too.
+        if points3d.stat().st_size == 0:
+            warnings.append(f"{points3d}: the file is empty. If it should hold points, export it again.")
     return Model(cameras, shots, points, colors, tuple(warnings))
 
 
