@@ -1,0 +1,81 @@
+"""A set of 3D Gaussians."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from splatapp.core.table import (
+    LOG_SCALES,
+    LOGIT_OPACITY,
+    MAX_SH_DEGREE,
+    MEANS,
+    QUATS,
+    sh_columns,
+    sh_count,
+    table_sh_degree,
+    table_width,
+)
+
+SH_DC = 0.28209479177387814  # the base colour is 0.5 + SH_DC * sh[:, 0]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gaussians:
+    """Parameters as they are optimised and stored: before any activation."""
+
+    means: Tensor  # [N, 3]
+    log_scales: Tensor  # [N, 3]
+    quats: Tensor  # [N, 4] wxyz, of any length
+    logit_opacities: Tensor  # [N]
+    sh: Tensor  # [N, K, 3] spherical harmonics, K = (degree + 1)^2
+
+    def __post_init__(self) -> None:
+        count = len(self.means)
+        shapes = {
+            "means": [(count, 3)],
+            "log_scales": [(count, 3)],
+            "quats": [(count, 4)],
+            "logit_opacities": [(count,)],
+            "sh": [(count, sh_count(degree), 3) for degree in range(MAX_SH_DEGREE + 1)],
+        }
+        for name, allowed in shapes.items():
+            if (shape := tuple(getattr(self, name).shape)) not in allowed:
+                raise ValueError(f"{name} has shape {shape}; expected {' or '.join(map(str, allowed))}")
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    @property
+    def sh_degree(self) -> int:
+        return math.isqrt(self.sh.shape[1]) - 1
+
+
+def to_table(gaussians: Gaussians) -> Tensor:  # [N, table_width]
+    degree = gaussians.sh_degree
+    padding = gaussians.means.new_zeros(len(gaussians), table_width(degree) - sh_columns(degree).stop)
+    geometry = [gaussians.means, gaussians.log_scales, gaussians.quats, gaussians.logit_opacities[:, None]]
+    return torch.cat([*geometry, gaussians.sh.flatten(1), padding], dim=1)
+
+
+def from_table(table: Tensor) -> Gaussians:
+    """Views of the table's columns."""
+    degree = table_sh_degree(table.shape[1])
+    return Gaussians(
+        means=table[:, MEANS],
+        log_scales=table[:, LOG_SCALES],
+        quats=table[:, QUATS],
+        logit_opacities=table[:, LOGIT_OPACITY],
+        sh=table[:, sh_columns(degree)].unflatten(1, (sh_count(degree), 3)),
+    )
+
+
+def rotation_matrices(quats: Tensor) -> Tensor:  # [N, 4] -> [N, 3, 3]
+    w, x, y, z = torch.nn.functional.normalize(quats, dim=1).unbind(1)
+    entries = [
+        *(1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)),
+        *(2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)),
+        *(2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)),
+    ]
+    return torch.stack(entries, dim=1).unflatten(1, (3, 3))

@@ -1,0 +1,56 @@
+"""Rows of several images in one flat tensor."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from splatapp.core.indices import index_dtype
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """Where each segment starts. Slices and split sizes read the host copy, and kernels the uploaded one."""
+
+    host: Tensor  # [B + 1]
+    uploaded: Tensor  # [B + 1]
+
+    @staticmethod
+    def from_counts(counts: Sequence[int], device: torch.device) -> "Offsets":
+        bounds = [0, *accumulate(counts)]
+        # A new tensor each time: torch will not reuse pinned memory until the copy from it has finished.
+        host = torch.tensor(bounds, dtype=index_dtype(bounds[-1]), pin_memory=device.type == "cuda")
+        return Offsets(host, host.to(device, non_blocking=True))
+
+    @property
+    def counts(self) -> list[int]:
+        return self.host.diff().tolist()
+
+    @property
+    def total(self) -> int:
+        return int(self.host[-1])
+
+
+@dataclass(frozen=True)
+class Jagged:
+    """One segment of `values` per image, with no padding."""
+
+    values: Tensor  # [M, ...]
+    offsets: Offsets
+
+    def __post_init__(self) -> None:
+        if len(self.values) != self.offsets.total:
+            raise ValueError(f"{len(self.values)} rows, but the offsets end at {self.offsets.total}")
+
+    def __len__(self) -> int:
+        return len(self.offsets.host) - 1
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.values.split(self.offsets.counts))
+
+
+def joined(segments: Sequence[Tensor]) -> Tensor:
+    """`torch.cat` that does not copy a lone segment."""
+    return segments[0] if len(segments) == 1 else torch.cat(list(segments))

@@ -1,0 +1,1 @@
+"""Internal: what CPU kernels are written with: vectors, pointers, threads and buffers."""

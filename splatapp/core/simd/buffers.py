@@ -1,0 +1,37 @@
+"""Recycled memory for the arrays of a step. Fresh pages cost about as much as the kernels that fill them."""
+
+import math
+import weakref
+from collections import defaultdict
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+_ALIGNMENT = 64
+_HEADROOM = 1.25
+_idle: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+
+
+def recycled(purpose: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
+    """An uninitialised array, aligned to a cache line and followed by one that kernels may read.
+
+    Its memory serves the same `purpose` again once the array and every view or tensor of it are gone.
+    """
+    count = math.prod(shape)
+    needed = count * np.dtype(dtype).itemsize + 2 * _ALIGNMENT
+    idle = _idle[purpose]
+    try:
+        block = idle.pop()
+    except IndexError:
+        block = np.empty(0, np.uint8)
+    if block.size < needed:
+        block = np.empty(int(needed * _HEADROOM), np.uint8)
+    # Behind a memoryview, NumPy keeps `lease` as the base of all its views instead of skipping to `block`.
+    lease = np.frombuffer(block.data, dtype, count, offset=-block.ctypes.data % _ALIGNMENT)
+    weakref.finalize(lease, idle.append, block).atexit = False
+    return lease.reshape(shape)
+
+
+def release_idle() -> None:
+    for idle in _idle.values():
+        idle.clear()

@@ -1,0 +1,76 @@
+"""How kernels are compiled and cached."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+from numba.core import event
+
+_PACKAGE_PARENT = Path(__file__).parents[3]
+# Kernels never allocate, so reference counting is off: it would cost an atomic for each array passed on.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, to run without the GIL, and keep the machine code on disk."""
+    # Numba watches only a kernel's own file, so the folder is named after everything that the file imports.
+    sources = sorted(_imported_sources(function.__module__, {}).items())
+    digest = hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("splatapp", appauthor=False)
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(Path(root, "kernels", digest))
+    try:
+        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # no folder is writable: compile in every process
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper that only kernels call, merged into each caller so that vectors stay in registers."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """A larger helper that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+@contextmanager
+def on_first_compile(announce: Callable[[], None]) -> Iterator[None]:
+    """Call `announce` once, if a kernel used inside the block is not in the cache."""
+
+    class Listener(event.Listener):
+        announced = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.announced:
+                self.announced = True
+                announce()
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
+
+
+def _imported_sources(module: str, found: dict[str, str]) -> dict[str, str]:
+    if module not in found:
+        found[module] = _source(module)
+        for imported in re.findall(r"^from (splatapp\.[\w.]+) import", found[module], re.MULTILINE):
+            _imported_sources(imported, found)
+    return found
+
+
+@functools.cache
+def _source(module: str) -> str:
+    path = _PACKAGE_PARENT.joinpath(*module.split(".")).with_suffix(".py")
+    return path.read_text(encoding="utf-8") if path.is_file() else ""

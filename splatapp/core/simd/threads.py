@@ -1,0 +1,62 @@
+"""One shared pool of threads for all CPU kernels.
+
+Numba's `parallel=True` would tie us to a threading layer that aborts when two threads enter it, or that fights
+with torch's. Here each thread enters the kernel once and takes tasks from a shared counter. Every task writes
+only its own outputs, so results do not depend on the number of threads.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+_count = available_cores()
+_pool = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="splatapp")  # threads start on demand
+
+
+def thread_count() -> int:
+    return _count
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Run kernels on `count` threads and torch on one.
+
+    torch's idle threads would spin against ours, and its sums depend on how many it has.
+    """
+    global _count
+    previous, previous_torch = _count, torch.get_num_threads()
+    _count = count
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        _count = previous
+        torch.set_num_threads(previous_torch)
+
+
+def run_tasks(kernel: Callable[..., None], tasks: int, *arguments: Any) -> None:
+    """Call `kernel(counter, tasks, *arguments)` on every thread, and return once all tasks are done."""
+    counter = np.zeros(1, np.int64)
+    helpers = [_pool.submit(kernel, counter, tasks, *arguments) for _ in range(min(_count, tasks) - 1)]
+    try:
+        kernel(counter, tasks, *arguments)
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def task_count(items: int, per_task: int) -> int:
+    return -(-items // per_task)

@@ -1,0 +1,1 @@
+"""Internal: the engines that draw Gaussians and differentiate the drawing."""

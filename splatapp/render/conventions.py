@@ -1,0 +1,32 @@
+"""What all engines agree on: gsplat 1.5's constants, and the columns of a projected row."""
+
+from splatapp.core.camera import Camera
+
+NEAR, FAR = 0.01, 1e10
+BLUR_VARIANCE = 0.3  # square pixels, added to each projected covariance
+MIN_ALPHA, MAX_ALPHA = 1 / 255, 0.999
+MIN_TRANSMITTANCE = 1e-4  # a pixel ends before the splat that would take it this low
+MAX_SIGMAS = 3.33
+
+# One Gaussian as one camera sees it. The conic (A, B, C) is the inverse of the 2D covariance.
+X, Y, CONIC_A, CONIC_B, CONIC_C, OPACITY, RED, GREEN, BLUE, DEPTH, RADIUS_X, RADIUS_Y = range(12)
+ROW_WIDTH = 12
+CENTRES, CONICS, COLORS, RADII = slice(0, 2), slice(2, 5), slice(6, 9), slice(10, 12)
+
+# Radii have no gradient, so a row's gradient carries two measurements home in their place.
+WEIGHT = RADIUS_X  # alpha x transmittance, summed over pixels
+GROWTH = RADIUS_Y  # the length of the centre's summed absolute gradients, per half image width and height
+
+SSIM_TAPS, SSIM_SIGMA = 11, 1.5
+SSIM_C1, SSIM_C2 = 0.01**2, 0.03**2
+
+
+def slope_limits(camera: Camera) -> tuple[float, float, float, float]:
+    """The ranges of x/z and y/z within which the projection's Jacobian follows a Gaussian."""
+    margin_x, margin_y = 0.15 * camera.width, 0.15 * camera.height
+    return (
+        -(camera.cx + margin_x) / camera.fx,
+        (camera.width - camera.cx + margin_x) / camera.fx,
+        -(camera.cy + margin_y) / camera.fy,
+        (camera.height - camera.cy + margin_y) / camera.fy,
+    )

@@ -1,0 +1,1 @@
+"""Internal: the CPU engine, in Numba with explicit SIMD."""

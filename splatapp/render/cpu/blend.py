@@ -1,0 +1,167 @@
+"""Front-to-back compositing: splats in the outer loop, and only the lines that each covers in the inner one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from splatapp.core.simd.blocks import lane_numbers
+from splatapp.core.simd.buffers import recycled
+from splatapp.core.simd.jit import inlined, kernel
+from splatapp.core.simd.lanes import WIDTH, bits, fill, nonzero, where
+from splatapp.core.simd.memory import (
+    Block,
+    Pointer,
+    at,
+    load,
+    lowest_bit,
+    next_task,
+    prefetch,
+    stack_block,
+    store,
+    viewed_as,
+)
+from splatapp.core.simd.threads import run_tasks
+from splatapp.render.conventions import BLUE, DEPTH, GREEN, MIN_TRANSMITTANCE, RED
+from splatapp.render.cpu.binning import SPLAT_WIDTH, STEEPNESS, TILE_HEIGHT, TILE_WIDTH, Bins, bin_rows
+from splatapp.render.cpu.depth_sort import sort_pairs
+from splatapp.render.cpu.strips import (
+    LINE_NUMBERS,
+    TILE_VECTORS,
+    alpha_at,
+    covered_lines,
+    enter_strip,
+    tile_corner,
+    write_pixels,
+)
+
+_STATE_VECTORS = 4 * TILE_VECTORS  # transmittance, negated once a pixel has ended, then red, green and blue
+_GROUP = 32  # pairs blended between looks for lines that have become opaque
+
+
+class SavedBlend(NamedTuple):
+    bins: Bins  # with each tile's pairs sorted
+    lines: np.ndarray  # [pairs, WIDTH] uint32: the lines that each pair was blended into
+    tile_stops: np.ndarray  # [tiles] the pair at which the tile was opaque
+    image: np.ndarray  # [4, H, W] colour and alpha
+    depth: np.ndarray | None  # [H, W]
+
+
+def blend(
+    rows: np.ndarray, ids: np.ndarray, width: int, height: int, background: np.ndarray, with_depth: bool
+) -> SavedBlend:
+    bins = bin_rows(rows, width, height)
+    lines = recycled("lines", (len(bins.pairs), WIDTH), np.uint32)
+    tile_stops = np.empty_like(bins.schedule)
+    image = recycled("image", (4, height, width))
+    depth = recycled("depth", (height, width)) if with_depth else None
+    # The sort's second buffer is done with before a tile's lines are written, and is smaller.
+    spare = lines.view(bins.pairs.dtype)
+    inputs = bins.splats, ids, bins.schedule, bins.tile_starts, bins.pairs, spare, background
+    run_tasks(_blend, len(bins.schedule), *inputs, lines, tile_stops, image, depth)
+    return SavedBlend(bins, lines, tile_stops, image, depth)
+
+
+@inlined
+def _drop_opaque_lines(state: Block, open_lines: Pointer) -> None:
+    for strip in range(WIDTH):
+        remaining, still_open = np.int64(open_lines[strip]), 0
+        while remaining:
+            line = lowest_bit(remaining)
+            remaining &= remaining - 1
+            still_open |= np.int64(bits(state[4 * (strip * TILE_HEIGHT + line)] > 0.0) != 0) << line
+        open_lines[strip] = still_open
+
+
+@inlined
+def _blend_pair(
+    splat: Pointer, lines: Pointer, left: int, top: int, state: Block, depths: Block, depth: np.ndarray | None
+) -> None:
+    red, green, blue, z = fill(splat[RED]), fill(splat[GREEN]), fill(splat[BLUE]), fill(splat[DEPTH])
+    steepness, line_numbers = fill(splat[STEEPNESS]), at(LINE_NUMBERS, 0)
+    strips = bits(nonzero(load(lines, 0)))
+    while strips:
+        strip = lowest_bit(strips)
+        strips &= strips - 1
+        _, ridge, first_t = enter_strip(splat, left + strip * WIDTH, top)
+        remaining, column = np.int64(lines[strip]), at(state, 4 * strip * TILE_HEIGHT)
+        while remaining:
+            line = lowest_bit(remaining)
+            remaining &= remaining - 1
+            pixels = at(column, 4 * line)
+            before = pixels[0]
+            alpha = alpha_at(ridge, first_t + steepness * line_numbers[line])
+            after = before * (1.0 - alpha)
+            going_on = after > MIN_TRANSMITTANCE
+            weight = where(going_on, alpha * before, 0.0)
+            pixels[0] = where(going_on, after, -abs(before))
+            pixels[1] += weight * red
+            pixels[2] += weight * green
+            pixels[3] += weight * blue
+            if depth is not None:
+                depths[strip * TILE_HEIGHT + line] += weight * z
+
+
+@kernel
+def _blend(
+    counter: np.ndarray,
+    tasks: int,
+    splats: np.ndarray,  # [m, SPLAT_WIDTH]
+    ids: np.ndarray,  # [m]
+    schedule: np.ndarray,  # [tiles]
+    tile_starts: np.ndarray,  # [tiles + 1]
+    pairs: np.ndarray,  # [pairs, 3]
+    spare: np.ndarray,  # [pairs, 4 or more]
+    background: np.ndarray,  # [3]
+    lines: np.ndarray,  # [pairs, WIDTH]
+    tile_stops: np.ndarray,  # [tiles]
+    image: np.ndarray,  # [4, H, W]
+    depth: np.ndarray | None,  # [H, W]
+) -> None:
+    _, height, width = image.shape
+    state, depths = stack_block(_STATE_VECTORS), stack_block(TILE_VECTORS)
+    open_lines, rows = viewed_as(stack_block(1), np.uint32), at(pairs, 1)
+    while True:
+        task = next_task(counter)
+        if task >= tasks:
+            return
+        tile = np.int64(schedule[task])
+        left, top = tile_corner(tile, width)
+        pair, stop = np.int64(tile_starts[tile]), np.int64(tile_starts[tile + 1])
+        sort_pairs(at(pairs, 3 * pair), at(spare, pair * spare.shape[1]), stop - pair, at(ids, 0))
+
+        line_count = min(TILE_HEIGHT, height - top)
+        for strip in range(WIDTH):
+            inside = where(lane_numbers() < width - left - strip * WIDTH, 1.0, 0.0)
+            open_lines[strip] = (1 << line_count) - 1
+            for vector in range(strip * TILE_HEIGHT, (strip + 1) * TILE_HEIGHT):
+                pixels = at(state, 4 * vector)
+                pixels[0] = inside
+                pixels[1] = pixels[2] = pixels[3] = depths[vector] = fill(0.0)
+
+        while pair < stop:
+            _drop_opaque_lines(state, open_lines)
+            still_open = load(open_lines, 0)
+            if not bits(nonzero(still_open)):
+                break
+            group_stop = min(pair + _GROUP, stop)
+            for member in range(pair, group_stop):
+                prefetch(splats, rows[3 * min(member + _GROUP, stop - 1)] * SPLAT_WIDTH)
+                splat = at(splats, rows[3 * member] * SPLAT_WIDTH)
+                store(lines, member * WIDTH, covered_lines(splat, left, top) & still_open)
+            for member in range(pair, group_stop):
+                splat = at(splats, rows[3 * member] * SPLAT_WIDTH)
+                _blend_pair(splat, at(lines, member * WIDTH), left, top, state, depths, depth)
+            pair = group_stop
+        tile_stops[tile] = pair
+
+        for line in range(line_count):
+            start = (top + line) * width
+            for x in range(left, min(left + TILE_WIDTH, width), WIDTH):
+                vector = (x - left) // WIDTH * TILE_HEIGHT + line
+                clear = abs(state[4 * vector])
+                for channel in range(3):
+                    color = state[4 * vector + 1 + channel] + clear * background[channel]
+                    write_pixels(at(image, channel * height * width + start), x, width, color)
+                write_pixels(at(image, 3 * height * width + start), x, width, 1.0 - clear)
+                if depth is not None:
+                    write_pixels(at(depth, start), x, width, depths[vector])

@@ -1,0 +1,54 @@
+"""The CPU engine: hands tensors to the kernels as NumPy arrays, without copies."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splatapp.core.camera import Camera
+from splatapp.render.cpu.adam import adam
+from splatapp.render.cpu.blend import blend
+from splatapp.render.cpu.blend_backward import blend_backward
+from splatapp.render.cpu.loss import loss
+from splatapp.render.cpu.project import project, project_backward
+from splatapp.render.engine import BLACK, AdamStep, Color, Engine, Frame, LossWeights, Projection
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+class CpuEngine(Engine):
+    name = "cpu"
+    device = torch.device("cpu")
+
+    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Projection:
+        return project(table, cameras, sh_degree)
+
+    def project_backward(self, projection: Projection, row_gradients: Tensor) -> Tensor:
+        return project_backward(projection, row_gradients)
+
+    def blend(
+        self, rows: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, depth: bool = False
+    ) -> tuple[Frame, Any]:
+        backdrop = np.array(background, np.float32)
+        saved = blend(_array(rows), _array(ids), camera.width, camera.height, backdrop, depth)
+        image = torch.from_numpy(saved.image)
+        return Frame(
+            image[:3], image[3], None if saved.depth is None else torch.from_numpy(saved.depth)
+        ), saved
+
+    def blend_backward(self, saved: Any, gradient: Frame) -> Tensor:
+        by_alpha, by_depth = (None if x is None else _array(x) for x in (gradient.alpha, gradient.depth))
+        return torch.from_numpy(blend_backward(saved, _array(gradient.color), by_alpha, by_depth))
+
+    def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
+        if color.shape != photo.shape:
+            raise ValueError(f"an image of {tuple(color.shape)} against a photo of {tuple(photo.shape)}")
+        value, gradient = loss(_array(color), _array(photo), weights)
+        return torch.tensor(value), torch.from_numpy(gradient)
+
+    def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
+        adam(table.numpy(), moments.numpy(), _array(index), _array(gradients), step)

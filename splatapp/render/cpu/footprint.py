@@ -1,0 +1,185 @@
+"""The ellipses of eight Gaussians in one camera, and their derivatives."""
+
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from splatapp.core.camera import Camera
+from splatapp.core.simd.jit import inlined
+from splatapp.core.simd.lanes import Lanes, Mask, ceil, exp, fill, log2, maximum, minimum, sqrt, where
+from splatapp.core.simd.memory import Block, Pointer
+from splatapp.core.table import LOG_SCALE, LOGIT_OPACITY, MEAN, QUAT
+from splatapp.render.conventions import (
+    BLUR_VARIANCE,
+    CONIC_A,
+    CONIC_B,
+    CONIC_C,
+    DEPTH,
+    FAR,
+    MAX_SIGMAS,
+    MIN_ALPHA,
+    NEAR,
+    OPACITY,
+    X,
+    Y,
+    slope_limits,
+)
+
+Vector = tuple[Lanes, Lanes, Lanes]
+
+# A packed camera starts with the top three rows of its view matrix.
+_FX, _FY, _CX, _CY, _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM, POSITION = range(12, 23)
+PACKED_CAMERA_WIDTH = 25
+_TWO_LN_2 = 2 * log(2)
+_LARGEST = 1e37
+
+
+def pack_camera(camera: Camera) -> np.ndarray:  # [PACKED_CAMERA_WIDTH]
+    lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height
+    return np.array([*camera.viewmat[:3].flat, *lens, *slope_limits(camera), *camera.position], np.float32)
+
+
+class Footprint(NamedTuple):
+    visible: Mask
+    x: Lanes
+    y: Lanes
+    depth: Lanes
+    conic: Vector
+    opacity: Lanes
+    radius_x: Lanes
+    radius_y: Lanes
+    # The rest is for the backward pass.
+    slopes: tuple[Lanes, Lanes]  # x/z and y/z
+    jacobian: tuple[Vector, Vector]  # of pixel x and y by world position
+    quat: tuple[Lanes, Lanes, Lanes, Lanes]  # normalised
+    inverse_norm: Lanes
+    axes: tuple[Vector, Vector, Vector]  # unit, in the world
+    scales: Vector
+    u: Vector  # each scaled axis's extent along pixel x
+    v: Vector  # and along pixel y
+
+
+@inlined
+def dot(a: Vector, b: Vector) -> Lanes:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inlined
+def _cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@inlined
+def _times(a: Vector, b: Vector) -> Vector:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@inlined
+def _mix(a: Vector, of_a: Lanes, b: Vector, of_b: Lanes) -> Vector:
+    return a[0] * of_a + b[0] * of_b, a[1] * of_a + b[1] * of_b, a[2] * of_a + b[2] * of_b
+
+
+@inlined
+def _along(axes: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
+    return dot(axes[0], a), dot(axes[1], a), dot(axes[2], a)
+
+
+@inlined
+def _from_axes(axes: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
+    two = _mix(axes[0], a[0], axes[1], a[1])
+    return two[0] + axes[2][0] * a[2], two[1] + axes[2][1] * a[2], two[2] + axes[2][2] * a[2]
+
+
+@inlined
+def _view_axes(camera: Pointer) -> tuple[Vector, Vector, Vector]:
+    return (
+        (fill(camera[0]), fill(camera[1]), fill(camera[2])),
+        (fill(camera[4]), fill(camera[5]), fill(camera[6])),
+        (fill(camera[8]), fill(camera[9]), fill(camera[10])),
+    )
+
+
+@inlined
+def footprint(gaussian: Block, camera: Pointer) -> Footprint:
+    view = _view_axes(camera)
+    point = _along(view, (gaussian[MEAN], gaussian[MEAN + 1], gaussian[MEAN + 2]))
+    depth = point[2] + camera[11]
+    inverse_depth = 1.0 / depth
+    slope_x, slope_y = (point[0] + camera[3]) * inverse_depth, (point[1] + camera[7]) * inverse_depth
+    held_x = minimum(maximum(slope_x, camera[_LEFT]), camera[_RIGHT])
+    held_y = minimum(maximum(slope_y, camera[_TOP]), camera[_BOTTOM])
+    zoom_x, zoom_y = camera[_FX] * inverse_depth, camera[_FY] * inverse_depth
+    jacobian = (
+        _mix(view[0], zoom_x, view[2], -held_x * zoom_x),
+        _mix(view[1], zoom_y, view[2], -held_y * zoom_y),
+    )
+
+    w, i, j, k = gaussian[QUAT], gaussian[QUAT + 1], gaussian[QUAT + 2], gaussian[QUAT + 3]
+    inverse_norm = 1.0 / maximum(1e-12, sqrt(w * w + i * i + j * j + k * k))
+    w, i, j, k = w * inverse_norm, i * inverse_norm, j * inverse_norm, k * inverse_norm
+    axes = (
+        (1.0 - 2.0 * (j * j + k * k), 2.0 * (i * j + w * k), 2.0 * (i * k - w * j)),
+        (2.0 * (i * j - w * k), 1.0 - 2.0 * (i * i + k * k), 2.0 * (j * k + w * i)),
+        (2.0 * (i * k + w * j), 2.0 * (j * k - w * i), 1.0 - 2.0 * (i * i + j * j)),
+    )
+    scales = exp(gaussian[LOG_SCALE]), exp(gaussian[LOG_SCALE + 1]), exp(gaussian[LOG_SCALE + 2])
+    u, v = _times(_along(axes, jacobian[0]), scales), _times(_along(axes, jacobian[1]), scales)
+
+    xx, yy, normal = dot(u, u) + BLUR_VARIANCE, dot(v, v) + BLUR_VARIANCE, _cross(u, v)
+    # Lagrange's identity: xx * yy - xy^2 would cancel to nothing for a needle.
+    determinant = dot(normal, normal) + BLUR_VARIANCE * (xx + yy - BLUR_VARIANCE)
+    inverse = 1.0 / determinant
+    conic = yy * inverse, -dot(u, v) * inverse, xx * inverse
+
+    opacity = 1.0 / (1.0 + exp(-gaussian[LOGIT_OPACITY]))
+    sigmas = minimum(sqrt(_TWO_LN_2 * maximum(log2(opacity * (1 / MIN_ALPHA)), 0.0)), MAX_SIGMAS)
+    radius_x, radius_y = ceil(sigmas * sqrt(xx)), ceil(sigmas * sqrt(yy))
+    x, y = slope_x * camera[_FX] + camera[_CX], slope_y * camera[_FY] + camera[_CY]
+    visible = (depth >= NEAR) & (depth <= FAR) & (opacity >= MIN_ALPHA) & (determinant < _LARGEST)
+    visible &= (x + radius_x > 0.0) & (x - radius_x < camera[_WIDTH])
+    visible &= (y + radius_y > 0.0) & (y - radius_y < camera[_HEIGHT])
+    return Footprint(
+        visible, x, y, depth, conic, opacity, radius_x, radius_y,
+        (slope_x, slope_y), jacobian, (w, i, j, k), inverse_norm, axes, scales, u, v,
+    )  # fmt: skip
+
+
+@inlined
+def footprint_backward(seen: Footprint, camera: Pointer, row: Block, result: Block) -> None:
+    """From the gradient of a `row`, write that of the geometry and opacity columns of `result`."""
+    # With conic K and its gradient G, the gradient of (u, v) is -2 K G K (u, v), applied from the right.
+    a, b, c = seen.conic
+    first_u, first_v = _mix(seen.u, a, seen.v, b), _mix(seen.u, b, seen.v, c)
+    second_u = _mix(first_u, -2.0 * row[CONIC_A], first_v, -row[CONIC_B])
+    second_v = _mix(first_u, -row[CONIC_B], first_v, -2.0 * row[CONIC_C])
+    by_u, by_v = _mix(second_u, a, second_v, b), _mix(second_u, b, second_v, c)
+    stretch_u, stretch_v = _times(by_u, seen.u), _times(by_v, seen.v)
+    result[LOG_SCALE] = stretch_u[0] + stretch_v[0]
+    result[LOG_SCALE + 1] = stretch_u[1] + stretch_v[1]
+    result[LOG_SCALE + 2] = stretch_u[2] + stretch_v[2]
+
+    by_jacobian_x = _from_axes(seen.axes, _times(by_u, seen.scales))
+    by_jacobian_y = _from_axes(seen.axes, _times(by_v, seen.scales))
+    # Turning the Gaussian is turning the Jacobian the other way, which gives a torque in world axes.
+    turn_x, turn_y = _cross(by_jacobian_x, seen.jacobian[0]), _cross(by_jacobian_y, seen.jacobian[1])
+    twice = 2.0 * seen.inverse_norm
+    torque = _mix(turn_x, twice, turn_y, twice)
+    w, imaginary = seen.quat[0], (seen.quat[1], seen.quat[2], seen.quat[3])
+    twist = _cross(torque, imaginary)
+    result[QUAT] = -dot(torque, imaginary)
+    result[QUAT + 1] = w * torque[0] + twist[0]
+    result[QUAT + 2] = w * torque[1] + twist[1]
+    result[QUAT + 3] = w * torque[2] + twist[2]
+
+    view, inverse_depth = _view_axes(camera), 1.0 / seen.depth
+    slope_x, slope_y = seen.slopes
+    free_x = (slope_x >= camera[_LEFT]) & (slope_x <= camera[_RIGHT])
+    free_y = (slope_y >= camera[_TOP]) & (slope_y <= camera[_BOTTOM])
+    by_slope_x = camera[_FX] * (row[X] - where(free_x, dot(by_jacobian_x, view[2]) * inverse_depth, 0.0))
+    by_slope_y = camera[_FY] * (row[Y] - where(free_y, dot(by_jacobian_y, view[2]) * inverse_depth, 0.0))
+    growth = result[LOG_SCALE] + result[LOG_SCALE + 1] + result[LOG_SCALE + 2]  # nearer is larger
+    by_depth = row[DEPTH] - (growth + by_slope_x * slope_x + by_slope_y * slope_y) * inverse_depth
+    by_point = by_slope_x * inverse_depth, by_slope_y * inverse_depth, by_depth
+    result[MEAN], result[MEAN + 1], result[MEAN + 2] = _from_axes(view, by_point)
+    result[LOGIT_OPACITY] = row[OPACITY] * seen.opacity * (1.0 - seen.opacity)

@@ -1,0 +1,1 @@
+"""Internal: the CUDA engine, on gsplat's low-level ops."""

@@ -1,0 +1,56 @@
+"""The public `render`: the engines' forward and backward pairs, wrapped in autograd."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from splatapp.core.camera import Camera
+from splatapp.core.gaussians import Gaussians, to_table
+from splatapp.core.table import table_sh_degree
+from splatapp.render.choose import engine_for
+from splatapp.render.engine import BLACK, Color, Engine, Frame
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rendering:
+    color: Tensor  # [H, W, 3] over the background, not clamped
+    alpha: Tensor  # [H, W]
+    depth: Tensor  # [H, W] the mean camera z of what each pixel shows, and 0 where it shows nothing
+
+
+def render(gaussians: Gaussians, camera: Camera, *, background: Color = BLACK) -> Rendering:
+    """Draw `gaussians` from `camera`, differentiably in all of their tensors.
+
+    The tensors choose the engine: float32 on the CPU or an NVIDIA GPU, or float64 for the slow reference.
+    """
+    table = to_table(gaussians)
+    return render_table(engine_for(table.device, table.dtype), table, camera, background)
+
+
+def render_table(engine: Engine, table: Tensor, camera: Camera, background: Color = BLACK) -> Rendering:
+    color, alpha, depth = _Render.apply(table, engine, camera, background)
+    return Rendering(color=color.permute(1, 2, 0), alpha=alpha, depth=depth / alpha.clamp(min=1e-10))
+
+
+class _Render(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, table: Tensor, engine: Engine, camera: Camera, background: Color
+    ) -> tuple[Tensor, ...]:
+        projection = engine.project(table, [camera], table_sh_degree(table.shape[1]))
+        frame, saved = engine.blend(
+            projection.rows.values, projection.index.ids, camera, background, depth=True
+        )
+        ctx.stages = engine, projection, saved
+        assert frame.alpha is not None and frame.depth is not None
+        # Copies, since the backward pass reads the frame and callers may edit theirs in place.
+        return frame.color.clone(), frame.alpha.clone(), frame.depth.clone()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        engine, projection, saved = ctx.stages
+        by_row = engine.project_backward(projection, engine.blend_backward(saved, Frame(*upstream)))
+        return projection.index.scatter(by_row), None, None, None

@@ -1,0 +1,90 @@
+"""The narrow interface behind which a device does a training step's work.
+
+Each stage is a forward and a backward with explicit saved state, so that training can call them in the same
+order on every rank.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from splatapp.core.camera import Camera
+from splatapp.core.jagged import Jagged
+from splatapp.core.scatter import RowIndex
+
+Color = tuple[float, float, float]
+BLACK: Color = (0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The Gaussians that a batch of cameras can see."""
+
+    rows: Jagged  # [M, ROW_WIDTH], one segment per camera
+    index: RowIndex  # each row's place in the table
+    saved: Any  # for `project_backward`
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One blended image, or the gradient of a loss with respect to one."""
+
+    color: Tensor  # [3, H, W] over the background
+    alpha: Tensor | None = None  # [H, W]; always there in a blended image
+    depth: Tensor | None = None  # [H, W] camera z, summed with the blend weights
+
+
+@dataclass(frozen=True)
+class LossWeights:
+    """The loss is l1 * mean|error| + l2 * mean(error^2) + ssim * (1 - SSIM)."""
+
+    l1: float
+    l2: float
+    ssim: float
+
+
+@dataclass(frozen=True)
+class AdamStep:
+    rates: Tensor  # [A] on the host: one per column in use, already corrected for bias
+    beta1: float
+    beta2: float
+    epsilon: float
+
+
+class Engine(ABC):
+    name: str
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+
+    @abstractmethod
+    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Projection:
+        """Cull, project and shade `table` [N, P] for each camera. Segments keep the table's order."""
+
+    @abstractmethod
+    def project_backward(self, projection: Projection, row_gradients: Tensor) -> Tensor:
+        """[M, ROW_WIDTH] -> [M, table_width(sh_degree)]: each row's gradient for its Gaussian."""
+
+    @abstractmethod
+    def blend(
+        self, rows: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, depth: bool = False
+    ) -> tuple[Frame, Any]:
+        """Composite `rows` [m, ROW_WIDTH] front to back; persistent `ids` [m] break ties in depth."""
+
+    @abstractmethod
+    def blend_backward(self, saved: Any, gradient: Frame) -> Tensor:
+        """[m, ROW_WIDTH]: each row's gradient, with its WEIGHT and GROWTH."""
+
+    @abstractmethod
+    def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
+        """The loss [] of `color` [3, H, W] against a uint8 host `photo` [3, H, W], and its gradient."""
+
+    @abstractmethod
+    def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
+        """Update the first A columns of the distinct rows `index` [U], given their `gradients` [U, A].
+
+        `table` [N, P] and `moments` [N, 2, P] change in place. A non-finite gradient counts as zero.
+        """

@@ -1,0 +1,86 @@
+"""What the reference and CUDA engines share: stages whose backward comes from autograd."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from splatapp.core.camera import Camera
+from splatapp.core.gaussians import from_table
+from splatapp.core.jagged import Jagged, Offsets, joined
+from splatapp.core.scatter import RowIndex
+from splatapp.core.table import sh_count, table_width
+from splatapp.render.conventions import RADIUS_X, ROW_WIDTH
+from splatapp.render.engine import AdamStep, Engine, LossWeights, Projection
+from splatapp.render.torch_ops import adam_rows, photometric_loss
+
+
+class TorchEngine(Engine):
+    """Culls without gradients, then gathers the visible rows and projects those alone.
+
+    Autograd then sees one row per (camera, Gaussian) and never a repeated index.
+    """
+
+    @abstractmethod
+    def visible(self, table: Tensor, camera: Camera) -> Tensor:
+        """[N, P] -> [N] bool, for N > 0."""
+
+    @abstractmethod
+    def geometry(self, table: Tensor, camera: Camera) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Centres [m, 2], conics [m, 3], depths [m] and radii [m, 2] of visible rows [m, P], for m > 0."""
+
+    @abstractmethod
+    def harmonics(self, directions: Tensor, sh: Tensor, sh_degree: int) -> Tensor:
+        """[m, 3] of any length, [m, K, 3] -> [m, 3]."""
+
+    def upload(self, values: object) -> Tensor:
+        return torch.as_tensor(values, dtype=self.dtype).to(self.device, non_blocking=True)
+
+    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Projection:
+        table = table.detach()
+        visible = torch.zeros(len(cameras), len(table), dtype=torch.bool, device=self.device)
+        if len(table):
+            for mask, camera in zip(visible, cameras, strict=True):
+                mask.copy_(self.visible(table, camera))
+        # The batch's one read from the device.
+        *counts, distinct_count = torch.cat([visible.sum(1), visible.any(0).sum()[None]]).tolist()
+        offsets = Offsets.from_counts(counts, self.device)
+        index = RowIndex.of_visible(visible, offsets, distinct_count)
+        gathered = index.gather(table[:, : table_width(sh_degree)])
+        with torch.enable_grad():
+            gathered.requires_grad_()
+            segments = zip(Jagged(gathered, offsets), cameras, strict=True)
+            rows = joined([self._rows(segment, camera, sh_degree) for segment, camera in segments])
+        return Projection(Jagged(rows.detach(), offsets), index, (gathered, rows))
+
+    def _rows(self, table: Tensor, camera: Camera, sh_degree: int) -> Tensor:  # [m, ROW_WIDTH]
+        if len(table) == 0:
+            return table.new_zeros(0, ROW_WIDTH)
+        gaussians = from_table(table)
+        centres, conics, depths, radii = self.geometry(table, camera)
+        directions = gaussians.means - self.upload(camera.position)
+        shades = self.harmonics(directions, gaussians.sh[:, : sh_count(sh_degree)], sh_degree)
+        opacities = gaussians.logit_opacities.sigmoid()
+        columns = [centres, conics, opacities[:, None], (shades + 0.5).clamp(min=0), depths[:, None]]
+        return torch.cat([*columns, radii.detach().to(self.dtype)], dim=1)
+
+    def project_backward(self, projection: Projection, row_gradients: Tensor) -> Tensor:
+        gathered, rows = projection.saved
+        if len(rows) == 0:
+            return torch.zeros_like(gathered)
+        with torch.enable_grad():
+            differentiable = rows[:, :RADIUS_X]
+        return torch.autograd.grad(differentiable, gathered, row_gradients[:, :RADIUS_X], retain_graph=True)[
+            0
+        ]
+
+    def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
+        target = photo.to(self.device, non_blocking=True).to(self.dtype) / 255
+        with torch.enable_grad():
+            color = color.detach().requires_grad_()
+            loss = photometric_loss(color, target, weights)
+        return loss.detach(), torch.autograd.grad(loss, color)[0]
+
+    def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
+        adam_rows(table, moments, index, gradients, step)

@@ -1,0 +1,48 @@
+"""The loss and Adam in plain torch: the definition that fused kernels are tested against."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d
+
+from splatapp.render.conventions import SSIM_C1, SSIM_C2, SSIM_SIGMA, SSIM_TAPS
+from splatapp.render.engine import AdamStep, LossWeights
+
+
+def ssim_window(dtype: torch.dtype, device: torch.device | None = None) -> Tensor:  # [SSIM_TAPS]
+    distances = torch.arange(SSIM_TAPS, dtype=dtype, device=device) - SSIM_TAPS // 2
+    return torch.softmax(-(distances**2) / (2 * SSIM_SIGMA**2), dim=0)
+
+
+def ssim(image: Tensor, target: Tensor) -> Tensor:  # [3, H, W] each -> []
+    """As the 3DGS papers define it: a Gaussian window, zeros outside the image, the mean of every pixel."""
+    maps = torch.cat([image, target, image * image + target * target, image * target])  # [12, H, W]
+    window = ssim_window(image.dtype, image.device).repeat(len(maps), 1, 1, 1)
+    maps = conv2d(maps, window, padding=(0, SSIM_TAPS // 2), groups=len(maps))
+    maps = conv2d(maps, window.transpose(2, 3), padding=(SSIM_TAPS // 2, 0), groups=len(maps))
+    mean_x, mean_y, squares, products = maps.chunk(4)
+    mean_product, mean_squares = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
+    brightness = (2 * mean_product + SSIM_C1) / (mean_squares + SSIM_C1)
+    structure = (2 * (products - mean_product) + SSIM_C2) / (squares - mean_squares + SSIM_C2)
+    return (brightness * structure).mean()
+
+
+def photometric_loss(image: Tensor, target: Tensor, weights: LossWeights) -> Tensor:  # [3, H, W] each -> []
+    error = image - target
+    return (
+        weights.l1 * error.abs().mean()
+        + weights.l2 * error.square().mean()
+        + weights.ssim * (1 - ssim(image, target))
+    )
+
+
+def adam_rows(table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
+    columns = gradients.shape[1]
+    gradients = gradients.nan_to_num(0.0, 0.0, 0.0)
+    in_use = moments[:, :, :columns]
+    updated = in_use.index_select(0, index)  # [U, 2, A]
+    first, second = updated.unbind(1)
+    first.lerp_(gradients, 1 - step.beta1)
+    second.lerp_(gradients.square(), 1 - step.beta2)
+    in_use.index_copy_(0, index.long(), updated)
+    rates = step.rates.to(table, non_blocking=True)
+    table[:, :columns].index_add_(0, index, first / (second.sqrt() + step.epsilon) * -rates)
