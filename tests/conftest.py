@@ -2,6 +2,14 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
+from hypothesis import settings
+
+from splatapp.core.simd.threads import using_threads
+from tests.support import named_engine
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +24,21 @@ def shared():
 @pytest.fixture(scope="session")
 def sample():
     return Path(__file__).parents[1] / "data" / "sample"
+
+
+@pytest.fixture(scope="module", params=["cpu", "doubles", pytest.param("cuda", marks=pytest.mark.cuda)])
+def engine(request):
+    """Each engine that users train with. `doubles` is the CUDA engine on stand-ins for gsplat's kernels."""
+    with named_engine(request.param) as chosen:
+        yield chosen
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _torch_on_one_thread():
+    with using_threads(2):
+        yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")

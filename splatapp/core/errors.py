@@ -7,3 +7,7 @@ class SplatError(Exception):
 
 class InputError(SplatError):
     """The user's files or options are at fault."""
+
+
+class PeerError(SplatError):
+    """Another rank failed or went silent. That rank reports the cause, if it can."""

@@ -4,12 +4,20 @@ from collections.abc import Callable
 
 import torch
 
-from splatapp.core.errors import SplatError
+from splatapp.core.errors import InputError, SplatError
 from splatapp.render.engine import Engine
 
 
-def choose_engine(device: str, warn: Callable[[str], None], gpu: int = 0) -> Engine:
-    """`device` is auto, cpu or cuda. `auto` takes the GPU when gsplat works on it, and else says why not."""
+def choose_engine(device: str, warn: Callable[[str], None], gpu: int = 0, gpus: int = 1) -> Engine:
+    """`device` is auto, cpu or cuda. `auto` takes the GPU when gsplat works on it, and else says why not.
+
+    This process uses GPU number `gpu`, and the ranks on this machine need `gpus` of them.
+    """
+    if device != "cpu" and torch.cuda.is_available() and gpus > (present := torch.cuda.device_count()):
+        raise InputError(
+            f"{gpus} ranks need {gpus} GPUs, and this machine shows {present}. "
+            "Start fewer ranks, or share the cores with --device cpu."
+        )
     if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
         try:
             return _working_cuda_engine(gpu)

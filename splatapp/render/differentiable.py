@@ -1,4 +1,4 @@
-"""The public `render`: the engines' forward and backward pairs, wrapped in autograd."""
+"""The public `render_view`: the engines' forward and backward pairs, wrapped in autograd."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,26 +20,26 @@ class Rendering:
     depth: Tensor  # [H, W] the mean camera z of what each pixel shows, and 0 where it shows nothing
 
 
-def render(gaussians: Gaussians, camera: Camera, *, background: Color = BLACK) -> Rendering:
+def render_view(gaussians: Gaussians, camera: Camera, *, background: Color = BLACK, antialiased: bool = False) -> Rendering:
     """Draw `gaussians` from `camera`, differentiably in all of their tensors.
 
     The tensors choose the engine: float32 on the CPU or an NVIDIA GPU, or float64 for the slow reference.
+    Use `antialiased` for a model that was trained so.
     """
     table = to_table(gaussians)
-    return render_table(engine_for(table.device, table.dtype), table, camera, background)
+    return render_table(engine_for(table.device, table.dtype), table, camera, background, antialiased)
 
 
-def render_table(engine: Engine, table: Tensor, camera: Camera, background: Color = BLACK) -> Rendering:
-    color, alpha, depth = _Render.apply(table, engine, camera, background)
+def render_table(engine: Engine, table: Tensor, camera: Camera, background: Color = BLACK, antialiased: bool = False) -> Rendering:
+    color, alpha, depth = _Render.apply(table, engine, camera, background, antialiased)
     return Rendering(color=color.permute(1, 2, 0), alpha=alpha, depth=depth / alpha.clamp(min=1e-10))
 
 
 class _Render(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, table: Tensor, engine: Engine, camera: Camera, background: Color
-    ) -> tuple[Tensor, ...]:
-        projection = engine.project(table, [camera], table_sh_degree(table.shape[1]))
+        ctx: Any, table: Tensor, engine: Engine, camera: Camera, background: Color, antialiased: bool) -> tuple[Tensor, ...]:
+        projection = engine.project(table, [camera], table_sh_degree(table.shape[1]), antialiased=antialiased)
         frame, saved = engine.blend(
             projection.rows.values, projection.index.ids, camera, background, depth=True
         )
@@ -53,4 +53,4 @@ class _Render(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         engine, projection, saved = ctx.stages
         by_row = engine.project_backward(projection, engine.blend_backward(saved, Frame(*upstream)))
-        return projection.index.scatter(by_row), None, None, None
+        return projection.index.scatter(by_row), None, None, None, None

@@ -61,12 +61,15 @@ class Engine(ABC):
     dtype: torch.dtype = torch.float32
 
     @abstractmethod
-    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Projection:
-        """Cull, project and shade `table` [N, P] for each camera. Segments keep the table's order."""
+    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False) -> Projection:
+        """Cull, project and shade `table` [N, P] for each camera. Segments keep the table's order.
+
+        `antialiased` dims each Gaussian by as much as the blur of BLUR_VARIANCE enlarges it.
+        """
 
     @abstractmethod
-    def project_backward(self, projection: Projection, row_gradients: Tensor) -> Tensor:
-        """[M, ROW_WIDTH] -> [M, table_width(sh_degree)]: each row's gradient for its Gaussian."""
+    def project_backward(self, projection: Projection, row_gradients: Tensor, scale: float = 1.0) -> Tensor:
+        """[M, ROW_WIDTH] -> [M, table_width(sh_degree)]: each row's gradient for its Gaussian, times `scale`."""
 
     @abstractmethod
     def blend(
@@ -87,4 +90,12 @@ class Engine(ABC):
         """Update the first A columns of the distinct rows `index` [U], given their `gradients` [U, A].
 
         `table` [N, P] and `moments` [N, 2, P] change in place. A non-finite gradient counts as zero.
+        """
+
+    @abstractmethod
+    def tally(self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool) -> None:
+        """Add one view's `row_gradients` [m, ROW_WIDTH] to the distinct rows `index` [m] of `sums`.
+
+        `sums` is [N, TALLY_WIDTH]. Weights are counted in full-size pixels, of which the camera's each cover
+        `pixel_area`. A view that is `repeated` in this pass adds nothing to the pass's columns.
         """

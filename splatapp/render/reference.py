@@ -12,7 +12,7 @@ from splatapp.core.gaussians import from_table, rotation_matrices
 from splatapp.render import conventions as c
 from splatapp.render.engine import BLACK, Color, Frame
 from splatapp.render.harmonics import sh_basis
-from splatapp.render.torch_engine import TorchEngine
+from splatapp.render.torch_engine import Geometry, TorchEngine
 
 _PATCH = 16  # pixels a side, which only bounds memory
 
@@ -31,14 +31,13 @@ class ReferenceEngine(TorchEngine):
     device = torch.device("cpu")
     dtype = torch.float64
 
-    def visible(self, table: Tensor, camera: Camera) -> Tensor:
-        centres, _, depths, radii = self.geometry(table, camera)
+    def visible(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Tensor:
+        centres, _, depths, opacities, radii = self.geometry(table, camera, antialiased)
         size = self.upload([camera.width, camera.height])
         on_screen = ((centres + radii > 0) & (centres - radii < size)).all(1)
-        solid = from_table(table).logit_opacities.sigmoid() >= c.MIN_ALPHA
-        return on_screen & solid & (depths >= c.NEAR) & (depths <= c.FAR)
+        return on_screen & (opacities >= c.MIN_ALPHA) & (depths >= c.NEAR) & (depths <= c.FAR)
 
-    def geometry(self, table: Tensor, camera: Camera) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def geometry(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Geometry:
         gaussians, viewmat = from_table(table), self.upload(camera.viewmat)
         rotation, focal = viewmat[:3, :3], self.upload([camera.fx, camera.fy])
         points = gaussians.means @ rotation.T + viewmat[:3, 3]
@@ -51,13 +50,16 @@ class ReferenceEngine(TorchEngine):
             jacobians @ rotation_matrices(gaussians.quats) * gaussians.log_scales.exp()[:, None]
         )  # [m, 2, 3]
         xx, xy, _, yy = (axes @ axes.mT).flatten(1).unbind(1)
+        sharp = xx * yy - xy * xy
         xx, yy = xx + c.BLUR_VARIANCE, yy + c.BLUR_VARIANCE
-        conics = torch.stack([yy, -xy, xx], dim=1) / (xx * yy - xy * xy)[:, None]
-        sigmas = (
-            (2 * (gaussians.logit_opacities.sigmoid() / c.MIN_ALPHA).log()).sqrt().clamp(max=c.MAX_SIGMAS)
-        )
+        determinants = xx * yy - xy * xy
+        conics = torch.stack([yy, -xy, xx], dim=1) / determinants[:, None]
+        opacities = gaussians.logit_opacities.sigmoid()
+        if antialiased:
+            opacities = opacities * (sharp / determinants).clamp(min=0).sqrt()
+        sigmas = (2 * (opacities / c.MIN_ALPHA).log()).sqrt().clamp(max=c.MAX_SIGMAS)
         radii = (sigmas[:, None] * torch.stack([xx, yy], dim=1).sqrt()).ceil()
-        return slopes * focal + self.upload([camera.cx, camera.cy]), conics, depths, radii
+        return Geometry(slopes * focal + self.upload([camera.cx, camera.cy]), conics, depths, opacities, radii)
 
     def harmonics(self, directions: Tensor, sh: Tensor, sh_degree: int) -> Tensor:
         basis = torch.stack(sh_basis(*torch.nn.functional.normalize(directions).unbind(1)), dim=1)
@@ -130,9 +132,9 @@ def borderline_pixels(rows: Tensor, ids: Tensor, camera: Camera, rounding: float
     for patch in patches(rows, ids, camera):
         raw, alphas, behind = _alphas(patch)
         reached = behind / (1 - alphas) > c.MIN_TRANSMITTANCE
-        near = ((raw / c.MIN_ALPHA - 1).abs() < rounding) | ((raw / c.MAX_ALPHA - 1).abs() < rounding / 10)
+        near = ((raw / c.MIN_ALPHA - 1).abs() < rounding) | ((raw / c.MAX_ALPHA - 1).abs() < rounding / 100)
         # An alpha near 1 magnifies its error in 1 - alpha; a clamped one has none.
-        drift = torch.where(raw < c.MAX_ALPHA, alphas / (1 - alphas), 0.0).cumsum(1) * rounding
+        drift = torch.where(raw < c.MAX_ALPHA, alphas / (1 - alphas), 0.0).cumsum(1) * rounding / 10
         near |= (behind / c.MIN_TRANSMITTANCE - 1).abs() < drift
         depths = patch.rows[:, c.DEPTH]
         gaps = (depths[:, None] - depths).abs()

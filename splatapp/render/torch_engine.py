@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +14,15 @@ from splatapp.core.scatter import RowIndex
 from splatapp.core.table import sh_count, table_width
 from splatapp.render.conventions import RADIUS_X, ROW_WIDTH
 from splatapp.render.engine import AdamStep, Engine, LossWeights, Projection
-from splatapp.render.torch_ops import adam_rows, photometric_loss
+from splatapp.render.torch_ops import adam_rows, photometric_loss, tally_rows
+
+
+class Geometry(NamedTuple):
+    centres: Tensor  # [m, 2]
+    conics: Tensor  # [m, 3]
+    depths: Tensor  # [m]
+    opacities: Tensor  # [m]
+    radii: Tensor  # [m, 2]
 
 
 class TorchEngine(Engine):
@@ -23,12 +32,12 @@ class TorchEngine(Engine):
     """
 
     @abstractmethod
-    def visible(self, table: Tensor, camera: Camera) -> Tensor:
+    def visible(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Tensor:
         """[N, P] -> [N] bool, for N > 0."""
 
     @abstractmethod
-    def geometry(self, table: Tensor, camera: Camera) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Centres [m, 2], conics [m, 3], depths [m] and radii [m, 2] of visible rows [m, P], for m > 0."""
+    def geometry(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Geometry:
+        """Of visible rows [m, P], for m > 0."""
 
     @abstractmethod
     def harmonics(self, directions: Tensor, sh: Tensor, sh_degree: int) -> Tensor:
@@ -37,12 +46,12 @@ class TorchEngine(Engine):
     def upload(self, values: object) -> Tensor:
         return torch.as_tensor(values, dtype=self.dtype).to(self.device, non_blocking=True)
 
-    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Projection:
+    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False) -> Projection:
         table = table.detach()
         visible = torch.zeros(len(cameras), len(table), dtype=torch.bool, device=self.device)
         if len(table):
             for mask, camera in zip(visible, cameras, strict=True):
-                mask.copy_(self.visible(table, camera))
+                mask.copy_(self.visible(table, camera, antialiased))
         # The batch's one read from the device.
         *counts, distinct_count = torch.cat([visible.sum(1), visible.any(0).sum()[None]]).tolist()
         offsets = Offsets.from_counts(counts, self.device)
@@ -51,27 +60,26 @@ class TorchEngine(Engine):
         with torch.enable_grad():
             gathered.requires_grad_()
             segments = zip(Jagged(gathered, offsets), cameras, strict=True)
-            rows = joined([self._rows(segment, camera, sh_degree) for segment, camera in segments])
+            rows = joined([self._rows(segment, camera, sh_degree, antialiased) for segment, camera in segments])
         return Projection(Jagged(rows.detach(), offsets), index, (gathered, rows))
 
-    def _rows(self, table: Tensor, camera: Camera, sh_degree: int) -> Tensor:  # [m, ROW_WIDTH]
+    def _rows(self, table: Tensor, camera: Camera, sh_degree: int, antialiased: bool) -> Tensor:  # [m, ROW_WIDTH]
         if len(table) == 0:
             return table.new_zeros(0, ROW_WIDTH)
         gaussians = from_table(table)
-        centres, conics, depths, radii = self.geometry(table, camera)
+        centres, conics, depths, opacities, radii = self.geometry(table, camera, antialiased)
         directions = gaussians.means - self.upload(camera.position)
         shades = self.harmonics(directions, gaussians.sh[:, : sh_count(sh_degree)], sh_degree)
-        opacities = gaussians.logit_opacities.sigmoid()
         columns = [centres, conics, opacities[:, None], (shades + 0.5).clamp(min=0), depths[:, None]]
         return torch.cat([*columns, radii.detach().to(self.dtype)], dim=1)
 
-    def project_backward(self, projection: Projection, row_gradients: Tensor) -> Tensor:
+    def project_backward(self, projection: Projection, row_gradients: Tensor, scale: float = 1.0) -> Tensor:
         gathered, rows = projection.saved
         if len(rows) == 0:
             return torch.zeros_like(gathered)
         with torch.enable_grad():
             differentiable = rows[:, :RADIUS_X]
-        return torch.autograd.grad(differentiable, gathered, row_gradients[:, :RADIUS_X], retain_graph=True)[
+        return torch.autograd.grad(differentiable, gathered, row_gradients[:, :RADIUS_X] * scale, retain_graph=True)[
             0
         ]
 
@@ -84,3 +92,6 @@ class TorchEngine(Engine):
 
     def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
         adam_rows(table, moments, index, gradients, step)
+
+    def tally(self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool) -> None:
+        tally_rows(sums, index, row_gradients, camera, pixel_area, repeated)

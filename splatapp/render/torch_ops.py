@@ -1,10 +1,12 @@
-"""The loss and Adam in plain torch: the definition that fused kernels are tested against."""
+"""The loss, Adam and the tally in plain torch: the definition that fused kernels are tested against."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 
-from splatapp.render.conventions import SSIM_C1, SSIM_C2, SSIM_SIGMA, SSIM_TAPS
+from splatapp.core import tally as t
+from splatapp.core.camera import Camera
+from splatapp.render.conventions import GROWTH, SSIM_C1, SSIM_C2, SSIM_SIGMA, SSIM_TAPS, WEIGHT, X, Y
 from splatapp.render.engine import AdamStep, LossWeights
 
 
@@ -46,3 +48,15 @@ def adam_rows(table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, 
     in_use.index_copy_(0, index.long(), updated)
     rates = step.rates.to(table, non_blocking=True)
     table[:, :columns].index_add_(0, index, first / (second.sqrt() + step.epsilon) * -rates)
+
+
+def tally_rows(sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool) -> None:
+    weights, updated = row_gradients[:, WEIGHT] * pixel_area, sums.index_select(0, index)
+    updated[:, t.VIEWS] += 1
+    updated[:, t.GROWTH_SUM] += row_gradients[:, GROWTH]
+    updated[:, t.PULL_SUM] += (row_gradients[:, X] * camera.width).hypot(row_gradients[:, Y] * camera.height) / 2
+    updated[:, t.WEIGHT_PEAK].clamp_(min=weights)
+    if not repeated:
+        updated[:, t.PASS_DEGREE] += weights >= t.SEEN_WEIGHT
+        updated[:, t.PASS_VISIBILITY] += weights
+    sums.index_copy_(0, index.long(), updated)

@@ -5,6 +5,7 @@ import torch
 
 from splatapp.core.camera import Camera
 from splatapp.core.table import MEAN, QUAT, table_width
+from splatapp.core.tally import TALLY_WIDTH
 from splatapp.render.engine import AdamStep, Engine, Frame, LossWeights
 
 
@@ -17,7 +18,9 @@ def trial_step(engine: Engine) -> None:
     _, by_color = engine.loss(
         frame.color, torch.zeros(3, 8, 8, dtype=torch.uint8), LossWeights(1.0, 1.0, 1.0)
     )
-    gradients = engine.project_backward(projection, engine.blend_backward(saved, Frame(by_color)))
+    by_row = engine.blend_backward(saved, Frame(by_color))
+    engine.tally(table.new_zeros(1, TALLY_WIDTH), projection.index.ids, by_row, camera, 1, False)
+    gradients = engine.project_backward(projection, by_row)
     step = AdamStep(torch.ones(table.shape[1]), 0.9, 0.999, 1e-15)
     engine.adam(table, table.new_zeros(1, 2, table.shape[1]), projection.index.distinct, gradients, step)
     table.cpu()  # a GPU reports its errors once something waits for it

@@ -64,9 +64,9 @@ class Outcome:
     gradients: dict
 
 
-def draw_and_differentiate(engine, table, ids, camera, sh_degree, background, upstream):
+def draw_and_differentiate(engine, table, ids, camera, sh_degree, background, upstream, antialiased=False):
     table, upstream = (x.to(engine.device, engine.dtype) for x in (table, upstream))
-    projection = engine.project(table, [camera], sh_degree)
+    projection = engine.project(table, [camera], sh_degree, antialiased=antialiased)
     row_ids = projection.index.gather(ids.to(engine.device))
     frame, saved = engine.blend(projection.rows.values, row_ids, camera, background, depth=True)
     by_row = engine.blend_backward(saved, Frame(upstream[:3], upstream[3], upstream[4]))
@@ -77,13 +77,13 @@ def draw_and_differentiate(engine, table, ids, camera, sh_degree, background, up
     return Outcome(torch.cat([frame.color, frame.alpha[None], frame.depth[None]]).cpu().double(), gradients)
 
 
-def disagreement(engine, rng, table, camera, sh_degree, rounding=1e-4):
+def disagreement(engine, rng, table, camera, sh_degree, rounding=1e-4, antialiased=False):
     """The largest image error, each gradient's relative L2 error, and the share of pixels left out."""
     ids = torch.tensor(rng.permutation(len(table)), dtype=torch.int32)
-    exact = REFERENCE.project(table.double(), [camera], sh_degree)
+    exact = REFERENCE.project(table.double(), [camera], sh_degree, antialiased=antialiased)
     left_out = borderline_pixels(exact.rows.values, exact.index.gather(ids), camera, rounding)
     upstream = torch.tensor(rng.normal(size=(5, camera.height, camera.width))).float() * ~left_out
-    arguments = table, ids, camera, sh_degree, tuple(rng.uniform(size=3)), upstream
+    arguments = table, ids, camera, sh_degree, tuple(rng.uniform(size=3)), upstream, antialiased
     ours, theirs = draw_and_differentiate(engine, *arguments), draw_and_differentiate(REFERENCE, *arguments)
     errors = (ours.image - theirs.image).abs() * ~left_out
     errors[4] /= theirs.image[4].clamp(min=1)  # depth is a length, so its error is relative

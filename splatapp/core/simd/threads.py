@@ -60,3 +60,13 @@ def run_tasks(kernel: Callable[..., None], tasks: int, *arguments: Any) -> None:
 
 def task_count(items: int, per_task: int) -> int:
     return -(-items // per_task)
+
+
+def take_rows(tensor: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    """`index_select` on the first dimension, on all of our threads where torch would have one."""
+    if not tensor.is_cpu:
+        return tensor.index_select(0, rows)
+    source, result = tensor.numpy(), np.empty((len(rows), *tensor.shape[1:]), tensor.numpy().dtype)
+    shares = zip(np.array_split(rows.numpy(), _count), np.array_split(result, _count), strict=True)
+    list(_pool.map(lambda share: source.take(share[0], 0, share[1], "clip"), shares))
+    return torch.from_numpy(result)

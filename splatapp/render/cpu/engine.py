@@ -13,6 +13,7 @@ from splatapp.render.cpu.blend import blend
 from splatapp.render.cpu.blend_backward import blend_backward
 from splatapp.render.cpu.loss import loss
 from splatapp.render.cpu.project import project, project_backward
+from splatapp.render.cpu.tally import tally
 from splatapp.render.engine import BLACK, AdamStep, Color, Engine, Frame, LossWeights, Projection
 
 
@@ -24,11 +25,11 @@ class CpuEngine(Engine):
     name = "cpu"
     device = torch.device("cpu")
 
-    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Projection:
-        return project(table, cameras, sh_degree)
+    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False) -> Projection:
+        return project(table, cameras, sh_degree, antialiased)
 
-    def project_backward(self, projection: Projection, row_gradients: Tensor) -> Tensor:
-        return project_backward(projection, row_gradients)
+    def project_backward(self, projection: Projection, row_gradients: Tensor, scale: float = 1.0) -> Tensor:
+        return project_backward(projection, row_gradients, scale)
 
     def blend(
         self, rows: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, depth: bool = False
@@ -52,3 +53,6 @@ class CpuEngine(Engine):
 
     def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
         adam(table.numpy(), moments.numpy(), _array(index), _array(gradients), step)
+
+    def tally(self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool) -> None:
+        tally(sums.numpy(), _array(index), _array(row_gradients), camera.width, camera.height, pixel_area, repeated)

@@ -29,15 +29,15 @@ from splatapp.render.conventions import (
 Vector = tuple[Lanes, Lanes, Lanes]
 
 # A packed camera starts with the top three rows of its view matrix.
-_FX, _FY, _CX, _CY, _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM, POSITION = range(12, 23)
-PACKED_CAMERA_WIDTH = 25
+_FX, _FY, _CX, _CY, _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM, _ANTIALIASED, POSITION = range(12, 24)
+PACKED_CAMERA_WIDTH = 26
 _TWO_LN_2 = 2 * log(2)
 _LARGEST = 1e37
 
 
-def pack_camera(camera: Camera) -> np.ndarray:  # [PACKED_CAMERA_WIDTH]
+def pack_camera(camera: Camera, antialiased: bool) -> np.ndarray:  # [PACKED_CAMERA_WIDTH]
     lens = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height
-    return np.array([*camera.viewmat[:3].flat, *lens, *slope_limits(camera), *camera.position], np.float32)
+    return np.array([*camera.viewmat[:3].flat, *lens, *slope_limits(camera), antialiased, *camera.position], np.float32)
 
 
 class Footprint(NamedTuple):
@@ -50,6 +50,7 @@ class Footprint(NamedTuple):
     radius_x: Lanes
     radius_y: Lanes
     # The rest is for the backward pass.
+    own_opacity: Lanes  # before antialiasing
     slopes: tuple[Lanes, Lanes]  # x/z and y/z
     jacobian: tuple[Vector, Vector]  # of pixel x and y by world position
     quat: tuple[Lanes, Lanes, Lanes, Lanes]  # normalised
@@ -132,7 +133,9 @@ def footprint(gaussian: Block, camera: Pointer) -> Footprint:
     inverse = 1.0 / determinant
     conic = yy * inverse, -dot(u, v) * inverse, xx * inverse
 
-    opacity = 1.0 / (1.0 + exp(-gaussian[LOGIT_OPACITY]))
+    opacity = own_opacity = 1.0 / (1.0 + exp(-gaussian[LOGIT_OPACITY]))
+    if camera[_ANTIALIASED]:
+        opacity *= sqrt(dot(normal, normal) * inverse)
     sigmas = minimum(sqrt(_TWO_LN_2 * maximum(log2(opacity * (1 / MIN_ALPHA)), 0.0)), MAX_SIGMAS)
     radius_x, radius_y = ceil(sigmas * sqrt(xx)), ceil(sigmas * sqrt(yy))
     x, y = slope_x * camera[_FX] + camera[_CX], slope_y * camera[_FY] + camera[_CY]
@@ -141,7 +144,7 @@ def footprint(gaussian: Block, camera: Pointer) -> Footprint:
     visible &= (y + radius_y > 0.0) & (y - radius_y < camera[_HEIGHT])
     return Footprint(
         visible, x, y, depth, conic, opacity, radius_x, radius_y,
-        (slope_x, slope_y), jacobian, (w, i, j, k), inverse_norm, axes, scales, u, v,
+        own_opacity, (slope_x, slope_y), jacobian, (w, i, j, k), inverse_norm, axes, scales, u, v,
     )  # fmt: skip
 
 
@@ -154,6 +157,12 @@ def footprint_backward(seen: Footprint, camera: Pointer, row: Block, result: Blo
     second_u = _mix(first_u, -2.0 * row[CONIC_A], first_v, -row[CONIC_B])
     second_v = _mix(first_u, -row[CONIC_B], first_v, -2.0 * row[CONIC_C])
     by_u, by_v = _mix(second_u, a, second_v, b), _mix(second_u, b, second_v, c)
+    by_log_opacity = row[OPACITY] * seen.opacity
+    if camera[_ANTIALIASED]:  # the opacity follows the root of the determinant before the blur over that after
+        normal, one = _cross(seen.u, seen.v), fill(1.0)
+        sharp = by_log_opacity / dot(normal, normal)
+        by_u = _mix(by_u, one, _mix(_cross(seen.v, normal), sharp, first_u, -by_log_opacity), one)
+        by_v = _mix(by_v, one, _mix(_cross(normal, seen.u), sharp, first_v, -by_log_opacity), one)
     stretch_u, stretch_v = _times(by_u, seen.u), _times(by_v, seen.v)
     result[LOG_SCALE] = stretch_u[0] + stretch_v[0]
     result[LOG_SCALE + 1] = stretch_u[1] + stretch_v[1]
@@ -182,4 +191,4 @@ def footprint_backward(seen: Footprint, camera: Pointer, row: Block, result: Blo
     by_depth = row[DEPTH] - (growth + by_slope_x * slope_x + by_slope_y * slope_y) * inverse_depth
     by_point = by_slope_x * inverse_depth, by_slope_y * inverse_depth, by_depth
     result[MEAN], result[MEAN + 1], result[MEAN + 2] = _from_axes(view, by_point)
-    result[LOGIT_OPACITY] = row[OPACITY] * seen.opacity * (1.0 - seen.opacity)
+    result[LOGIT_OPACITY] = by_log_opacity * (1.0 - seen.own_opacity)

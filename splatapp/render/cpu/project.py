@@ -49,9 +49,9 @@ class SavedProjection(NamedTuple):
     sh_degree: int
 
 
-def project(table: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Projection:
+def project(table: Tensor, cameras: Sequence[Camera], sh_degree: int, antialiased: bool) -> Projection:
     parameters = table.detach().contiguous().numpy()
-    packed = np.stack([pack_camera(camera) for camera in cameras])
+    packed = np.stack([pack_camera(camera, antialiased) for camera in cameras])
     size, chunks = len(parameters), task_count(len(parameters), _CHUNK)
     visible = recycled("visible", (len(cameras), chunks * _CHUNK // WIDTH), np.uint8)
     counts = np.empty((len(cameras), chunks), np.int64)
@@ -69,10 +69,10 @@ def project(table: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Project
     return Projection(Jagged(torch.from_numpy(rows), offsets), index, saved)
 
 
-def project_backward(projection: Projection, row_gradients: Tensor) -> Tensor:
+def project_backward(projection: Projection, row_gradients: Tensor, scale: float) -> Tensor:
     table, cameras, starts, sh_degree = projection.saved
     result = recycled("table gradients", (len(row_gradients), table_width(sh_degree)))
-    rows = projection.index.ids.numpy(), row_gradients.contiguous().numpy()
+    rows = projection.index.ids.numpy(), row_gradients.contiguous().numpy(), np.float32(scale)
     run_tasks(_project_backward, len(starts) - 1, table, cameras, starts, sh_count(sh_degree), *rows, result)
     return torch.from_numpy(result)
 
@@ -169,6 +169,7 @@ def _project_backward(
     coefficients: int,
     ids: np.ndarray,  # [M]
     row_gradients: np.ndarray,  # [M, ROW_WIDTH]
+    scale: float,
     gradients: np.ndarray,  # [M, A]
 ) -> None:
     gaussian, result, row = stack_block(MAX_TABLE_WIDTH), stack_block(MAX_TABLE_WIDTH), stack_block(ROW_WIDTH)
@@ -186,6 +187,8 @@ def _project_backward(
             _read_gaussians(table, ids, first, stop, columns, gaussian)
             point_at_run(places, first, count, ROW_WIDTH)
             read_block(at(row_gradients, 0), places, ROW_WIDTH, row)
+            for column in range(ROW_WIDTH):
+                row[column] *= scale
             footprint_backward(footprint(gaussian, camera), camera, row, result)
             shade_backward(gaussian, camera, coefficients, row, result)
             point_at_run(places, first, count, columns)

@@ -3,6 +3,8 @@
 import importlib
 
 import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
 
 from splatapp.core.errors import InputError, SplatError
 
@@ -18,7 +20,9 @@ def require_gsplat() -> None:
         )
         raise InputError(f"--device cuda: {cause}. {_WAY_OUT}")
     try:
-        extension = importlib.import_module("gsplat.cuda._backend")._C
+        # gsplat deletes another process's half-finished build, so ranks that torchrun started take turns.
+        with FileLock(user_cache_path("splatapp", appauthor=False, ensure_exists=True) / "gsplat-build.lock"):
+            extension = importlib.import_module("gsplat.cuda._backend")._C
     except Exception as error:
         raise SplatError(
             f"gsplat's CUDA extension failed to build: {_first_cause(error)}\n{_WAY_OUT}"

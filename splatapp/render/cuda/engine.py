@@ -16,7 +16,7 @@ from splatapp.core.gaussians import from_table
 from splatapp.core.indices import index_dtype
 from splatapp.render import conventions as c
 from splatapp.render.engine import BLACK, Color, Frame
-from splatapp.render.torch_engine import TorchEngine
+from splatapp.render.torch_engine import Geometry, TorchEngine
 
 _TILE = 16
 # gsplat addresses its arrays in 32 bits.
@@ -44,15 +44,16 @@ class CudaEngine(TorchEngine):
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
-    def visible(self, table: Tensor, camera: Camera) -> Tensor:
+    def visible(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Tensor:
         # A culled row has zero radii, and its other outputs are uninitialised.
-        centres, conics, _, radii = self.geometry(table, camera)
-        return (radii > 0).all(1) & (centres.sum(1) + conics.sum(1)).isfinite()
+        centres, conics, _, opacities, radii = self.geometry(table, camera, antialiased)
+        return (radii > 0).all(1) & (centres.sum(1) + conics.sum(1) + opacities).isfinite()
 
-    def geometry(self, table: Tensor, camera: Camera) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def geometry(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Geometry:
         _check_limit(4 * len(table), "quaternion components")
         gaussians = from_table(table)
-        radii, centres, depths, conics, _ = gsplat.fully_fused_projection(
+        opacities = gaussians.logit_opacities.sigmoid()
+        radii, centres, depths, conics, dimming = gsplat.fully_fused_projection(
             gaussians.means,
             None,
             gaussians.quats,
@@ -65,9 +66,10 @@ class CudaEngine(TorchEngine):
             near_plane=c.NEAR,
             far_plane=c.FAR,
             packed=False,
-            opacities=gaussians.logit_opacities.detach().sigmoid(),
+            calc_compensations=antialiased,
+            opacities=opacities.detach(),
         )
-        return centres[0], conics[0], depths[0], radii[0]
+        return Geometry(centres[0], conics[0], depths[0], opacities * dimming[0] if antialiased else opacities, radii[0])
 
     def harmonics(self, directions: Tensor, sh: Tensor, sh_degree: int) -> Tensor:
         _check_limit(sh.numel(), "colour coefficients in one view")

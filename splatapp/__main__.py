@@ -1,0 +1,3 @@
+from splatapp.cli import main
+
+main()

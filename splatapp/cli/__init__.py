@@ -1,0 +1,46 @@
+"""Internal: the `splat` command. The only layer that prints or exits; heavy libraries load inside commands."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from splatapp.cli.inspect import inspect
+from splatapp.cli.train import train
+from splatapp.core.errors import InputError, PeerError, SplatError
+from splatapp.core.version import __version__
+from splatapp.parallel.environment import STORE_VARIABLE
+from splatapp.parallel.launch import PEER_LOST_STATUS
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(train)
+app.command()(inspect)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"splatapp {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _splat(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn photos into a 3D Gaussian-splat scene."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="splat")
+    except SplatError as error:
+        if isinstance(error, PeerError) and STORE_VARIABLE in os.environ:
+            sys.exit(PEER_LOST_STATUS)  # the launcher names the rank at fault
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        typer.echo("error: out of memory. Lower --max-gaussians or raise --downscale.", err=True)
+        sys.exit(1)

@@ -1,0 +1,12 @@
+"""How a running job is steered from outside."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Requests:
+    """Set from a signal handler or another thread, on any rank. All ranks act on them after the same step."""
+
+    stop_signal: int = 0
+    save: bool = False
+    training: bool = False  # set by the loop, once there is progress to lose

@@ -1,0 +1,1 @@
+"""Internal: splat files and checkpoint files."""

@@ -1,0 +1,110 @@
+"""A checkpoint is a folder of safetensors parts, and a manifest that is committed last."""
+
+import json
+import re
+import shutil
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from splatapp.core.errors import InputError
+from splatapp.formats.atomic import PARTIAL_SUFFIX, sync_folder, write_atomically
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+
+
+class DamagedCheckpointError(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    state: dict[str, Any]  # all that is not per Gaussian
+    parts: list[dict[str, Any]]  # file, bytes and crc32 of each
+
+    def read_parts(self) -> Iterator[dict[str, Tensor]]:
+        for part in self.parts:
+            yield safetensors.torch.load(_verified(self.folder, part))
+
+
+def list_checkpoints(root: Path) -> list[Path]:
+    """Newest first."""
+    found = [path for path in root.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
+    return sorted(found, key=checkpoint_step, reverse=True)
+
+
+def checkpoint_step(folder: Path) -> int:
+    return int(folder.name.removeprefix("step-"))
+
+
+def write_checkpoint(root: Path, step: int, state: Mapping[str, Any], parts: Iterable[dict[str, Tensor]]) -> Path:
+    folder = root / f"step-{step:07d}"
+    partial = folder.with_name(folder.name + PARTIAL_SUFFIX)
+    for leftover in root.glob(f"*{PARTIAL_SUFFIX}"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    try:
+        partial.mkdir(parents=True)
+        listed = []
+        for number, tensors in enumerate(parts):
+            name = f"part-{number:05d}.safetensors"
+            content = safetensors.torch.save({key: value.contiguous() for key, value in tensors.items()})
+            write_atomically(partial / name, content)
+            listed.append({"file": name, "bytes": len(content), "crc32": zlib.crc32(content)})
+        manifest = {"format_version": FORMAT_VERSION, "parts": listed, "state": state}
+        write_atomically(partial / _MANIFEST, json.dumps({**manifest, "crc32": _checksum(manifest)}).encode())
+        remove_checkpoint(folder)
+        partial.rename(folder)
+        sync_folder(root)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return folder
+
+
+def remove_checkpoint(folder: Path) -> None:
+    """Renames first, so that an interrupted removal does not look like damage."""
+    if folder.exists():
+        doomed = folder.rename(folder.with_name(f"old-{folder.name}{PARTIAL_SUFFIX}"))
+        shutil.rmtree(doomed, ignore_errors=True)
+
+
+def open_checkpoint(folder: Path) -> Checkpoint:
+    """Read the manifest and check every part against it."""
+    path = folder / _MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+        intact = manifest.pop("crc32") == _checksum(manifest)
+    except OSError as error:
+        raise DamagedCheckpointError(f"{path}: {error.strerror}.") from None
+    except (ValueError, KeyError, AttributeError, TypeError, RecursionError):
+        raise DamagedCheckpointError(f"{path}: cut short, or not a checkpoint's manifest.") from None
+    if isinstance(version := manifest.get("format_version"), int) and version > FORMAT_VERSION:
+        raise InputError(f"{path}: format version {version} is newer than this splatapp. Upgrade it.")
+    if not intact:
+        raise DamagedCheckpointError(f"{path}: the content does not match its checksum.")
+    for part in manifest["parts"]:
+        _verified(folder, part)
+    return Checkpoint(folder, manifest["state"], manifest["parts"])
+
+
+def _checksum(manifest: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
+
+
+def _verified(folder: Path, part: Mapping[str, Any]) -> bytes:
+    path = folder / Path(part["file"]).name
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise DamagedCheckpointError(f"{path}: {error.strerror}.") from None
+    if len(content) != part["bytes"]:
+        raise DamagedCheckpointError(f"{path}: {len(content):,} bytes where {part['bytes']:,} were written.")
+    if zlib.crc32(content) != part["crc32"]:
+        raise DamagedCheckpointError(f"{path}: the content does not match its checksum.")
+    return content

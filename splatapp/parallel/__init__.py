@@ -1,0 +1,1 @@
+"""Internal: torch.distributed, and nothing about splats."""

@@ -1,0 +1,110 @@
+"""The ranks that train one model. A lone process is a group of one, whose collectives do nothing."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, Literal, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from splatapp.core.errors import PeerError
+from splatapp.parallel.environment import STORE_VARIABLE, Placement
+
+T = TypeVar("T")
+Reduction = Literal["sum", "max"]
+
+
+class Group:
+    """Host tensors travel over gloo, and GPU tensors over NCCL."""
+
+    def __init__(self, placement: Placement | None = None, timeout_seconds: float = 600.0) -> None:
+        self.rank, self.size, self.local_rank, self.local_size = placement or Placement()
+        self.device = torch.device("cpu")
+        self.bytes_sent = 0  # by `all_to_all`, to other ranks
+        self._timeout = timedelta(seconds=timeout_seconds)
+        self._host_group: Any = None
+        self._gpu_group: Any = None
+
+    def connect(self, device: torch.device, timeout_seconds: float) -> None:
+        """Once the options are known: choose the device, and the wait for a silent rank."""
+        self.device, self._timeout = device, timedelta(seconds=timeout_seconds)
+        if self.size > 1:
+            with self._reporting_loss():
+                self._host_group = dist.new_group(backend="gloo", timeout=self._timeout)
+                if device.type == "cuda":
+                    self._gpu_group = dist.new_group(backend="nccl", timeout=self._timeout)
+
+    def all_reduce(self, tensor: Tensor, reduction: Reduction = "sum") -> Tensor:
+        """In place."""
+        if self.size > 1:
+            operation = dist.ReduceOp.SUM if reduction == "sum" else dist.ReduceOp.MAX
+            with self._reporting_loss():
+                dist.all_reduce(tensor, operation, self._carrier(tensor))
+        return tensor
+
+    def all_to_all(self, rows: Tensor, to_each: Sequence[int], from_each: Sequence[int]) -> Tensor:
+        """Send consecutive runs of `rows` to each rank, and return what came, by sender."""
+        if self.size == 1:
+            return rows
+        received = rows.new_empty(sum(from_each), *rows.shape[1:])
+        with self._reporting_loss():
+            dist.all_to_all_single(received, rows.contiguous(), list(from_each), list(to_each), self._carrier(rows))
+        self.bytes_sent += rows.nbytes // max(1, len(rows)) * (len(rows) - to_each[self.rank])
+        return received
+
+    def all_counts(self, counts: Sequence[int]) -> Tensor:  # [K] -> [R, K] int64 on the host
+        everyone = torch.zeros(self.size, len(counts), dtype=torch.int64)
+        everyone[self.rank] = torch.tensor(counts, dtype=torch.int64)
+        return self.all_reduce(everyone)
+
+    def total(self, count: int) -> int:
+        return int(self.all_counts([count]).sum())
+
+    def all_values(self, value: T) -> list[T]:
+        """Every rank's JSON value. Not pickled, so a peer can send no code."""
+        if self.size == 1:
+            return [value]
+        content = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
+        lengths = self.all_counts([len(content)])[:, 0].tolist()
+        received = self.all_to_all(content.repeat(self.size), [len(content)] * self.size, lengths)
+        return [json.loads(part.numpy().tobytes()) for part in received.split(lengths)]
+
+    def from_first(self, work: Callable[[], T]) -> T:
+        """Run `work` on rank 0 alone, and give every rank its JSON result."""
+        return self.all_values(work() if self.rank == 0 else None)[0]  # type: ignore[return-value]
+
+    def _carrier(self, tensor: Tensor) -> Any:
+        return self._host_group if tensor.is_cpu else self._gpu_group
+
+    @contextmanager
+    def _reporting_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, TimeoutError) as error:
+            detail = str(error).splitlines()[0]
+            if "timed out" in detail.lower() or "timeout" in detail.lower():
+                waited = self._timeout.total_seconds()
+                detail = f"another rank was silent for {waited:g} s (the timeout_seconds option)"
+            raise PeerError(f"rank {self.rank} lost contact with the others: {detail}.") from error
+
+
+@contextmanager
+def joined_group(placement: Placement | None, timeout_seconds: float) -> Iterator[Group]:
+    group = Group(placement, timeout_seconds)
+    if group.size == 1:
+        yield group
+        return
+    store_file = os.environ.get(STORE_VARIABLE)
+    with group._reporting_loss():
+        store = dist.FileStore(store_file, group.size) if store_file else None
+        dist.init_process_group("gloo", store=store, rank=group.rank, world_size=group.size, timeout=group._timeout)
+    yield group
+    # Not after a failure: shutting down in good order would wait for ranks that may be gone.
+    group.total(0)
+    dist.destroy_process_group()

@@ -1,0 +1,100 @@
+"""Fills in the options left open, from the capture and the device, and estimates what the run will need."""
+
+import math
+from dataclasses import dataclass
+
+from splatapp.capture.capture import Capture
+from splatapp.core.camera import Camera, downscaled
+from splatapp.core.config import Config
+from splatapp.core.errors import InputError
+from splatapp.core.table import sh_columns, table_width
+
+_HOLDOUT_EVERY, _MOST_HELD_OUT = 8, 50
+_SMALLEST_SIDE = 8
+
+
+@dataclass(frozen=True)
+class _Effort:
+    most_pixels: float  # per photo
+    passes: int  # over the photos
+    photos_trained: tuple[int, int]  # the fewest and most, counting each visit
+    gaussians_per_root_pixel: float  # photos overlap, so detail grows slower than their total pixels
+    gaussians: tuple[int, int]
+
+
+_EFFORTS = {
+    "cpu": _Effort(0.6e6, 40, (3000, 10_000), 33, (20_000, 500_000)),
+    "cuda": _Effort(2.1e6, 60, (7000, 60_000), 100, (100_000, 3_000_000)),
+}
+# By preset: the factors on a balanced run's photos trained, budget and pixels.
+_PRESETS = {"fast": (1 / 3, 0.5, 0.5), "balanced": (1.0, 1.0, 1.0), "quality": (3.0, 2.0, 3.0)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config  # with nothing that shapes the result left open
+    engine: str
+    ranks: int
+    steps: int | None  # None when the clock ends the run
+    batch_size: int
+    max_gaussians: int
+    cameras: tuple[Camera, ...]  # of every view, at training size, in the capture's coordinates
+    train_views: tuple[int, ...]
+    test_views: tuple[int, ...]
+
+    @property
+    def memory_bytes(self) -> int:
+        """Per rank: the libraries, the photos, one view's images, and the Gaussians with what they need."""
+        pixels = [camera.width * camera.height for camera in self.cameras]
+        row = 4 * table_width(self.config.sh_degree)
+        per_gaussian = 5 * row + self.batch_size * (row + 100)
+        shared = 3 * sum(pixels) + self.max_gaussians * per_gaussian
+        return int(4.5e8 + shared / self.ranks + 250 * self.max_gaussians + 150 * max(pixels))
+
+    @property
+    def disk_bytes(self) -> int:
+        """A new checkpoint is written before an old one goes."""
+        row = 4 * sh_columns(self.config.sh_degree).stop
+        return self.max_gaussians * ((self.config.keep_checkpoints + 1) * (3 * row + 36) + row + 12)
+
+
+def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan:
+    effort, count = _EFFORTS[engine], len(capture.views)
+    longer, denser, larger = _PRESETS[config.preset]
+    holdout = config.holdout
+    if holdout is None:
+        holdout = _HOLDOUT_EVERY * math.ceil(count / (_HOLDOUT_EVERY * _MOST_HELD_OUT))
+    test_views = tuple(range(0, count, holdout)) if holdout else ()
+    train_views = tuple(sorted(set(range(count)) - set(test_views)))
+
+    sizes = sorted(view.camera.width * view.camera.height for view in capture.views)
+    downscale = config.downscale or max(1.0, math.ceil(4 * math.sqrt(sizes[count // 2] / (larger * effort.most_pixels))) / 4)
+    cameras = tuple(downscaled(view.camera, downscale) for view in capture.views)
+    for view, camera in zip(capture.views, cameras, strict=True):
+        if min(camera.width, camera.height) < _SMALLEST_SIDE:
+            raise InputError(
+                f"{view.path}: only {camera.width}x{camera.height} pixels are left at downscale {downscale:g}, "
+                f"and training needs {_SMALLEST_SIDE} a side. Lower --downscale."
+            )
+
+    batch_size = config.batch_size or ranks
+    photos_trained = _clamp(effort.passes * len(train_views), effort.photos_trained)
+    steps = None if config.time_limit else config.steps or math.ceil(longer * photos_trained / batch_size)
+    pixels = sum(cameras[view].width * cameras[view].height for view in train_views)
+    detail = _clamp(int(effort.gaussians_per_root_pixel * math.sqrt(pixels)), effort.gaussians)
+    max_gaussians = config.max_gaussians or int(round(denser * detail, -3))
+    chosen = {
+        "capture": capture.root.resolve(),
+        "steps": steps,
+        "max_gaussians": max_gaussians,
+        "downscale": downscale,
+        "holdout": holdout,
+        "batch_size": batch_size,
+        "save_every": config.save_every or (steps and math.ceil(steps / 4)),
+    }
+    resolved = config.model_copy(update=chosen)
+    return Plan(resolved, engine, ranks, steps, batch_size, max_gaussians, cameras, train_views, test_views)
+
+
+def _clamp(value: int, limits: tuple[int, int]) -> int:
+    return min(max(value, limits[0]), limits[1])

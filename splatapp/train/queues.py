@@ -1,0 +1,44 @@
+"""Which views each step trains on. It depends only on the seed and the batch size."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from splatapp.core.draws import shuffled
+
+
+class Visit(NamedTuple):
+    view: int
+    repeated: bool  # it has had its turn in this pass, and only evens out the queues
+
+
+class ViewQueues:
+    """The views are dealt into B queues for good, so the rank that hosts a queue needs only its photos."""
+
+    def __init__(self, views: Sequence[int], batch_size: int, seed: int) -> None:
+        self._seed = seed
+        deck = shuffled(seed, 0, np.array(views)).tolist()
+        self.queues: list[list[int]] = [deck[queue::batch_size] for queue in range(batch_size)]
+        self.pass_steps = len(self.queues[0])
+        self._borrowed = [deck[queue % len(deck)] for queue in range(batch_size)]  # by an empty queue
+        self._pass: tuple[int, list[list[int]]] = (-1, [])
+
+    def batch(self, step: int) -> list[Visit]:
+        """One view from each queue. Every pass takes each queue in a new order."""
+        number, turn = divmod(step, self.pass_steps)
+        if self._pass[0] != number:
+            orders = [shuffled(self._seed, number + 1, np.array(queue, np.int64)) for queue in self.queues]
+            self._pass = number, [order.tolist() for order in orders]
+        return [
+            Visit(order[turn % len(order)] if order else borrowed, turn >= len(order))
+            for order, borrowed in zip(self._pass[1], self._borrowed, strict=True)
+        ]
+
+    def single_pass(self) -> list[list[int]]:
+        """Batches that hold every view exactly once. Longer queues come first, so item q is of queue q."""
+        return [[queue[turn] for queue in self.queues if turn < len(queue)] for turn in range(self.pass_steps)]
+
+    def hosted_views(self, rank: int, ranks: int) -> list[int]:
+        hosted = range(rank, len(self.queues), ranks)
+        return sorted({view for queue in hosted for view in self.queues[queue] or [self._borrowed[queue]]})

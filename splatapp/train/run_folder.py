@@ -1,0 +1,113 @@
+"""The run folder: its files, its lock, and whether it may be written. Only rank 0 touches it."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from splatapp.core.config import Config
+from splatapp.core.config_file import merge_options, read_options, to_yaml
+from splatapp.core.errors import InputError, SplatError
+from splatapp.formats.atomic import PARTIAL_SUFFIX, write_atomically
+from splatapp.formats.checkpoint import (
+    Checkpoint,
+    DamagedCheckpointError,
+    list_checkpoints,
+    open_checkpoint,
+    remove_checkpoint,
+)
+
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.splats = path / "splats.ply"
+        self.metrics = path / "metrics.json"
+        self.checkpoints = path / "checkpoints"
+        self._damaged: list[Path] = []
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system holds the lock, not the file, so it goes with a killed trainer."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path}: this is a file. Give --out a folder.")
+        lock, existed = FileLock(self.path / _LOCK, timeout=0), self.path.exists()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"{self.path}: another trainer is using this run. Choose another --out.") from None
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be written: {error.strerror}. Choose another --out.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+            if not existed and self.is_empty():
+                shutil.rmtree(self.path, ignore_errors=True)
+
+    def is_empty(self) -> bool:
+        return all(entry.name == _LOCK or entry.suffix == PARTIAL_SUFFIX for entry in self.path.iterdir())
+
+    def read_config(self) -> Config:
+        if not self.config.is_file():
+            raise InputError(
+                f"{self.path}: no config.yaml here, so this is not a run. Start one: splat train CAPTURE --out RUN"
+            )
+        return merge_options(read_options(self.config))
+
+    def write_config(self, config: Config) -> None:
+        try:
+            write_atomically(self.config, to_yaml(config).encode())
+        except OSError as error:
+            raise SplatError(f"{self.config}: {error.strerror}. Free some space or choose another --out.") from None
+
+    def finished_metrics(self) -> dict[str, Any] | None:
+        """The metrics are written last, so with them and the splats the run is complete."""
+        with suppress(OSError, ValueError):
+            metrics = json.loads(self.metrics.read_bytes())
+            if self.splats.is_file() and isinstance(metrics, dict) and "capture_fingerprint" in metrics:
+                return metrics
+        return None
+
+    def newest_checkpoint(self, warn: Callable[[str], None]) -> Checkpoint | None:
+        """The newest that is intact. None only if there is none at all."""
+        problems: dict[Path, DamagedCheckpointError] = {}
+        for folder in list_checkpoints(self.checkpoints):
+            try:
+                checkpoint = open_checkpoint(folder)
+            except DamagedCheckpointError as error:
+                problems[folder] = error
+                continue
+            for problem in problems.values():
+                warn(f"{problem} That checkpoint is damaged; using {folder.name} instead.")
+            self._damaged = list(problems)
+            return checkpoint
+        if problems:
+            raise InputError(
+                f"{next(iter(problems.values()))} No checkpoint of this run is intact.\n"
+                "Restore one from a copy, or start again with --overwrite."
+            )
+        return None
+
+    def trim_checkpoints(self, newest: Path, keep: int) -> None:
+        """Once `newest` is safe, drop those found damaged and the oldest of the rest."""
+        damaged, self._damaged = [folder for folder in self._damaged if folder != newest], []
+        intact = [folder for folder in list_checkpoints(self.checkpoints) if folder not in damaged]
+        for folder in damaged + intact[keep:]:
+            with suppress(OSError):  # on Windows, while something is reading it
+                remove_checkpoint(folder)
+
+    def clear(self) -> None:
+        """Remove a run's own files, and nothing else. An interruption leaves an earlier state of that run."""
+        self.metrics.unlink(missing_ok=True)
+        self.splats.unlink(missing_ok=True)
+        for folder in list_checkpoints(self.checkpoints):
+            remove_checkpoint(folder)

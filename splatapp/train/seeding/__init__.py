@@ -1,0 +1,1 @@
+"""Internal: the Gaussians that a run starts from."""

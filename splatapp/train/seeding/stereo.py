@@ -1,0 +1,106 @@
+"""Coarse depth maps for a spread of training views. Each rank computes a share, and all get every map."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+
+from splatapp.core.camera import Camera, downscaled, locate, unproject
+from splatapp.core.simd.threads import thread_count
+from splatapp.parallel.group import Group
+from splatapp.parallel.reduce import shared_arrays
+from splatapp.train.scene import Scene
+from splatapp.train.seeding.sweep import PLANES, best_planes, features
+
+X = lambda k, d: float(os.environ.get(k, d))
+_THUMBNAIL_PIXELS = 12_000
+_FEWEST_MAPS, _MOST_MAPS = 48, 400
+_NEIGHBOURS, _CANDIDATES = 4, 48
+_BEST_ANGLE = math.radians(10)
+FAR = 50.0  # typical viewing distances: where the plane at infinity is put
+
+
+@dataclass(frozen=True)
+class DepthMap:
+    camera: Camera
+    colors: np.ndarray  # [3, h, w] uint8
+    nearness: np.ndarray  # [h, w] 1 / depth
+    spacing: float  # of the planes, in nearness
+
+
+def depth_maps(scene: Scene, views: Sequence[int], points: np.ndarray, group: Group, slice_bytes: int) -> list[DepthMap]:
+    cameras = {view: _thumbnail_camera(scene.cameras[view]) for view in views}
+    count = min(len(views), max(_FEWEST_MAPS, min(len(views) // 2, _MOST_MAPS)))
+    chosen = [views[number * len(views) // count] for number in range(count)]
+    sample = points[:: max(1, len(points) // 5000)]
+    ranges = {view: _depth_range(cameras[view], sample) for view in chosen}
+    spacings = {view: 1 / (nearest * (PLANES - 1)) for view, (nearest, _) in ranges.items()}
+    positions = np.array([camera.position for camera in cameras.values()])
+    neighbours = {view: _neighbours(view, ranges[view][1], cameras, positions) for view in chosen}
+
+    needed = sorted({*chosen, *(other for others in neighbours.values() for other in others)})
+    own = {view: _thumbnail(scene.photos[view], cameras[view]) for view in needed if view in scene.photos}
+    thumbnails = shared_arrays(group, own, {v: (3, cameras[v].height, cameras[v].width) for v in needed}, slice_bytes)
+
+    def described(view: int) -> np.ndarray:
+        return features(thumbnails[view].astype(np.float32) / 255)
+
+    def sweep(view: int) -> np.ndarray:
+        warps = [_warp(cameras[view], cameras[other], spacings[view]) for other in neighbours[view]]
+        planes = best_planes(known[view], [known[other] for other in neighbours[view]], warps)
+        return (planes * 256).round().astype(np.int32)
+
+    share = chosen[group.rank :: group.size]
+    used = sorted({*share, *(other for view in share for other in neighbours[view])})
+    with ThreadPoolExecutor(thread_count()) as pool:
+        known = dict(zip(used, pool.map(described, used), strict=True))
+        own = dict(zip(share, pool.map(sweep, share), strict=True))
+    planes = shared_arrays(group, own, {view: thumbnails[view].shape[1:] for view in chosen}, slice_bytes)
+    return [
+        DepthMap(cameras[v], thumbnails[v], np.maximum(planes[v] / 256 * spacings[v], 1 / FAR), spacings[v])
+        for v in chosen
+    ]
+
+
+def _thumbnail_camera(camera: Camera) -> Camera:
+    return downscaled(camera, max(1, math.sqrt(camera.width * camera.height / _THUMBNAIL_PIXELS)))
+
+
+def _thumbnail(photo: torch.Tensor, camera: Camera) -> np.ndarray:  # [3, h, w]
+    size = camera.width, camera.height
+    return np.stack([Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in photo.numpy()])
+
+
+def _depth_range(camera: Camera, points: np.ndarray) -> tuple[float, float]:
+    """The nearest depth worth searching, and the typical one."""
+    _, depths, inside = locate(camera, points)
+    if inside.sum() < 10:
+        return 0.25, 1.0
+    nearest, typical = np.quantile(depths[inside], [0.02, 0.5])
+    return max(0.6 * nearest, 0.15 * typical), typical
+
+
+def _neighbours(view: int, depth: float, cameras: Mapping[int, Camera], positions: np.ndarray) -> list[int]:
+    """The views that see most of what this one sees at `depth`, from a usefully different angle."""
+    camera, views = cameras[view], list(cameras)
+    grid = np.stack(np.meshgrid(*[np.linspace(0.1, 0.9, 5)] * 2), axis=-1).reshape(-1, 2)
+    probes = unproject(camera, grid * (camera.width, camera.height), np.full(len(grid), depth))
+    rays, scores = probes - camera.position, {}
+    for number in np.linalg.norm(positions - camera.position, axis=1).argsort(kind="stable")[:_CANDIDATES]:
+        theirs = probes - positions[number]
+        angles = np.arctan2(np.linalg.norm(np.cross(rays, theirs), axis=1), (rays * theirs).sum(1)) / _BEST_ANGLE
+        scores[views[number]] = (locate(cameras[views[number]], probes)[2] * angles / (1 + angles**2)).sum()
+    ranked = sorted(scores, key=lambda other: -scores[other])
+    return [other for other in ranked if other != view and scores[other] > 0][:_NEIGHBOURS]
+
+
+def _warp(camera: Camera, other: Camera, spacing: float) -> np.ndarray:  # [3, 4]
+    to_index = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
+    relative = other.viewmat @ np.linalg.inv(camera.viewmat)
+    rotation = relative[:3, :3] @ np.linalg.inv(to_index @ camera.intrinsics)
+    return to_index @ other.intrinsics @ np.column_stack([rotation, relative[:3, 3] * spacing])

@@ -1,0 +1,49 @@
+import json
+
+import pytest
+import torch
+
+from splatapp.core.errors import InputError
+from splatapp.formats.checkpoint import DamagedCheckpointError, list_checkpoints, open_checkpoint, write_checkpoint
+
+PARTS = [{"x": torch.arange(100.0)}, {"x": torch.ones(3)}]
+
+
+def test_round_trip_and_order(tmp_path):
+    for step in (20_000_000, 5, 300):
+        write_checkpoint(tmp_path, step, {"step": step}, PARTS)
+    opened = [open_checkpoint(folder) for folder in list_checkpoints(tmp_path)]
+    assert [checkpoint.state["step"] for checkpoint in opened] == [20_000_000, 300, 5]
+    torch.testing.assert_close(list(opened[0].read_parts()), PARTS)
+
+
+def test_a_failed_write_leaves_only_what_was_there(tmp_path):
+    def failing():
+        yield PARTS[0]
+        raise OSError(28, "No space left on device")
+
+    good = write_checkpoint(tmp_path, 1, {}, PARTS)
+    with pytest.raises(OSError, match="No space"):
+        write_checkpoint(tmp_path, 1, {}, failing())
+    assert list(tmp_path.iterdir()) == [good] and len(open_checkpoint(good).parts) == 2
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "part-00000.safetensors", "part-00001.safetensors"])
+@pytest.mark.parametrize("damage", ["missing", "empty", "cut", "flipped"])
+def test_damage_is_found_and_named(tmp_path, name, damage):
+    path = write_checkpoint(tmp_path, 1, {"step": 1}, PARTS) / name
+    content = bytearray(path.read_bytes())
+    content[-3] ^= damage == "flipped"
+    path.write_bytes({"empty": b"", "cut": content[:-9]}.get(damage, content))
+    if damage == "missing":
+        path.unlink()
+    with pytest.raises(DamagedCheckpointError, match=name):
+        open_checkpoint(path.parent)
+
+
+def test_a_newer_format_is_not_taken_for_damage(tmp_path):
+    path = write_checkpoint(tmp_path, 1, {}, PARTS) / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(InputError, match="Upgrade") as caught:
+        open_checkpoint(path.parent)
+    assert not isinstance(caught.value, DamagedCheckpointError)

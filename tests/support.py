@@ -1,0 +1,110 @@
+"""Small runs for tests: in this process, or through the real command."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from splatapp.capture.capture import open_capture
+from splatapp.core.config import Config
+from splatapp.core.requests import Requests
+from splatapp.parallel.group import Group
+from splatapp.render.choose import choose_engine
+from splatapp.train.plan import make_plan
+from splatapp.train.start import Job, prepare, run_job
+
+ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "data" / "sample"
+TINY = {"steps": 120, "max_gaussians": 1500, "downscale": 7}
+posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals or limits")
+
+
+@contextmanager
+def named_engine(name, gpu=0):
+    if name == "doubles":
+        from tests.render.gsplat_doubles import doubled_engine
+
+        with doubled_engine() as engine:
+            yield engine
+    else:
+        yield choose_engine(name, pytest.fail, gpu)
+
+
+def tiny_config(**options):
+    return Config(**{"capture": SAMPLE, "device": "cpu", **TINY, **options})
+
+
+def tiny_training(engine=None, group=None, **options):
+    """A run that is ready for its first step."""
+    engine, group = engine or choose_engine("cpu", pytest.fail), group or Group()
+    config = tiny_config(**options)
+    group.connect(engine.device, 60)
+    capture = open_capture(config.capture)
+    return prepare(make_plan(config, capture, engine.name, group.size), engine, group, capture, lambda _: None)
+
+
+def train(out, on_event=None, requests=None, overwrite=False, **options):
+    """Returns the events."""
+    events = []
+
+    def listen(event):
+        events.append(event)
+        if on_event:
+            on_event(event)
+
+    run_job(Job(config=tiny_config(**options), out=out, overwrite=overwrite), Group(), listen, requests or Requests())
+    return events
+
+
+def metrics_of(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+def tiny_arguments(out, **options):
+    """Later flags win, so a test may add its own."""
+    settings = {"device": "cpu", **TINY, **options}
+    return ["train", SAMPLE, "--out", out, *(word for key, value in settings.items() for word in ("--set", f"{key}={value}"))]
+
+
+def splat(*arguments, **keywords):
+    command = [sys.executable, "-m", "splatapp", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, check=False, **keywords)
+
+
+@contextmanager
+def started(*arguments, prefix=(sys.executable, "-m", "splatapp")):
+    """A running command, which is ended with all its children afterwards."""
+    command = [*prefix, *map(str, arguments)]
+    process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            for member in [*process.children(recursive=True), process]:
+                member.kill()
+            process.communicate()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)
+
+
+def checkpoint_steps(run):
+    return sorted(int(path.name[5:]) for path in (run / "checkpoints").glob("step-*") if path.name[5:].isdigit())
+
+
+def ply_columns(path, *names):
+    from plyfile import PlyData
+
+    vertices = PlyData.read(path)["vertex"]
+    return np.stack([vertices[name] for name in names], axis=1)

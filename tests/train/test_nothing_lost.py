@@ -1,0 +1,128 @@
+"""Stopping, resuming, damage and full disks."""
+
+import errno
+import os
+import shutil
+import signal
+
+import pytest
+
+from splatapp.core.errors import InputError, SplatError
+from splatapp.core.requests import Requests
+from splatapp.train import loop
+from splatapp.train.events import Finished, Note, Saved, Stepped, Stopped
+from tests.support import SAMPLE, checkpoint_steps, metrics_of, train
+
+
+@pytest.fixture(scope="module")
+def wanted(tmp_path_factory):
+    run = tmp_path_factory.mktemp("uninterrupted")
+    train(run)
+    return (run / "splats.ply").read_bytes()
+
+
+def train_until(run, step, **options):
+    requests = Requests()
+
+    def stop(event):
+        if isinstance(event, Stepped) and event.step == step - 1:
+            requests.stop_signal = signal.SIGTERM
+
+    events = train(run, stop, requests, **options)
+    assert events[-1] == Stopped(run, step)
+
+
+def warnings_in(events):
+    return [event.text for event in events if isinstance(event, Note) and event.warning]
+
+
+def test_stopping_often_changes_nothing(tmp_path, wanted):
+    for step in (2, 3, 41, 42, 73, 119):
+        train_until(tmp_path, step)
+    events = train(tmp_path)
+    assert [event.step for event in events if isinstance(event, Stepped)] == [120]
+    assert (tmp_path / "splats.ply").read_bytes() == wanted
+
+
+def test_the_capture_may_move(tmp_path, wanted):
+    train_until(tmp_path / "run", 50)
+    train(tmp_path / "run", capture=shutil.copytree(SAMPLE, tmp_path / "elsewhere"))
+    assert (tmp_path / "run" / "splats.ply").read_bytes() == wanted
+    assert "elsewhere" in (tmp_path / "run" / "config.yaml").read_text()
+
+
+def test_lost_results_are_written_again_without_training(tmp_path, wanted):
+    train(tmp_path)
+    (tmp_path / "splats.ply").unlink()
+    assert not any(isinstance(event, Stepped) for event in train(tmp_path))
+    assert (tmp_path / "splats.ply").read_bytes() == wanted
+
+
+def test_a_damaged_checkpoint_falls_back_with_a_warning(tmp_path, wanted):
+    train_until(tmp_path, 70)
+    (tmp_path / "checkpoints/step-0000070/part-00000.safetensors").write_bytes(b"x")
+    events = train(tmp_path, keep_checkpoints=3)
+    assert "step-0000070" in warnings_in(events)[0] and "using step-0000060" in warnings_in(events)[0]
+    assert (tmp_path / "splats.ply").read_bytes() == wanted and checkpoint_steps(tmp_path) == [60, 90, 120]
+
+
+def test_with_no_intact_checkpoint_nothing_is_touched(tmp_path):
+    train_until(tmp_path, 10)
+    (tmp_path / "checkpoints/step-0000010/manifest.json").write_text("{")
+    with pytest.raises(InputError, match=r"manifest\.json.*No checkpoint of this run is intact"):
+        train(tmp_path)
+    assert checkpoint_steps(tmp_path) == [10]
+
+
+def test_the_clock_saves_too_and_the_number_kept_is_bounded(tmp_path):
+    events = train(tmp_path, steps=10, save_every=1000, save_minutes=1e-9, keep_checkpoints=3)
+    assert sum(isinstance(event, Saved) for event in events) == 10 and checkpoint_steps(tmp_path) == [8, 9, 10]
+
+
+class Disk:
+    """Fills up at a given step, and is cleared after a number of failed writes."""
+
+    def __init__(self, monkeypatch, full_from, failures, only=""):
+        self.full_from, self.failures, self.step, replace = full_from, failures, 0, os.replace
+
+        def maybe_replace(source, target):
+            if self.step >= full_from and self.failures and only in str(target):
+                self.failures -= 1
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            replace(source, target)
+
+        monkeypatch.setattr(os, "replace", maybe_replace)
+        monkeypatch.setattr(loop, "RETRY_SECONDS", 0.01)
+
+    def __call__(self, event):
+        if isinstance(event, Stepped):
+            self.step = event.step
+
+
+def test_a_full_disk_keeps_the_last_checkpoint_and_waits_at_the_end(tmp_path, monkeypatch, wanted):
+    disk, kept = Disk(monkeypatch, full_from=40, failures=60), []
+
+    def watch(event):
+        disk(event)
+        if isinstance(event, Note) and event.warning:
+            kept.append([path.name for path in (tmp_path / "checkpoints").iterdir()])
+
+    events = train(tmp_path, watch)
+    assert "No space left" in warnings_in(events)[0] and "Retrying" in warnings_in(events)[-1]
+    assert all(names == ["step-0000030"] for names in kept)
+    assert isinstance(events[-1], Finished) and (tmp_path / "splats.ply").read_bytes() == wanted
+
+
+def test_with_no_room_for_the_results_the_checkpoint_finishes_the_job(tmp_path, monkeypatch, wanted):
+    with pytest.raises(SplatError, match=r"(?s)safe in its checkpoint.*--resume"):
+        train(tmp_path, Disk(monkeypatch, full_from=1, failures=3, only="splats.ply"))
+    assert not list(tmp_path.glob("splats*"))
+    assert not any(isinstance(event, Stepped) for event in train(tmp_path))
+    assert (tmp_path / "splats.ply").read_bytes() == wanted
+
+
+def test_skipped_steps_reach_the_metrics_and_endless_ones_stop_the_run(tmp_path):
+    events = train(tmp_path / "few", steps=5, l2_weight=1e60)
+    assert metrics_of(tmp_path / "few")["skipped_steps"] == 5 and "not finite" in warnings_in(events)[0]
+    with pytest.raises(SplatError, match="diverged"):
+        train(tmp_path / "many", l2_weight=1e60)

@@ -1,0 +1,76 @@
+import math
+
+import pytest
+import torch
+
+from splatapp.core.table import SH
+from splatapp.train.evaluate import score_views
+from splatapp.train.queues import ViewQueues
+from splatapp.train.schedule import active_sh_degree, adam_step, crosses, target_count
+from splatapp.train.step import differentiate, take_step
+from tests.support import tiny_config, tiny_training
+
+
+def dense_gradients(training, views):
+    backward = differentiate(training, views, 3)
+    dense = torch.zeros_like(training.shard.table)
+    dense[backward.projection.index.distinct] = backward.table_gradients
+    return backward.loss, dense
+
+
+def test_a_batch_of_four_gives_the_mean_of_four_views(engine):
+    training, views = tiny_training(engine, max_gaussians=300, downscale=12), [1, 2, 12, 30]
+    loss, batch = dense_gradients(training, views)
+    losses, singles = zip(*(dense_gradients(training, [view]) for view in views), strict=True)
+    assert float(loss) == pytest.approx(float(sum(losses)) / 4, rel=1e-6)
+    assert batch.norm() > 0 and (batch - sum(singles) / 4).norm() <= 1e-5 * batch.norm()
+
+
+def test_every_engine_learns(engine):
+    training = tiny_training(engine, steps=30, max_gaussians=200, downscale=16, batch_size=2)
+    before = [view["psnr"] for view in score_views(training)]
+    for _ in range(30):
+        take_step(training, [])
+    assert all(view["psnr"] > psnr + 1 for view, psnr in zip(score_views(training), before, strict=True))
+
+
+def test_a_non_finite_step_is_skipped_and_counted(monkeypatch):
+    training = tiny_training()
+    take_step(training, [])
+    before = {name: column.clone() for name, column in training.shard.columns.items()}
+    real = training.engine.loss
+    monkeypatch.setattr(training.engine, "loss", lambda *a: (real(*a)[0], real(*a)[1] * torch.nan))
+    assert math.isnan(take_step(training, [])[0])
+    assert (training.counters.step, training.counters.skipped_steps) == (2, 1)
+    torch.testing.assert_close(training.shard.columns, before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("views", "batch_size"), [(10, 1), (10, 4), (12, 3), (3, 5)])
+def test_each_pass_counts_each_view_once(views, batch_size):
+    queues = ViewQueues(range(100, 100 + views), batch_size, seed=3)
+    passes = []
+    for number in range(4):
+        batches = [queues.batch(number * queues.pass_steps + turn) for turn in range(queues.pass_steps)]
+        passes.append(tuple(visit.view for batch in batches for visit in batch if not visit.repeated))
+        assert sorted(passes[-1]) == list(range(100, 100 + views))
+        for ranks in (1, 2, 3):
+            assert all(v.view in queues.hosted_views(q % ranks, ranks) for b in batches for q, v in enumerate(b))
+    assert sorted(view for batch in queues.single_pass() for view in batch) == sorted(passes[0])
+    assert len(set(passes)) > 1 or views < batch_size
+    assert ViewQueues(range(100, 100 + views), batch_size, seed=3).batch(5) == queues.batch(5)
+
+
+@pytest.mark.parametrize("steps", [200, 2000, 30_000])
+def test_schedules_are_fractions_of_the_run(steps):
+    config = tiny_config(grow_every=0.1, grow_until=0.5, sh_until=0.6)
+    rounds = [step / steps for step in range(1, steps + 1) if crosses(0.1, (step - 1) / steps, step / steps)]
+    assert rounds == pytest.approx([0.1 * number for number in range(1, 10)])
+    assert [target_count(config, at, 100, 600) for at in rounds[3:6]] == [500, 600, 0]
+    assert [active_sh_degree(config, at) for at in (0, 0.21, 0.41, 0.6)] == [0, 1, 2, 3]
+
+
+def test_batches_scale_as_in_grendel():
+    one, four = (adam_step(tiny_config(), 0.5, 10**6, batch_size) for batch_size in (1, 4))
+    assert (four.beta1, four.beta2, four.epsilon) == pytest.approx((0.9**4, 0.999**4, one.epsilon / 2), abs=0)
+    torch.testing.assert_close(four.rates, 2 * one.rates)
+    assert one.rates[: SH + 3].all()
