@@ -28,7 +28,7 @@ from splatapp.train.state import Training
 from splatapp.train.step import take_step
 
 # Vector operations in the inner loops, counted from their source: per line of a strip, and per vector of pixels.
-_BLEND_OPS, _BLEND_BACKWARD_OPS, _LOSS_OPS = 24, 44, 200
+_BLEND_OPS, _BLEND_BACKWARD_OPS, _LOSS_OPS = 16, 36, 200
 _ROW, _SPLAT, _PAIR, _LINES, _SLOT = 48, 64, 12, 32, 64  # bytes
 
 

@@ -44,7 +44,7 @@ def read_ply(path: Path, dtype: torch.dtype) -> tuple[Gaussians, tuple[float, ..
         sh=torch.cat([columns("f_dc_")[:, None], rest.unflatten(1, (3, rest.shape[1] // 3)).mT], dim=1),
     )
     origins = [comment.split()[1:] for comment in ply.comments if comment.startswith("origin ")]
-    return gaussians, tuple(map(float, origins[0] if origins else (0, 0, 0))), "SplatRenderMode: mip" in ply.comments
+    return (gaussians, tuple(map(float, origins[0] if origins else (0, 0, 0))), "SplatRenderMode: mip" in ply.comments)
 
 
 def score_ply(

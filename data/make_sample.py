@@ -18,9 +18,7 @@ def make_sample(out: Path) -> None:
     views = orbit()
     (out / "images").mkdir(parents=True, exist_ok=True)
     for number, view in enumerate(views, start=1):
-        Image.fromarray(photograph(view)).save(
-            out / "images" / view.name, quality=JPEG_QUALITY, optimize=True
-        )
+        Image.fromarray(photograph(view)).save(out / "images" / view.name, quality=JPEG_QUALITY, optimize=True)
         print(f"traced {view.name} ({number}/{len(views)})", flush=True)
     points = sparse_points(views, np.random.default_rng(SEED))
     write_model(out / "sparse" / "0", views, points)
@@ -30,7 +28,5 @@ def make_sample(out: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     default = Path(__file__).parent / "sample"
-    parser.add_argument(
-        "out", nargs="?", type=Path, default=default, help="default: sample/ beside this script"
-    )
+    parser.add_argument("out", nargs="?", type=Path, default=default, help="default: sample/ beside this script")
     make_sample(parser.parse_args().out)

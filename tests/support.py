@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -17,6 +18,7 @@ from splatapp.core.config import Config
 from splatapp.core.requests import Requests
 from splatapp.parallel.group import Group
 from splatapp.render.choose import choose_engine
+from splatapp.train.events import Stepped, Stopped
 from splatapp.train.plan import make_plan
 from splatapp.train.start import Job, prepare, run_job
 
@@ -63,6 +65,17 @@ def train(out, on_event=None, requests=None, overwrite=False, **options):
     return events
 
 
+def train_until(run, step, **options):
+    requests = Requests()
+
+    def stop(event):
+        if isinstance(event, Stepped) and event.step == step - 1:
+            requests.stop_signal = signal.SIGTERM
+
+    events = train(run, stop, requests, **options)
+    assert events[-1] == Stopped(run, step)
+
+
 def metrics_of(run):
     return json.loads((run / "metrics.json").read_text())
 
@@ -70,7 +83,13 @@ def metrics_of(run):
 def tiny_arguments(out, **options):
     """Later flags win, so a test may add its own."""
     settings = {"device": "cpu", **TINY, **options}
-    return ["train", SAMPLE, "--out", out, *(word for key, value in settings.items() for word in ("--set", f"{key}={value}"))]
+    return [
+        "train",
+        SAMPLE,
+        "--out",
+        out,
+        *(word for key, value in settings.items() for word in ("--set", f"{key}={value}")),
+    ]
 
 
 def splat(*arguments, **keywords):

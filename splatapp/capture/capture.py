@@ -93,9 +93,7 @@ def _make_views(model: Model, photos: Mapping[str, Path]) -> tuple[tuple[View, .
                 )
             fits[lens] = fit
         k = fits[lens].pinhole
-        camera = Camera(
-            viewmat=shot.viewmat, fx=k.fx, fy=k.fy, cx=k.cx, cy=k.cy, width=k.width, height=k.height
-        )
+        camera = Camera(viewmat=shot.viewmat, fx=k.fx, fy=k.fy, cx=k.cx, cy=k.cy, width=k.width, height=k.height)
         views.append(View(shot.name, photos[shot.name], camera, lens))
     return tuple(views), _cropping_warnings(model.lens_file, [fits[view.lens] for view in views])
 

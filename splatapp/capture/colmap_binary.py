@@ -40,8 +40,7 @@ class _Cursor:
         if count * min_bytes_each > self.bytes_left:
             raise damaged(
                 self.path,
-                f"the file is cut short or damaged: {count} {what} do not fit in "
-                f"the {self.bytes_left} bytes left",
+                f"the file is cut short or damaged: {count} {what} do not fit in the {self.bytes_left} bytes left",
             )
         return count
 
@@ -93,9 +92,7 @@ def read_points(path: Path) -> tuple[np.ndarray, np.ndarray]:  # [P, 3] float64,
         data = cursor.file.read()
     starts = _point_starts(path, data, count)
     # Records start at any byte, so view one at every byte and pick the real ones in a single gather.
-    at_every_byte = np.ndarray(
-        max(0, len(data) - _POINT.itemsize + 1), f"V{_POINT.itemsize}", data, strides=(1,)
-    )
+    at_every_byte = np.ndarray(max(0, len(data) - _POINT.itemsize + 1), f"V{_POINT.itemsize}", data, strides=(1,))
     records = at_every_byte[starts].view(_POINT)
     return collect_points(path, records["id"], records["xyz"].astype(np.float64), records["rgb"])
 

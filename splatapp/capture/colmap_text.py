@@ -58,9 +58,7 @@ def read_points(path: Path) -> tuple[np.ndarray, np.ndarray]:  # [P, 3] float64,
         except (ValueError, OverflowError):
             expected = "POINT3D_ID X Y Z R G B ERROR TRACK[], with colours from 0 to 255"
             raise _unexpected(path, number, line, expected) from None
-    return collect_points(
-        path, np.array(ids), np.array(points).reshape(-1, 3), np.array(colors).reshape(-1, 3)
-    )
+    return collect_points(path, np.array(ids), np.array(points).reshape(-1, 3), np.array(colors).reshape(-1, 3))
 
 
 def check_stated_count(path: Path, found: int) -> list[str]:
@@ -100,9 +98,7 @@ def _is_keypoints(line: str) -> bool:
 
 def _unexpected(path: Path, number: int, line: str, expected: str) -> InputError:
     if "\0" in line or "\ufffd" in line:
-        return InputError(
-            f"{path}, line {number}: not UTF-8 text.\nSave the file as UTF-8, or export it again."
-        )
+        return InputError(f"{path}, line {number}: not UTF-8 text.\nSave the file as UTF-8, or export it again.")
     excerpt = line if len(line) <= 80 else line[:77] + "..."
     return InputError(
         f"{path}, line {number}: expected {expected}, but found {excerpt!r}.\n"

@@ -36,8 +36,7 @@ class _Mapping(NamedTuple):
 def load_photos(views: Sequence[View], cameras: Sequence[Camera], threads: int) -> list[torch.Tensor]:
     """Each view's photo as [3, H, W] uint8, for the size and intrinsics of the matching camera."""
     mappings = [
-        _Mapping(view.lens, k.fx, k.fy, k.cx, k.cy, k.width, k.height)
-        for view, k in zip(views, cameras, strict=True)
+        _Mapping(view.lens, k.fx, k.fy, k.cx, k.cy, k.width, k.height) for view, k in zip(views, cameras, strict=True)
     ]
     # Photos that share a grid are loaded together, so a tiny cache is enough however they interleave.
     groups: dict[_Mapping, list[int]] = {}

@@ -24,7 +24,7 @@ def _lines(report: dict[str, Any]) -> list[str]:
     coverage = report["coverage"]
     state = "finished" if report["finished"] else "unfinished"
     lines = [
-        f"Run       {state}, at step {report['step']:,} ({report['progress']:.0%}), with {report['gaussians']:,} Gaussians",
+        f"Run       {state}, step {report['step']:,} ({report['progress']:.0%}), {report['gaussians']:,} Gaussians",
         f"Capture   {report['capture']}: {report['train_views']} photos trained on, {report['test_views']} held out",
     ]
     if report["psnr"] is not None:

@@ -52,7 +52,9 @@ def run_command(command: Command, requests: Requests) -> int:
         if config.capture is None:
             raise InputError(f"{command.resume}: its config.yaml names no capture. Give one with --capture.")
         out = command.resume or command.out or Path("runs", config.capture.resolve().name)
-        job = Job(config=config, out=out, overwrite=command.overwrite, dry_run=command.dry_run, started=_start_time(placement))
+        job = Job(
+            config=config, out=out, overwrite=command.overwrite, dry_run=command.dry_run, started=_start_time(placement)
+        )
         if placement is None and (config.ranks or 1) > 1 and not job.dry_run:
             return _launch(config)
         with Reporter(out, silent=group.rank > 0, dry_run=job.dry_run) as reporter:

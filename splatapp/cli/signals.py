@@ -25,7 +25,7 @@ def handling_signals() -> Iterator[Requests]:
         if not requests.training or time.monotonic() - first_asked > _ECHO_SECONDS:
             os._exit(128 + number)
 
-    def save(*_: object) -> None:
+    def save(number: int, _: object) -> None:
         requests.save = True
 
     with ExitStack() as stack:

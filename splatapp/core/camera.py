@@ -33,9 +33,7 @@ class Camera:
     def resized(self, width: int, height: int) -> "Camera":
         """The same field of view on another pixel grid."""
         x, y = width / self.width, height / self.height
-        return replace(
-            self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height
-        )
+        return replace(self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height)
 
 
 def downscaled(camera: Camera, factor: float) -> Camera:
@@ -45,10 +43,12 @@ def downscaled(camera: Camera, factor: float) -> Camera:
 def locate(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pixel positions [N, 2] and depths [N] of `points` [N, 3], and whether the frustum holds them [N]."""
     # Spelled out because a BLAS product rounds differently with the number of threads.
-    x, y, z = (row[0] * points[:, 0] + row[1] * points[:, 1] + row[2] * points[:, 2] + row[3] for row in camera.viewmat[:3])
+    x, y, z = (
+        row[0] * points[:, 0] + row[1] * points[:, 1] + row[2] * points[:, 2] + row[3] for row in camera.viewmat[:3]
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         u, v = x / z * camera.fx + camera.cx, y / z * camera.fy + camera.cy
-    return np.stack([u, v], axis=1), z, (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
+    return (np.stack([u, v], axis=1), z, (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height))
 
 
 def unproject(camera: Camera, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:  # [N, 2], [N] -> [N, 3]

@@ -31,7 +31,7 @@ def read_options(path: Path) -> Options:
         raise InputError(f"{path}: {error.strerror}.") from None
     if len(content) > _LARGEST_FILE:
         raise InputError(f"{path}: over 1 MB, so this is not a config file.")
-    values = _parse(content, path)
+    values: dict[str, Any] = _parse(content, path)
     version = values.pop("schema_version", SCHEMA_VERSION)
     if str(version) != str(SCHEMA_VERSION):
         raise InputError(f"{path}: schema_version {version} is unknown to this splatapp. Upgrade it.")

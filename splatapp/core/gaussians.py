@@ -33,7 +33,7 @@ class Gaussians:
 
     def __post_init__(self) -> None:
         count = len(self.means)
-        shapes = {
+        shapes: dict[str, list[tuple[int, ...]]] = {
             "means": [(count, 3)],
             "log_scales": [(count, 3)],
             "quats": [(count, 4)],

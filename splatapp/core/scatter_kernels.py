@@ -8,7 +8,7 @@ from splatapp.core.indices import numpy_index_dtype
 from splatapp.core.simd.buffers import recycled
 from splatapp.core.simd.jit import inlined, kernel
 from splatapp.core.simd.lanes import WIDTH, Lanes, fill
-from splatapp.core.simd.memory import Pointer, at, load, next_task, store
+from splatapp.core.simd.memory import Pointer, at, load, next_task, store, widened
 from splatapp.core.simd.threads import run_tasks, task_count
 
 _ROWS_PER_TASK = 4096
@@ -109,7 +109,7 @@ def _sum_wide(
         if task >= tasks:
             return
         for segment in range(_first_segment(starts, task), _first_segment(starts, task + 1)):
-            first, stop = np.int64(starts[segment]), np.int64(starts[segment + 1])
+            first, stop = widened(starts[segment]), widened(starts[segment + 1])
             for step in range(0, columns, WIDTH):
                 column = min(step, columns - WIDTH)
                 total = sum_of_rows(at(rows, column), columns, order, first, stop)
@@ -132,6 +132,6 @@ def _sum_narrow(
         for segment in range(_first_segment(starts, task), _first_segment(starts, task + 1)):
             for column in range(rows.shape[1]):
                 total = rows.dtype.type(0)
-                for position in range(np.int64(starts[segment]), np.int64(starts[segment + 1])):
+                for position in range(widened(starts[segment]), widened(starts[segment + 1])):
                     total += rows[_row(order, position), column]
                 sums[segment, column] = total

@@ -10,7 +10,9 @@ from splatapp.core.table import sh_count
 from splatapp.formats.atomic import atomic_file
 
 
-def write_ply(path: Path, parts: Iterable[Gaussians], count: int, sh_degree: int, origin: Sequence[float], antialiased: bool) -> None:
+def write_ply(
+    path: Path, parts: Iterable[Gaussians], count: int, sh_degree: int, origin: Sequence[float], antialiased: bool
+) -> None:
     """Stream `count` Gaussians to `path`. Their means plus `origin` are the capture's coordinates."""
     names = [
         *("x", "y", "z", "nx", "ny", "nz"),
@@ -20,7 +22,11 @@ def write_ply(path: Path, parts: Iterable[Gaussians], count: int, sh_degree: int
         *(f"scale_{i}" for i in range(3)),
         *(f"rot_{i}" for i in range(4)),
     ]
-    header = ["ply", "format binary_little_endian 1.0", f"comment SplatRenderMode: {'mip' if antialiased else 'default'}"]
+    header = [
+        "ply",
+        "format binary_little_endian 1.0",
+        f"comment SplatRenderMode: {'mip' if antialiased else 'default'}",
+    ]
     if any(origin):
         header.append("comment origin " + " ".join(repr(float(value)) for value in origin))
     header += [f"element vertex {count}", *(f"property float {name}" for name in names), "end_header", ""]

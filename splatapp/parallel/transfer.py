@@ -51,5 +51,8 @@ def stream_to_first(
         low, high = torch.searchsorted(ascending, torch.tensor([start, start + part_rows])).tolist()
         counts = group.all_counts([high - low] + [0] * (group.size - 1))
         arrival = send_rows(group, positions, order[low:high], counts, slice_bytes, host).argsort()
-        part = {name: send_rows(group, columns[name], order[low:high], counts, slice_bytes, host) for name in sorted(columns)}
+        part = {
+            name: send_rows(group, columns[name], order[low:high], counts, slice_bytes, host)
+            for name in sorted(columns)
+        }
         yield part if group.size == 1 else {name: rows[arrival] for name, rows in part.items()}

@@ -20,7 +20,9 @@ class Rendering:
     depth: Tensor  # [H, W] the mean camera z of what each pixel shows, and 0 where it shows nothing
 
 
-def render_view(gaussians: Gaussians, camera: Camera, *, background: Color = BLACK, antialiased: bool = False) -> Rendering:
+def render_view(
+    gaussians: Gaussians, camera: Camera, *, background: Color = BLACK, antialiased: bool = False
+) -> Rendering:
     """Draw `gaussians` from `camera`, differentiably in all of their tensors.
 
     The tensors choose the engine: float32 on the CPU or an NVIDIA GPU, or float64 for the slow reference.
@@ -30,7 +32,9 @@ def render_view(gaussians: Gaussians, camera: Camera, *, background: Color = BLA
     return render_table(engine_for(table.device, table.dtype), table, camera, background, antialiased)
 
 
-def render_table(engine: Engine, table: Tensor, camera: Camera, background: Color = BLACK, antialiased: bool = False) -> Rendering:
+def render_table(
+    engine: Engine, table: Tensor, camera: Camera, background: Color = BLACK, antialiased: bool = False
+) -> Rendering:
     color, alpha, depth = _Render.apply(table, engine, camera, background, antialiased)
     return Rendering(color=color.permute(1, 2, 0), alpha=alpha, depth=depth / alpha.clamp(min=1e-10))
 
@@ -38,11 +42,10 @@ def render_table(engine: Engine, table: Tensor, camera: Camera, background: Colo
 class _Render(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, table: Tensor, engine: Engine, camera: Camera, background: Color, antialiased: bool) -> tuple[Tensor, ...]:
+        ctx: Any, table: Tensor, engine: Engine, camera: Camera, background: Color, antialiased: bool
+    ) -> tuple[Tensor, ...]:
         projection = engine.project(table, [camera], table_sh_degree(table.shape[1]), antialiased=antialiased)
-        frame, saved = engine.blend(
-            projection.rows.values, projection.index.ids, camera, background, depth=True
-        )
+        frame, saved = engine.blend(projection.rows.values, projection.index.ids, camera, background, depth=True)
         ctx.stages = engine, projection, saved
         assert frame.alpha is not None and frame.depth is not None
         # Copies, since the backward pass reads the frame and callers may edit theirs in place.

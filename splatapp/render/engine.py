@@ -61,7 +61,9 @@ class Engine(ABC):
     dtype: torch.dtype = torch.float32
 
     @abstractmethod
-    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False) -> Projection:
+    def project(
+        self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
+    ) -> Projection:
         """Cull, project and shade `table` [N, P] for each camera. Segments keep the table's order.
 
         `antialiased` dims each Gaussian by as much as the blur of BLUR_VARIANCE enlarges it.
@@ -93,7 +95,9 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def tally(self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool) -> None:
+    def tally(
+        self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool
+    ) -> None:
         """Add one view's `row_gradients` [m, ROW_WIDTH] to the distinct rows `index` [m] of `sums`.
 
         `sums` is [N, TALLY_WIDTH]. Weights are counted in full-size pixels, of which the camera's each cover

@@ -21,7 +21,7 @@ class Patch(NamedTuple):
     """A square of p pixels, and the n rows that may reach it, front to back."""
 
     window: tuple[slice, slice]
-    index: Tensor  # [n]
+    places: Tensor  # [n] among all rows
     rows: Tensor  # [n, ROW_WIDTH]
     offsets: Tensor  # [p, n, 2] from each pixel to each centre
 
@@ -46,9 +46,7 @@ class ReferenceEngine(TorchEngine):
         limits = self.upload(c.slope_limits(camera))
         held = slopes.clamp(limits[0::2], limits[1::2])
         jacobians = (focal / depths[:, None])[:, :, None] * (rotation[:2] - held[:, :, None] * rotation[2])
-        axes = (
-            jacobians @ rotation_matrices(gaussians.quats) * gaussians.log_scales.exp()[:, None]
-        )  # [m, 2, 3]
+        axes = jacobians @ rotation_matrices(gaussians.quats) * gaussians.log_scales.exp()[:, None]  # [m, 2, 3]
         xx, xy, _, yy = (axes @ axes.mT).flatten(1).unbind(1)
         sharp = xx * yy - xy * xy
         xx, yy = xx + c.BLUR_VARIANCE, yy + c.BLUR_VARIANCE
@@ -87,8 +85,8 @@ class ReferenceEngine(TorchEngine):
                 pixels, weights = composite(patch, background)
             by_row, by_offset = torch.autograd.grad(pixels, inputs, upstream[patch.window].flatten(0, 1))
             by_row[:, c.CENTRES], by_row[:, c.WEIGHT] = by_offset.sum(0), weights.detach().sum(0)
-            result.index_add_(0, patch.index, by_row)
-            pulls.index_add_(0, patch.index, by_offset.abs().sum(0))
+            result.index_add_(0, patch.places, by_row)
+            pulls.index_add_(0, patch.places, by_offset.abs().sum(0))
         result[:, c.GROWTH] = (pulls * self.upload([camera.width, camera.height]) / 2).norm(dim=1)
         return result
 
@@ -100,10 +98,7 @@ def patches(rows: Tensor, ids: Tensor, camera: Camera) -> Iterator[Patch]:
     (left, top), (right, bottom) = (centres - radii).T.contiguous(), (centres + radii).T.contiguous()
     for y, x in product(range(0, camera.height, _PATCH), range(0, camera.width, _PATCH)):
         index = order[(right > x) & (left < x + _PATCH) & (bottom > y) & (top < y + _PATCH)]
-        ys, xs = (
-            torch.arange(y, min(y + _PATCH, camera.height)),
-            torch.arange(x, min(x + _PATCH, camera.width)),
-        )
+        ys, xs = (torch.arange(y, min(y + _PATCH, camera.height)), torch.arange(x, min(x + _PATCH, camera.width)))
         pixels = torch.cartesian_prod(ys, xs).flip(1).to(rows.dtype) + 0.5  # [p, 2]
         offsets = rows[index, c.CENTRES] - pixels[:, None]
         yield Patch((slice(y, y + _PATCH), slice(x, x + _PATCH)), index, rows[index], offsets)

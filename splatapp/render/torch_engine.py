@@ -46,7 +46,9 @@ class TorchEngine(Engine):
     def upload(self, values: object) -> Tensor:
         return torch.as_tensor(values, dtype=self.dtype).to(self.device, non_blocking=True)
 
-    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False) -> Projection:
+    def project(
+        self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
+    ) -> Projection:
         table = table.detach()
         visible = torch.zeros(len(cameras), len(table), dtype=torch.bool, device=self.device)
         if len(table):
@@ -79,9 +81,7 @@ class TorchEngine(Engine):
             return torch.zeros_like(gathered)
         with torch.enable_grad():
             differentiable = rows[:, :RADIUS_X]
-        return torch.autograd.grad(differentiable, gathered, row_gradients[:, :RADIUS_X] * scale, retain_graph=True)[
-            0
-        ]
+        return torch.autograd.grad(differentiable, gathered, row_gradients[:, :RADIUS_X] * scale, retain_graph=True)[0]
 
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
         target = photo.to(self.device, non_blocking=True).to(self.dtype) / 255
@@ -93,5 +93,7 @@ class TorchEngine(Engine):
     def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
         adam_rows(table, moments, index, gradients, step)
 
-    def tally(self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool) -> None:
+    def tally(
+        self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool
+    ) -> None:
         tally_rows(sums, index, row_gradients, camera, pixel_area, repeated)

@@ -31,9 +31,7 @@ def ssim(image: Tensor, target: Tensor) -> Tensor:  # [3, H, W] each -> []
 def photometric_loss(image: Tensor, target: Tensor, weights: LossWeights) -> Tensor:  # [3, H, W] each -> []
     error = image - target
     return (
-        weights.l1 * error.abs().mean()
-        + weights.l2 * error.square().mean()
-        + weights.ssim * (1 - ssim(image, target))
+        weights.l1 * error.abs().mean() + weights.l2 * error.square().mean() + weights.ssim * (1 - ssim(image, target))
     )
 
 
@@ -50,7 +48,9 @@ def adam_rows(table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, 
     table[:, :columns].index_add_(0, index, first / (second.sqrt() + step.epsilon) * -rates)
 
 
-def tally_rows(sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool) -> None:
+def tally_rows(
+    sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool
+) -> None:
     weights, updated = row_gradients[:, WEIGHT] * pixel_area, sums.index_select(0, index)
     updated[:, t.VIEWS] += 1
     updated[:, t.GROWTH_SUM] += row_gradients[:, GROWTH]

@@ -15,9 +15,7 @@ def trial_step(engine: Engine) -> None:
     table[:, MEAN + 2] = table[:, QUAT] = 1.0
     projection = engine.project(table, [camera], 0)
     frame, saved = engine.blend(projection.rows.values, projection.index.ids, camera)
-    _, by_color = engine.loss(
-        frame.color, torch.zeros(3, 8, 8, dtype=torch.uint8), LossWeights(1.0, 1.0, 1.0)
-    )
+    _, by_color = engine.loss(frame.color, torch.zeros(3, 8, 8, dtype=torch.uint8), LossWeights(1.0, 1.0, 1.0))
     by_row = engine.blend_backward(saved, Frame(by_color))
     engine.tally(table.new_zeros(1, TALLY_WIDTH), projection.index.ids, by_row, camera, 1, False)
     gradients = engine.project_backward(projection, by_row)

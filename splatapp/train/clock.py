@@ -17,10 +17,11 @@ class Clock:
     def __init__(self, training: Training) -> None:
         self._training = training
         self._last = time.monotonic()
-        self._step_seconds = 0.0
+        self._step_seconds, self._steps = 0.0, 0
         self._save_seconds_per_gaussian = _SAVE_SECONDS_PER_GAUSSIAN
 
     def saved_in(self, seconds: float) -> None:
+        self._last += seconds
         self._save_seconds_per_gaussian = seconds / self._training.counters.gaussians
 
     def next_share(self) -> float:
@@ -31,7 +32,8 @@ class Clock:
             return 0.0
         # The share is of typical steps, not of this one, so a save or a stall does not make the schedule jump.
         taken, self._last = now - self._last, now
-        self._step_seconds += _SMOOTHING * (taken - self._step_seconds)
+        self._step_seconds += max(_SMOOTHING, 1 / max(1, self._steps)) * (taken - self._step_seconds)
+        self._steps += 1
         left = limit - training.seconds - self._ending_seconds()
         return 1.0 if left <= self._step_seconds else self._step_seconds / left
 

@@ -80,5 +80,7 @@ def pose_gradient(camera: Camera, gaussians: Tensor, gradients: Tensor) -> Tenso
     """
     forces, quats, by_quat = gradients[:, MEANS], gaussians[:, QUATS], gradients[:, QUATS]
     arms = gaussians[:, MEANS] - forces.new_tensor(camera.position)
-    spins = quats[:, :1] * by_quat[:, 1:] - by_quat[:, :1] * quats[:, 1:] + torch.linalg.cross(quats[:, 1:], by_quat[:, 1:])
+    spins = (
+        quats[:, :1] * by_quat[:, 1:] - by_quat[:, :1] * quats[:, 1:] + torch.linalg.cross(quats[:, 1:], by_quat[:, 1:])
+    )
     return -torch.cat([torch.linalg.cross(arms, forces) + spins / 2, forces], dim=1).nan_to_num(0.0).sum(0)

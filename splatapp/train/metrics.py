@@ -14,7 +14,7 @@ SCHEMA_VERSION = 1
 
 
 def measure(training: Training) -> dict[str, Any]:
-    views, plan, counters, device = score_views(training), training.plan, training.counters, training.engine.device
+    views, plan, counters, device = (score_views(training), training.plan, training.counters, training.engine.device)
     update_peak_memory(training)
     on_gpu = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else 0
     return {

@@ -18,13 +18,13 @@ class _Effort:
     most_pixels: float  # per photo
     passes: int  # over the photos
     photos_trained: tuple[int, int]  # the fewest and most, counting each visit
-    gaussians_per_root_pixel: float  # photos overlap, so detail grows slower than their total pixels
+    density: float  # Gaussians per (total pixels)^(3/4): photos overlap, so detail grows slower than pixels
     gaussians: tuple[int, int]
 
 
 _EFFORTS = {
-    "cpu": _Effort(0.6e6, 40, (3000, 10_000), 33, (20_000, 500_000)),
-    "cuda": _Effort(2.1e6, 60, (7000, 60_000), 100, (100_000, 3_000_000)),
+    "cpu": _Effort(0.6e6, 30, (800, 10_000), 0.5, (20_000, 500_000)),
+    "cuda": _Effort(2.1e6, 60, (7000, 60_000), 2.0, (100_000, 3_000_000)),
 }
 # By preset: the factors on a balanced run's photos trained, budget and pixels.
 _PRESETS = {"fast": (1 / 3, 0.5, 0.5), "balanced": (1.0, 1.0, 1.0), "quality": (3.0, 2.0, 3.0)}
@@ -68,7 +68,9 @@ def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan
     train_views = tuple(sorted(set(range(count)) - set(test_views)))
 
     sizes = sorted(view.camera.width * view.camera.height for view in capture.views)
-    downscale = config.downscale or max(1.0, math.ceil(4 * math.sqrt(sizes[count // 2] / (larger * effort.most_pixels))) / 4)
+    downscale = config.downscale or max(
+        1.0, math.ceil(4 * math.sqrt(sizes[count // 2] / (larger * effort.most_pixels))) / 4
+    )
     cameras = tuple(downscaled(view.camera, downscale) for view in capture.views)
     for view, camera in zip(capture.views, cameras, strict=True):
         if min(camera.width, camera.height) < _SMALLEST_SIDE:
@@ -81,7 +83,7 @@ def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan
     photos_trained = _clamp(effort.passes * len(train_views), effort.photos_trained)
     steps = None if config.time_limit else config.steps or math.ceil(longer * photos_trained / batch_size)
     pixels = sum(cameras[view].width * cameras[view].height for view in train_views)
-    detail = _clamp(int(effort.gaussians_per_root_pixel * math.sqrt(pixels)), effort.gaussians)
+    detail = _clamp(int(effort.density * pixels**0.75), effort.gaussians)
     max_gaussians = config.max_gaussians or int(round(denser * detail, -3))
     chosen = {
         "capture": capture.root.resolve(),

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
@@ -32,6 +34,18 @@ class Scene:
     @cached_property
     def smallest_side(self) -> int:
         return min(min(camera.width, camera.height) for camera in self.cameras)
+
+    @cached_property
+    def mean_pixels(self) -> float:
+        return fmean(camera.width * camera.height for camera in self.cameras)
+
+    @cached_property
+    def _viewpoints(self) -> KDTree:
+        return KDTree([self.cameras[view].position for queue in self.queues.queues for view in queue])
+
+    def camera_distances(self, points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N]
+        """To the nearest training camera."""
+        return self._viewpoints.query(np.nan_to_num(points, posinf=0, neginf=0), workers=thread_count())[0]
 
     def photo(self, view: int, shrink: int = 1) -> Tensor:  # [3, H // shrink, W // shrink]
         if shrink == 1:

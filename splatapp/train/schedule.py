@@ -34,7 +34,7 @@ def adam_step(config: Config, progress: float, updates: int, batch_size: int) ->
     """
     degree = active_sh_degree(config, progress)
     rates = torch.zeros(table_width(degree), dtype=torch.float64)
-    rates[LOG_SCALES], rates[QUATS], rates[LOGIT_OPACITY] = config.lr_scales, config.lr_quats, config.lr_opacities
+    rates[LOG_SCALES], rates[QUATS], rates[LOGIT_OPACITY] = (config.lr_scales, config.lr_quats, config.lr_opacities)
     rates[sh_columns(degree)], rates[SH : SH + 3] = config.lr_sh, config.lr_colors
     rates *= config.lr_others_final**progress
     rates[MEANS] = means_rate(config, progress)

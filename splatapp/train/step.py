@@ -49,7 +49,7 @@ class Backward:
 
 
 def differentiate(training: Training, views: Sequence[int], sh_degree: int, shrink: int = 1) -> Backward:
-    engine, config, shard, corrections = training.engine, training.config, training.shard, training.corrections
+    engine, config, shard, corrections = (training.engine, training.config, training.shard, training.corrections)
     weights = LossWeights(config.l1_weight, config.l2_weight, config.ssim_weight)
     cameras = [shrunk_camera(corrections.camera(view), shrink) for view in views]
     delivery = deliver(training, shard.table, shard.ids, cameras, sh_degree)
@@ -90,7 +90,9 @@ def take_step(
 
     # A sum is finite only if every term is, and rows are small beside the gradients that come from them.
     own = [backward.loss[None], backward.row_gradients.sum()[None], backward.loss.new_tensor(controls)]
-    loss, checksum, *rest = training.group.all_reduce(torch.cat([*own, backward.correction_gradients.flatten()])).tolist()
+    loss, checksum, *rest = training.group.all_reduce(
+        torch.cat([*own, backward.correction_gradients.flatten()])
+    ).tolist()
     if math.isfinite(loss) and math.isfinite(checksum):
         index, offsets = backward.projection.index, backward.projection.rows.offsets
         segments = Jagged(index.ids, offsets), Jagged(backward.row_gradients, offsets)

@@ -52,9 +52,7 @@ def random_images(names, camera_ids=(1,)):
 def random_points(count):
     rng = np.random.default_rng(1)
     return [
-        PointSpec(
-            2 * (count - i), tuple(rng.normal(size=3).tolist()), tuple(rng.integers(0, 256, 3).tolist())
-        )
+        PointSpec(2 * (count - i), tuple(rng.normal(size=3).tolist()), tuple(rng.integers(0, 256, 3).tolist()))
         for i in range(count)
     ]
 
@@ -104,9 +102,7 @@ def _binary_files(cameras, images, points):
         for c in cameras
     ]
     image_records = [
-        struct.pack("<I7dI", i.id, *i.quaternion, *i.translation, i.camera_id)
-        + f"{i.name}\0".encode()
-        + keypoints
+        struct.pack("<I7dI", i.id, *i.quaternion, *i.translation, i.camera_id) + f"{i.name}\0".encode() + keypoints
         for i in images
     ]
     point_records = [
@@ -126,12 +122,9 @@ def _text_files(cameras, images, points):
 
     keypoints = line(*(f"1.5 2.5 {point.id}" for point in points))
     camera_records = [line(c.id, c.model, c.width, c.height, *c.params) for c in cameras]
-    image_records = [
-        line(i.id, *i.quaternion, *i.translation, i.camera_id, i.name) + keypoints for i in images
-    ]
+    image_records = [line(i.id, *i.quaternion, *i.translation, i.camera_id, i.name) + keypoints for i in images]
     point_records = [
-        line(p.id, *p.xyz, *p.rgb, 0.5, *(f"{image.id} {index}" for image in images))
-        for index, p in enumerate(points)
+        line(p.id, *p.xyz, *p.rgb, 0.5, *(f"{image.id} {index}" for image in images)) for index, p in enumerate(points)
     ]
     return file("cameras", camera_records), file("images", image_records), file("points", point_records)
 
@@ -161,6 +154,4 @@ _PARAMETERS = {
     "FISHEYE": _TWO,
     "EUCM": (*_TWO, 0.6, 1.1),
 }
-EVERY_MODEL = [
-    CameraSpec(MODEL_IDS[name] + 1, name, 160, 120, params) for name, params in _PARAMETERS.items()
-]
+EVERY_MODEL = [CameraSpec(MODEL_IDS[name] + 1, name, 160, 120, params) for name, params in _PARAMETERS.items()]

@@ -68,9 +68,7 @@ def test_pixel_centres_are_at_halves(tmp_path, file_format, k, factor):
     spec = CameraSpec(1, "SIMPLE_RADIAL", 161, 121, (150, 70.5, 50.5, k))
     rows, columns = np.indices((121, 161))
     spot = 250 * np.exp(-((columns - 70) ** 2 + (rows - 50) ** 2) / 72)  # on the optical axis
-    capture_with(
-        tmp_path, Image.fromarray(spot.round().astype(np.uint8)), spec, format=file_format, quality=100
-    )
+    capture_with(tmp_path, Image.fromarray(spot.round().astype(np.uint8)), spec, format=file_format, quality=100)
     camera, photo = load_first(tmp_path, factor)
     centres = pixel_centres(camera.width, camera.height).reshape(-1, 2)
     centroid = np.average(centres, axis=0, weights=photo[..., 0].ravel().astype(float))

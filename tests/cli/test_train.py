@@ -9,16 +9,7 @@ import time
 
 import pytest
 
-from tests.support import (
-    SAMPLE,
-    checkpoint_steps,
-    posix_only,
-    splat,
-    started,
-    tiny_arguments,
-    train,
-    wait_until,
-)
+from tests.support import SAMPLE, checkpoint_steps, posix_only, splat, started, tiny_arguments, train, wait_until
 
 LONGER = {"steps": 1200, "save_every": 40}
 

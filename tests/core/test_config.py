@@ -16,14 +16,15 @@ def from_file(tmp_path, content):
 
 
 def test_later_layers_win():
-    layers = Options("file", {"steps": 1, "seed": 2, "holdout": 3}), parse_assignments(["seed=5", "sh-degree = 1"])
+    layers = (Options("file", {"steps": 1, "seed": 2, "holdout": 3}), parse_assignments(["seed=5", "sh-degree = 1"]))
     config = merge_options(*layers, Options("flags", {"steps": 9}))
     assert (config.steps, config.seed, config.holdout, config.sh_degree) == (9, 5, 3, 1)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_as_people_type_them(tmp_path, encoding):
-    text = "# café\r\nlr_means: 1e-4\r\nsteps: 30_000\r\n\r\nmax_gaussians: 1e6\r\nseed: 010\r\ncapture: 2024\r\nthreads:\r\n"
+    text = "# café\r\nlr_means: 1e-4\r\nsteps: 30_000\r\n\r\nmax_gaussians: 1e6\r\nseed: 010\r\ncapture: 2024"
+    text += "\r\nthreads:\r\n"
     config = from_file(tmp_path, text.encode(encoding))
     assert (config.lr_means, config.steps, config.max_gaussians, config.seed) == (1e-4, 30_000, 10**6, 10)
     assert (config.capture, config.threads) == (tmp_path / "2024", None)
@@ -74,3 +75,15 @@ def test_draws_depend_on_the_key_alone():
     assert np.histogram(draws, 10, (0, 1))[0].min() > 1800
     for other in (uniform(2, 2, ids), uniform(1, 3, ids), uniform(2, 1, ids), uniform(1, 2, ids, stream=1)):
         assert abs(np.corrcoef(draws, other)[0, 1]) < 0.03
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("90s", 90), ("5m", 300), ("1.5h", 5400), ("1h30m", 5400)])
+def test_durations(text, seconds):
+    config = merge_options(Options("file", {"steps": 100}), Options("flags", {"time_limit": text}))
+    assert (config.time_limit, config.steps) == (seconds, None)
+
+
+@pytest.mark.parametrize("values", [{"time_limit": x} for x in ("", "soon", "1h30", "0", "-5m")] + [{"steps": 5}])
+def test_bad_durations_and_two_endings(values):
+    with pytest.raises(InputError, match="time_limit"):
+        merge_options(Options("flags", {"time_limit": "5m"} | values))

@@ -21,7 +21,9 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("pattern", IDS)
-@pytest.mark.parametrize(("columns", "dtype"), [(3, torch.int32), (16, torch.int32), (59, torch.int32), (16, torch.int64)])
+@pytest.mark.parametrize(
+    ("columns", "dtype"), [(3, torch.int32), (16, torch.int32), (59, torch.int32), (16, torch.int64)]
+)
 def test_scatter_is_index_add_in_float64(pattern, columns, dtype, device):
     ids = torch.tensor(IDS[pattern]).to(dtype)
     rows = torch.rand(len(ids), columns)

@@ -8,7 +8,7 @@ from llvmlite import binding
 
 from splatapp.core.simd import jit
 from splatapp.core.simd.buffers import recycled
-from splatapp.core.simd.lanes import WIDTH, exp, log2, quick_exp2
+from splatapp.core.simd.lanes import WIDTH, exp, exp2, log2
 from splatapp.core.simd.memory import load, store
 from tests.support import ROOT
 
@@ -16,7 +16,7 @@ from tests.support import ROOT
 @pytest.mark.parametrize(
     ("function", "exact", "inputs", "rtol", "atol"),
     [
-        (quick_exp2, np.exp2, np.linspace(-100, 0, 80_000), 4e-6, 0),
+        (exp2, np.exp2, np.linspace(-120, 120, 80_000), 2e-7, 0),
         (exp, np.exp, np.linspace(-20, 20, 80_000), 2e-6, 0),
         (log2, np.log2, np.geomspace(1e-30, 1e30, 80_000), 2e-7, 2e-7),
     ],

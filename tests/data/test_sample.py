@@ -59,11 +59,7 @@ def test_keypoints_see_their_points_unoccluded(model):
 
 
 def test_surface_distance_at_known_places():
-    above_table, inside_table, above_floor = (
-        (-1.0, 0.4, 0.05),
-        (-1.0, 0.4, -0.02),
-        (2.5, 0, scene.FLOOR + 0.3),
-    )
+    above_table, inside_table, above_floor = ((-1.0, 0.4, 0.05), (-1.0, 0.4, -0.02), (2.5, 0, scene.FLOOR + 0.3))
     distances = scene.surface_distance([above_table, inside_table, above_floor])
     np.testing.assert_allclose(distances, [0.05, 0.02, 0.3])
     with pytest.raises(ValueError, match="shape"):

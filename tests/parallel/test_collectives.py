@@ -26,8 +26,10 @@ def reductions(group):
         single = torch.nn.functional.pad(vector, (0, 1000 - len(vector)), value=0 if reduction == "sum" else -(2**62))
         with mock.patch.object(group, "all_reduce", wraps=group.all_reduce) as spy:
             chunked = chunked_all_reduce(group, vector, reduction, slice_bytes=96)
-        storages = {(s.data_ptr(), s.nbytes()) for s in (call.args[0].untyped_storage() for call in spy.call_args_list[1:])}
-        results[f"{reduction} {dtype}"] = chunked, group.all_reduce(single, reduction), [size for _, size in storages]
+        storages = {
+            (s.data_ptr(), s.nbytes()) for s in (call.args[0].untyped_storage() for call in spy.call_args_list[1:])
+        }
+        results[f"{reduction} {dtype}"] = (chunked, group.all_reduce(single, reduction), [size for _, size in storages])
     return results
 
 

@@ -89,7 +89,11 @@ def test_two_torchrun_agents_train_one_model_with_no_shared_folder(tmp_path, alo
 @posix_only
 @pytest.mark.parametrize(
     ("rank", "number", "message"),
-    [(0, "SIGKILL", "rank 0 was killed"), (1, "SIGKILL", "rank 1 was killed"), (1, "SIGSTOP", "rank 1 stopped answering")],
+    [
+        (0, "SIGKILL", "rank 0 was killed"),
+        (1, "SIGKILL", "rank 1 was killed"),
+        (1, "SIGSTOP", "rank 1 stopped answering"),
+    ],
 )
 def test_a_lost_rank_ends_the_job_and_the_checkpoint_survives(tmp_path, rank, number, message):
     with started(*tiny_arguments(tmp_path, timeout_seconds=8, **ENDLESS)) as launcher:
@@ -123,3 +127,19 @@ def test_a_run_on_every_gpu_finishes(tmp_path, alone):
     arguments = tiny_arguments(tmp_path, **OPTIONS, device="cuda", ranks=torch.cuda.device_count())
     assert splat(*arguments).returncode == 0
     assert metrics_of(tmp_path)["psnr"] == pytest.approx(metrics_of(alone)["psnr"], abs=0.3)
+
+
+@pytest.mark.parametrize("strategy", ["original", "mcmc"])
+def test_the_other_strategies_give_the_same_model_on_two_ranks(tmp_path, strategy):
+    options = {"strategy": strategy, "batch_size": 2, "exposure": True, "antialiased": True}
+    train(tmp_path / "one", **options)
+    result = splat(*tiny_arguments(tmp_path / "two", ranks=2, **options))
+    assert result.returncode == 0, result.stderr
+    assert_same_model(tmp_path / "two", tmp_path / "one")
+
+
+def test_ranks_with_no_view_and_no_gaussians_follow_the_first_ranks_clock(tmp_path):
+    options = {"steps": "null", "time_limit": 15, "max_gaussians": 2, "batch_size": 1, "refine_poses": True}
+    result = splat(*tiny_arguments(tmp_path, ranks=3, **options))
+    assert result.returncode == 0, result.stderr
+    assert metrics_of(tmp_path)["steps"] >= 1 and metrics_of(tmp_path)["gaussians"] <= 2

@@ -53,9 +53,7 @@ def random_table(rng, count, sh_degree=3, kind="plain"):
         "logit_opacities": logits,
         "sh": rng.normal(size=(count, sh_count(sh_degree), 3)) * 0.5,
     }
-    return to_table(
-        Gaussians(**{name: torch.tensor(x, dtype=torch.float32) for name, x in parameters.items()})
-    )
+    return to_table(Gaussians(**{name: torch.tensor(x, dtype=torch.float32) for name, x in parameters.items()}))
 
 
 @dataclass

@@ -128,7 +128,9 @@ def test_adam_is_torchs_on_the_given_rows_and_columns(engine):
         wanted.grad = gradients.nan_to_num(0.0, 0.0)
         optimiser.step()
         rates = torch.full((columns,), 0.01 * (1 - 0.999**update) ** 0.5 / (1 - 0.9**update))
-        engine.adam(ours, moments, index.to(engine.device), gradients.to(engine.device), AdamStep(rates, 0.9, 0.999, 1e-15))
+        engine.adam(
+            ours, moments, index.to(engine.device), gradients.to(engine.device), AdamStep(rates, 0.9, 0.999, 1e-15)
+        )
     table[index, :columns] = wanted.detach()
     torch.testing.assert_close(ours.cpu(), table)
 
@@ -170,7 +172,9 @@ def test_int64_indices_give_the_same_result(engine, monkeypatch):
     monkeypatch.setattr(indices, "INT32_LIMIT", 10)
     rng = np.random.default_rng(0)
     projection = engine.project(random_table(rng, 100).to(engine.device), [random_camera(rng, 30, 30)] * 2, 0)
-    assert projection.index.ids.dtype == projection.index.order.dtype == projection.rows.offsets.host.dtype == torch.int64
+    assert (
+        projection.index.ids.dtype == projection.index.order.dtype == projection.rows.offsets.host.dtype == torch.int64
+    )
     tolerance = 1e-3 if engine.device.type == "cuda" else 0  # gsplat's rasteriser adds with atomics
     for one, other in zip(narrow, _outcome(engine, 100), strict=True):
         assert (one - other).norm() <= tolerance * one.norm()

@@ -16,7 +16,7 @@ from tests.render.gsplat_doubles import EXTENSION, doubled_engine
 from tests.render.scenes import random_camera, random_table
 from tests.support import train
 
-COMPILER_LOG = "Error building extension 'gsplat_cuda': [1/9] nvcc ...\nx.cu(3): error: unsupported GNU version\nninja: stop"
+COMPILER_LOG = "Error building extension: [1/9] nvcc\nx.cu(3): error: unsupported GNU version\nninja: stop"
 
 
 @pytest.fixture

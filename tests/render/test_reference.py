@@ -69,7 +69,9 @@ def test_harmonics_are_gsplats(degree):
 def test_pixel_centres_are_at_one_half():
     alpha = render_view(on_axis([2.0], [0.5], [[1.0, 1, 1]]), FRONTAL).alpha
     assert float(alpha[2, 4]) == pytest.approx(0.5)
-    assert [float(alpha[2, 3]), float(alpha[2, 5]), float(alpha[3, 4])] == pytest.approx([0.5 * math.exp(-0.5 / 1.3)] * 3)
+    assert [float(alpha[2, 3]), float(alpha[2, 5]), float(alpha[3, 4])] == pytest.approx(
+        [0.5 * math.exp(-0.5 / 1.3)] * 3
+    )
 
 
 def test_compositing_is_front_to_back_and_ends_before_the_splat_that_would_saturate():

@@ -42,7 +42,7 @@ def test_wrong_shapes_and_types_are_named():
     table = random_table(rng, 3)
     with pytest.raises(ValueError, match=r"quats has shape \(3, 3\)"):
         dataclasses.replace(from_table(table), quats=torch.zeros(3, 3))
-    with pytest.raises(ValueError, match="no engine for torch.float16"):
+    with pytest.raises(ValueError, match=r"no engine for torch\.float16"):
         splatapp.render_view(from_table(table.half()), random_camera(rng, 8, 8))
 
 

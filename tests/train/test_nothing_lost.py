@@ -3,15 +3,13 @@
 import errno
 import os
 import shutil
-import signal
 
 import pytest
 
 from splatapp.core.errors import InputError, SplatError
-from splatapp.core.requests import Requests
 from splatapp.train import loop
-from splatapp.train.events import Finished, Note, Saved, Stepped, Stopped
-from tests.support import SAMPLE, checkpoint_steps, metrics_of, train
+from splatapp.train.events import Finished, Note, Saved, Stepped
+from tests.support import SAMPLE, checkpoint_steps, metrics_of, train, train_until
 
 
 @pytest.fixture(scope="module")
@@ -19,17 +17,6 @@ def wanted(tmp_path_factory):
     run = tmp_path_factory.mktemp("uninterrupted")
     train(run)
     return (run / "splats.ply").read_bytes()
-
-
-def train_until(run, step, **options):
-    requests = Requests()
-
-    def stop(event):
-        if isinstance(event, Stepped) and event.step == step - 1:
-            requests.stop_signal = signal.SIGTERM
-
-    events = train(run, stop, requests, **options)
-    assert events[-1] == Stopped(run, step)
 
 
 def warnings_in(events):

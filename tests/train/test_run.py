@@ -81,7 +81,9 @@ def test_held_out_photos_do_not_shape_the_model(finished, tmp_path):
     assert (tmp_path / "run" / "splats.ply").read_bytes() == (finished[0] / "splats.ply").read_bytes()
 
 
-@pytest.mark.parametrize("options", [{"max_gaussians": 1}, {"max_gaussians": 3}, {"steps": 1}, {"prune_opacity": 0.9999}])
+@pytest.mark.parametrize(
+    "options", [{"max_gaussians": 1}, {"max_gaussians": 3}, {"steps": 1}, {"prune_opacity": 0.9999}]
+)
 def test_extremes_keep_the_budget_and_never_prune_to_nothing(tmp_path, options):
     events = train(tmp_path, **{"steps": 20, "holdout": 0, "sh_degree": 0} | options)
     budget = options.get("max_gaussians", TINY["max_gaussians"])
@@ -135,6 +137,8 @@ def test_defaults_follow_the_device_and_the_capture():
     cpu, gpu = (make_plan(tiny_config(**open_options), capture, engine, 1) for engine in ("cpu", "cuda"))
     assert cpu.steps < gpu.steps and cpu.max_gaussians < gpu.max_gaussians and cpu.config.downscale == 1
     assert make_plan(tiny_config(**open_options), capture, "cuda", 4).steps == gpu.steps // 4
+    fast, quality = (make_plan(tiny_config(**open_options, preset=x), capture, "cpu", 1) for x in ("fast", "quality"))
+    assert fast.steps < cpu.steps < quality.steps and fast.max_gaussians < cpu.max_gaussians < quality.max_gaussians
 
     view = capture.views[0]
     large = type(view)(**vars(view) | {"camera": view.camera.resized(4000, 3000)})

@@ -46,7 +46,7 @@ def test_the_survey_prunes_what_is_hidden_or_faint():
     training = tiny_training(max_gaussians=200)
     table, centre = training.shard.table, torch.tensor(training.scene.coordinates.points(np.zeros(3)))
     table[:8, MEANS], table[:8, LOGIT_OPACITY] = centre.float(), 10.0
-    table[:7, LOG_SCALES], table[7, LOG_SCALES] = 0.0, -5.0  # the last is inside the others, and behind by its id
+    table[:7, LOG_SCALES], table[7, LOG_SCALES] = (0.0, -5.0)  # the last is inside the others, and behind by its id
     table[8, LOGIT_OPACITY] = -9.0
     ids = training.shard.ids[[0, 7, 8]].tolist()
     survey_and_prune(training)

@@ -4,7 +4,7 @@ import numpy as np
 
 from splatapp.core.simd.jit import inlined, subroutine
 from splatapp.core.simd.lanes import WIDTH, Lanes
-from splatapp.core.simd.memory import Block, Pointer, at, load, store, transposed
+from splatapp.core.simd.memory import Block, Pointer, at, load, store, transposed, widened
 
 _LANE_NUMBERS = np.arange(WIDTH, dtype=np.float32)
 
@@ -24,7 +24,7 @@ def point_at_run(starts: Pointer, first: int, count: int, stride: int) -> None:
 @inlined
 def point_at_rows(starts: Pointer, rows: Pointer, count: int, stride: int) -> None:
     for lane in range(WIDTH):
-        starts[lane] = np.int64(rows[min(lane, count - 1)]) * stride
+        starts[lane] = widened(rows[min(lane, count - 1)]) * stride
 
 
 @subroutine

@@ -69,11 +69,9 @@ def _operation(result: Any, *operands: Any, spelled: Sequence[Any] = ()) -> Call
             return emit(builder, *vectors)
 
         # Numba reads the arity from the typer's signature.
-        typer = {
-            1: lambda a: type_of(a),
-            2: lambda a, b: type_of(a, b),
-            3: lambda a, b, c: type_of(a, b, c),
-        }[len(operands)]
+        typer = {1: lambda a: type_of(a), 2: lambda a, b: type_of(a, b), 3: lambda a, b, c: type_of(a, b, c)}[
+            len(operands)
+        ]
         patterns: list[tuple[Any, ...]] = [(types.Any,) * len(operands)]
         if spelled:
             patterns = [operands]
@@ -114,8 +112,8 @@ def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
     return value
 
 
-def _power_of_two(builder: Any, x: Any, degree: int) -> Any:
-    fit = np.polynomial.Chebyshev.interpolate(np.exp2, degree, domain=[-0.5, 0.5])
+def _power_of_two(builder: Any, x: Any) -> Any:
+    fit = np.polynomial.Chebyshev.interpolate(np.exp2, 6, domain=[-0.5, 0.5])
     shifter = _floats(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
     shifted = builder.fadd(x, shifter)
     fraction = builder.fsub(x, builder.fsub(shifted, shifter))
@@ -139,9 +137,7 @@ def _overload_operators() -> None:
             lambda builder, a, b, sign=sign: builder.fcmp_ordered(sign, a, b)
         )
     for kind in (MASK, WORDS):
-        _operation(kind, kind, kind, spelled=[operator.and_, operator.iand])(
-            lambda builder, a, b: builder.and_(a, b)
-        )
+        _operation(kind, kind, kind, spelled=[operator.and_, operator.iand])(lambda builder, a, b: builder.and_(a, b))
     _operation(LANES, LANES, spelled=[operator.neg])(lambda builder, a: builder.fneg(a))
     _operation(LANES, LANES, spelled=[abs])(lambda builder, a: _llvm(builder, "fabs", a))
 
@@ -187,9 +183,9 @@ def ceil(builder: Any, x: Any) -> Any:
 
 
 @_operation(LANES, LANES)
-def quick_exp2(builder: Any, x: Any) -> Any:
-    """2**x to 4e-6 for |x| < 125, and garbage beyond."""
-    return _power_of_two(builder, x, 4)
+def exp2(builder: Any, x: Any) -> Any:
+    """2**x for |x| < 125, and garbage beyond."""
+    return _power_of_two(builder, x)
 
 
 @_operation(LANES, LANES)
@@ -198,7 +194,7 @@ def exp(builder: Any, x: Any) -> Any:
     power = builder.fmul(x, _floats(np.log2(np.e)))
     for sign, limit in (("<", _floats(-125)), (">", _floats(125))):
         power = builder.select(builder.fcmp_ordered(sign, power, limit), limit, power)
-    return builder.select(builder.fcmp_unordered("uno", x, x), x, _power_of_two(builder, power, 6))
+    return builder.select(builder.fcmp_unordered("uno", x, x), x, _power_of_two(builder, power))
 
 
 @_operation(LANES, LANES)
@@ -229,6 +225,4 @@ def bit_range(builder: Any, first: Any, last: Any) -> Any:
     ones = _words(-1)
     from_first = builder.shl(ones, builder.fptosi(first, WORD_VECTOR))
     to_last = builder.lshr(ones, builder.sub(_words(31), builder.fptosi(last, WORD_VECTOR)))
-    return builder.select(
-        builder.fcmp_ordered("<=", first, last), builder.and_(from_first, to_last), _words(0)
-    )
+    return builder.select(builder.fcmp_ordered("<=", first, last), builder.and_(from_first, to_last), _words(0))

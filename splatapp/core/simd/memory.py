@@ -122,7 +122,7 @@ def totals(_: Any, vectors: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         rows = cgutils.unpack_tuple(builder, values[0])
         for run in (1, 2, 4):
-            rows = [builder.fadd(*_deal(builder, *rows[i : i + 2], run)) for i in range(0, len(rows), 2)]
+            rows = [builder.fadd(*_deal(builder, rows[i], rows[i + 1], run)) for i in range(0, len(rows), 2)]
         return rows[0]
 
     return LANES(types.UniTuple(LANES, WIDTH)), emit
@@ -140,9 +140,22 @@ def prefetch(_: Any, memory: Any, index: Any) -> Any:
 
 
 @intrinsic
+def widened(_: Any, index: Any) -> Any:
+    return types.intp(types.intp), lambda _, builder, __, values: values[0]
+
+
+@intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
     """The position of the lowest set bit of a nonzero integer."""
     return types.intp(types.intp), lambda _, builder, __, values: builder.cttz(values[0], cgutils.true_bit)
+
+
+@intrinsic
+def bit_length(_: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.sub(cgutils.intp_t(cgutils.intp_t.width), builder.ctlz(values[0], cgutils.false_bit))
+
+    return types.intp(types.intp), emit
 
 
 @intrinsic

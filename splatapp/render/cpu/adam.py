@@ -15,14 +15,10 @@ _LINE = 16  # floats in a cache line
 _SMALLEST_FIRST, _SMALLEST_SECOND = 1e-30, 1e-34
 
 
-def adam(
-    table: np.ndarray, moments: np.ndarray, index: np.ndarray, gradients: np.ndarray, step: AdamStep
-) -> None:
+def adam(table: np.ndarray, moments: np.ndarray, index: np.ndarray, gradients: np.ndarray, step: AdamStep) -> None:
     rates = step.rates.numpy().astype(np.float32)
     settings = np.array([1 - step.beta1, 1 - step.beta2, step.epsilon], np.float32)
-    run_tasks(
-        _adam, task_count(len(index), _ROWS_PER_TASK), table, moments, index, gradients, rates, settings
-    )
+    run_tasks(_adam, task_count(len(index), _ROWS_PER_TASK), table, moments, index, gradients, rates, settings)
 
 
 @kernel

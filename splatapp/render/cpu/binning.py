@@ -4,7 +4,8 @@ A tile is WIDTH strips side by side, each one vector wide and TILE_HEIGHT lines 
 operation finds the lines that an ellipse covers in all of them.
 """
 
-from math import e, log2 as scalar_log2
+from math import e
+from math import log2 as scalar_log2
 from typing import NamedTuple
 
 import numpy as np
@@ -13,33 +14,24 @@ from splatapp.core.indices import numpy_index_dtype
 from splatapp.core.simd.blocks import point_at_run, read_block, write_block
 from splatapp.core.simd.buffers import recycled
 from splatapp.core.simd.jit import inlined, kernel
-from splatapp.core.simd.lanes import WIDTH, Lanes, ceil, floor, log2, maximum, minimum, sqrt, where
+from splatapp.core.simd.lanes import WIDTH, Lanes, ceil, exp, floor, log2, maximum, minimum, sqrt, where
 from splatapp.core.simd.memory import at, next_task, stack_block, viewed_as
 from splatapp.core.simd.threads import run_tasks, task_count, thread_count
-from splatapp.render.conventions import (
-    CONIC_A,
-    CONIC_B,
-    CONIC_C,
-    DEPTH,
-    MIN_ALPHA,
-    OPACITY,
-    ROW_WIDTH,
-    X,
-    Y,
-)
+from splatapp.render.conventions import CONIC_A, CONIC_B, CONIC_C, DEPTH, MIN_ALPHA, OPACITY, ROW_WIDTH, X, Y
 
 TILE_WIDTH, TILE_HEIGHT = WIDTH * WIDTH, 32  # a strip's lines are the bits of a uint32
 
 # A splat is a row rewritten for blending, in one cache line. With (dx, dy) from its centre to a pixel,
 #   log2(alpha) = PEAK - CURVE * dx^2 - t^2, where t = STEEPNESS * (dy + SHEAR * dx).
 # X, Y, the colour and DEPTH keep their columns. REACH is how far log2(alpha) may fall before the cut-off,
-# HALF_WIDTH is the ellipse's, and TIP is the dx of its lowest point.
+# HALF_WIDTH is the ellipse's, and TIP is the dx of its lowest point. From one line to the next, alpha's
+# ratio is itself multiplied by 1 + BEND.
 CURVE, SHEAR, STEEPNESS, PEAK = 2, 3, 4, 5
-REACH, HALF_WIDTH, TIP, INVERSE_STEEPNESS = 10, 11, 12, 13
+REACH, HALF_WIDTH, TIP, INVERSE_STEEPNESS, BEND = 10, 11, 12, 13, 14
 SPLAT_WIDTH = 16
 
 HALF_LOG2_E = scalar_log2(e) / 2
-LOG2_MIN_ALPHA = scalar_log2(MIN_ALPHA)
+_LOG2_MIN_ALPHA = scalar_log2(MIN_ALPHA)
 _SLACK = 1e-3  # in log2(alpha): spans err on the wide side, and each pixel is tested anyway
 
 
@@ -67,10 +59,7 @@ def bin_rows(rows: np.ndarray, width: int, height: int) -> Bins:  # [m, ROW_WIDT
     total = int(tile_starts[-1])
     dtype = numpy_index_dtype(max(total, len(rows)))
     cursors = tile_starts[:-1] + counts.cumsum(0) - counts
-    pairs, slot_starts = (
-        recycled("pairs", (total, 3), dtype),
-        recycled("slot starts", (len(rows) + 1,), dtype),
-    )
+    pairs, slot_starts = (recycled("pairs", (total, 3), dtype), recycled("slot starts", (len(rows) + 1,), dtype))
     slot_starts[-1] = total
     first_slots = per_chunk.cumsum() - per_chunk
     run_tasks(_deal, tasks, per_task, rows, boxes, across, cursors, first_slots, pairs, slot_starts)
@@ -111,13 +100,16 @@ def _measure(
             a, b, c, peak = block[CONIC_A], block[CONIC_B], block[CONIC_C], log2(block[OPACITY])
             shear, steepness = b / c, sqrt(HALF_LOG2_E * c)
             curve = maximum(HALF_LOG2_E * (a - b * shear), 1e-20)
-            reach, inverse_steepness = peak + (_SLACK - LOG2_MIN_ALPHA), 1.0 / steepness
+            reach, inverse_steepness = peak + (_SLACK - _LOG2_MIN_ALPHA), 1.0 / steepness
             half_width = sqrt(reach / curve)
             slant = shear * half_width
             half_height = sqrt(reach * inverse_steepness * inverse_steepness + slant * slant)
             block[CURVE], block[SHEAR], block[STEEPNESS], block[PEAK] = curve, shear, steepness, peak
             block[REACH], block[HALF_WIDTH] = reach, half_width
             block[TIP], block[INVERSE_STEEPNESS] = -half_width * (slant / half_height), inverse_steepness
+            # exp(-c) - 1, by its series where the subtraction would cancel
+            series = c * (c * (0.5 + c * (c * (1 / 24 - c * (1 / 120)) - 1 / 6)) - 1.0)
+            block[BEND] = where(c < 0.125, series, exp(-c) - 1.0)
             point_at_run(places, first, count, SPLAT_WIDTH)
             write_block(at(splats, 0), places, SPLAT_WIDTH, block)
 

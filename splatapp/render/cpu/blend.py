@@ -12,6 +12,7 @@ from splatapp.core.simd.memory import (
     Block,
     Pointer,
     at,
+    bit_length,
     load,
     lowest_bit,
     next_task,
@@ -19,17 +20,18 @@ from splatapp.core.simd.memory import (
     stack_block,
     store,
     viewed_as,
+    widened,
 )
 from splatapp.core.simd.threads import run_tasks
 from splatapp.render.conventions import BLUE, DEPTH, GREEN, MIN_TRANSMITTANCE, RED
-from splatapp.render.cpu.binning import SPLAT_WIDTH, STEEPNESS, TILE_HEIGHT, TILE_WIDTH, Bins, bin_rows
+from splatapp.render.cpu.binning import BEND, SPLAT_WIDTH, TILE_HEIGHT, TILE_WIDTH, Bins, bin_rows
 from splatapp.render.cpu.depth_sort import sort_pairs
 from splatapp.render.cpu.strips import (
-    LINE_NUMBERS,
     TILE_VECTORS,
-    alpha_at,
+    alpha_of,
     covered_lines,
     enter_strip,
+    next_line,
     tile_corner,
     write_pixels,
 )
@@ -64,7 +66,7 @@ def blend(
 @inlined
 def _drop_opaque_lines(state: Block, open_lines: Pointer) -> None:
     for strip in range(WIDTH):
-        remaining, still_open = np.int64(open_lines[strip]), 0
+        remaining, still_open = widened(open_lines[strip]), 0
         while remaining:
             line = lowest_bit(remaining)
             remaining &= remaining - 1
@@ -77,19 +79,17 @@ def _blend_pair(
     splat: Pointer, lines: Pointer, left: int, top: int, state: Block, depths: Block, depth: np.ndarray | None
 ) -> None:
     red, green, blue, z = fill(splat[RED]), fill(splat[GREEN]), fill(splat[BLUE]), fill(splat[DEPTH])
-    steepness, line_numbers = fill(splat[STEEPNESS]), at(LINE_NUMBERS, 0)
+    bend = fill(splat[BEND])
     strips = bits(nonzero(load(lines, 0)))
     while strips:
         strip = lowest_bit(strips)
         strips &= strips - 1
-        _, ridge, first_t = enter_strip(splat, left + strip * WIDTH, top)
-        remaining, column = np.int64(lines[strip]), at(state, 4 * strip * TILE_HEIGHT)
-        while remaining:
-            line = lowest_bit(remaining)
-            remaining &= remaining - 1
+        first, column = lowest_bit(lines[strip]), at(state, 4 * strip * TILE_HEIGHT)
+        _, _, lifted, change = enter_strip(splat, left + strip * WIDTH, top + first)
+        for line in range(first, bit_length(lines[strip])):
             pixels = at(column, 4 * line)
-            before = pixels[0]
-            alpha = alpha_at(ridge, first_t + steepness * line_numbers[line])
+            alpha, before = alpha_of(lifted), pixels[0]
+            lifted, change = next_line(lifted, change, bend)
             after = before * (1.0 - alpha)
             going_on = after > MIN_TRANSMITTANCE
             weight = where(going_on, alpha * before, 0.0)
@@ -124,9 +124,9 @@ def _blend(
         task = next_task(counter)
         if task >= tasks:
             return
-        tile = np.int64(schedule[task])
+        tile = widened(schedule[task])
         left, top = tile_corner(tile, width)
-        pair, stop = np.int64(tile_starts[tile]), np.int64(tile_starts[tile + 1])
+        pair, stop = widened(tile_starts[tile]), widened(tile_starts[tile + 1])
         sort_pairs(at(pairs, 3 * pair), at(spare, pair * spare.shape[1]), stop - pair, at(ids, 0))
 
         line_count = min(TILE_HEIGHT, height - top)

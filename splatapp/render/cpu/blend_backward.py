@@ -16,6 +16,7 @@ from splatapp.core.simd.memory import (
     Block,
     Pointer,
     at,
+    bit_length,
     load,
     lowest_bit,
     next_task,
@@ -24,6 +25,7 @@ from splatapp.core.simd.memory import (
     store,
     totals,
     viewed_as,
+    widened,
 )
 from splatapp.core.simd.threads import run_tasks, task_count
 from splatapp.render.conventions import (
@@ -44,6 +46,7 @@ from splatapp.render.conventions import (
     Y,
 )
 from splatapp.render.cpu.binning import (
+    BEND,
     CURVE,
     HALF_LOG2_E,
     INVERSE_STEEPNESS,
@@ -55,14 +58,7 @@ from splatapp.render.cpu.binning import (
     TILE_WIDTH,
 )
 from splatapp.render.cpu.blend import SavedBlend
-from splatapp.render.cpu.strips import (
-    LINE_NUMBERS,
-    TILE_VECTORS,
-    alpha_at,
-    enter_strip,
-    read_pixels,
-    tile_corner,
-)
+from splatapp.render.cpu.strips import TILE_VECTORS, alpha_of, enter_strip, next_line, read_pixels, tile_corner
 
 # A slot's first half holds sums over pixels of q, the gradient of ln(alpha), times 1, dx, dx^2, t, t dx and t^2,
 # then the absolute pulls on x and y. Its second half holds the gradients of colour and depth, and the weight.
@@ -80,17 +76,7 @@ def blend_backward(
     slots = recycled("slots", (len(bins.pairs), _SLOT_WIDTH))
     tiles = bins.schedule, bins.tile_starts, saved.tile_stops, bins.pairs, saved.lines
     depths = (None, None) if by_depth is None else (saved.depth, by_depth)
-    run_tasks(
-        _blend_backward,
-        len(bins.schedule),
-        bins.splats,
-        *tiles,
-        saved.image,
-        by_color,
-        by_alpha,
-        *depths,
-        slots,
-    )
+    run_tasks(_blend_backward, len(bins.schedule), bins.splats, *tiles, saved.image, by_color, by_alpha, *depths, slots)
     result = recycled("row gradients", (len(bins.splats), ROW_WIDTH))
     tasks = task_count(len(result), _ROWS_PER_TASK)
     run_tasks(_sum_slots, tasks, bins.splats, bins.slot_starts, slots, width, height, result)
@@ -109,7 +95,7 @@ def _pair_backward(
     slot: Pointer,
 ) -> None:
     red, green, blue, z = fill(splat[RED]), fill(splat[GREEN]), fill(splat[BLUE]), fill(splat[DEPTH])
-    steepness, line_numbers = fill(splat[STEEPNESS]), at(LINE_NUMBERS, 0)
+    steepness, bend = fill(splat[STEEPNESS]), fill(splat[BEND])
     pull_per_t = steepness * splat[SHEAR]
     zero = fill(0.0)
     sum_q = sum_qx = sum_qxx = sum_qt = sum_qtx = sum_qtt = pull_x = pull_y = zero
@@ -118,16 +104,14 @@ def _pair_backward(
     while strips:
         strip = lowest_bit(strips)
         strips &= strips - 1
-        dx, ridge, first_t = enter_strip(splat, left + strip * WIDTH, top)
+        first, column = lowest_bit(lines[strip]), at(state, 5 * strip * TILE_HEIGHT)
+        dx, t, lifted, change = enter_strip(splat, left + strip * WIDTH, top + first)
         pull_at_ridge = dx * splat[CURVE]
         strip_q = strip_qt = zero
-        remaining, column = np.int64(lines[strip]), at(state, 5 * strip * TILE_HEIGHT)
-        while remaining:
-            line = lowest_bit(remaining)
-            remaining &= remaining - 1
+        for line in range(first, bit_length(lines[strip])):
             pixels = at(column, 5 * line)
-            t = first_t + steepness * line_numbers[line]
-            alpha, before = alpha_at(ridge, t), pixels[0]
+            alpha, before = alpha_of(lifted), pixels[0]
+            lifted, change = next_line(lifted, change, bend)
             passing = 1.0 - alpha
             after = before * passing
             going_on = after > MIN_TRANSMITTANCE
@@ -150,6 +134,7 @@ def _pair_backward(
             sum_qtt += qt * t
             pull_x += abs(q * pull_at_ridge + qt * pull_per_t)
             pull_y += abs(qt)
+            t += steepness
         sum_q += strip_q
         sum_qx += strip_q * dx
         sum_qxx += strip_q * dx * dx
@@ -182,7 +167,7 @@ def _blend_backward(
         task = next_task(counter)
         if task >= tasks:
             return
-        tile = np.int64(schedule[task])
+        tile = widened(schedule[task])
         left, top = tile_corner(tile, width)
         for line in range(min(TILE_HEIGHT, height - top)):
             start = (top + line) * width
@@ -201,14 +186,14 @@ def _blend_backward(
                     to_come += by_depths[vector] * read_pixels(at(depth, start), x, width)
                 pixels[0], pixels[1] = where(lane_numbers() < width - x, 1.0, 0.0), to_come
 
-        stop = np.int64(tile_stops[tile])
-        for member in range(np.int64(tile_starts[tile]), stop):
+        stop = widened(tile_stops[tile])
+        for member in range(widened(tile_starts[tile]), stop):
             pair, ahead = at(pairs, 3 * member), at(pairs, 3 * min(member + _LOOKAHEAD, stop - 1))
             prefetch(splats, ahead[1] * SPLAT_WIDTH)
             prefetch(slots, ahead[2] * _SLOT_WIDTH)
             splat, slot = at(splats, pair[1] * SPLAT_WIDTH), at(slots, pair[2] * _SLOT_WIDTH)
             _pair_backward(splat, at(lines, member * WIDTH), left, top, state, by_depths, by_depth, slot)
-        for member in range(stop, np.int64(tile_starts[tile + 1])):
+        for member in range(stop, widened(tile_starts[tile + 1])):
             slot = at(slots, pairs[member, 2] * _SLOT_WIDTH)
             store(slot, 0, fill(0.0))
             store(slot, WIDTH, fill(0.0))
@@ -237,7 +222,7 @@ def _sum_slots(
         for first in range(task * _ROWS_PER_TASK, stop, WIDTH):
             count = min(WIDTH, stop - first)
             for lane in range(count):
-                low, high = np.int64(slot_starts[first + lane]), np.int64(slot_starts[first + lane + 1])
+                low, high = widened(slot_starts[first + lane]), widened(slot_starts[first + lane + 1])
                 by_row[2 * lane] = sum_of_rows(at(slots, 0), _SLOT_WIDTH, None, low, high)
                 by_row[2 * lane + 1] = sum_of_rows(at(slots, WIDTH), _SLOT_WIDTH, None, low, high)
             point_at_run(places, 0, count, _SLOT_WIDTH)

@@ -25,7 +25,9 @@ class CpuEngine(Engine):
     name = "cpu"
     device = torch.device("cpu")
 
-    def project(self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False) -> Projection:
+    def project(
+        self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
+    ) -> Projection:
         return project(table, cameras, sh_degree, antialiased)
 
     def project_backward(self, projection: Projection, row_gradients: Tensor, scale: float = 1.0) -> Tensor:
@@ -37,9 +39,7 @@ class CpuEngine(Engine):
         backdrop = np.array(background, np.float32)
         saved = blend(_array(rows), _array(ids), camera.width, camera.height, backdrop, depth)
         image = torch.from_numpy(saved.image)
-        return Frame(
-            image[:3], image[3], None if saved.depth is None else torch.from_numpy(saved.depth)
-        ), saved
+        return Frame(image[:3], image[3], None if saved.depth is None else torch.from_numpy(saved.depth)), saved
 
     def blend_backward(self, saved: Any, gradient: Frame) -> Tensor:
         by_alpha, by_depth = (None if x is None else _array(x) for x in (gradient.alpha, gradient.depth))
@@ -54,5 +54,7 @@ class CpuEngine(Engine):
     def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
         adam(table.numpy(), moments.numpy(), _array(index), _array(gradients), step)
 
-    def tally(self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool) -> None:
+    def tally(
+        self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool
+    ) -> None:
         tally(sums.numpy(), _array(index), _array(row_gradients), camera.width, camera.height, pixel_area, repeated)

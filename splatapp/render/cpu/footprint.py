@@ -111,10 +111,7 @@ def footprint(gaussian: Block, camera: Pointer) -> Footprint:
     held_x = minimum(maximum(slope_x, camera[_LEFT]), camera[_RIGHT])
     held_y = minimum(maximum(slope_y, camera[_TOP]), camera[_BOTTOM])
     zoom_x, zoom_y = camera[_FX] * inverse_depth, camera[_FY] * inverse_depth
-    jacobian = (
-        _mix(view[0], zoom_x, view[2], -held_x * zoom_x),
-        _mix(view[1], zoom_y, view[2], -held_y * zoom_y),
-    )
+    jacobian = (_mix(view[0], zoom_x, view[2], -held_x * zoom_x), _mix(view[1], zoom_y, view[2], -held_y * zoom_y))
 
     w, i, j, k = gaussian[QUAT], gaussian[QUAT + 1], gaussian[QUAT + 2], gaussian[QUAT + 3]
     inverse_norm = 1.0 / maximum(1e-12, sqrt(w * w + i * i + j * j + k * k))

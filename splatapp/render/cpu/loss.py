@@ -84,10 +84,7 @@ def _ssim_line(moments: Pointer, y: int, stride: int, width: int, partials: Poin
     _aim_at_ring(places, y, 4 * stride)
     for x in range(0, width, WIDTH):
         mean_x, mean_y = _weighted(moments, x, places), _weighted(moments, stride + x, places)
-        squares, products = (
-            _weighted(moments, 2 * stride + x, places),
-            _weighted(moments, 3 * stride + x, places),
-        )
+        squares, products = (_weighted(moments, 2 * stride + x, places), _weighted(moments, 3 * stride + x, places))
         mean_product, mean_squares = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
         brightness, structure = 2.0 * mean_product + SSIM_C1, 2.0 * (products - mean_product) + SSIM_C2
         brightness_norm, structure_norm = mean_squares + SSIM_C1, squares - mean_squares + SSIM_C2
@@ -158,12 +155,8 @@ def _loss(
                 target = _read_photo(at(photo, line * width), x, width)
                 error = ours - target
                 total += l1 * abs(error) + l2 * error * error
-                similarity = _weighted(partials, x, places) + 2.0 * ours * _weighted(
-                    partials, stride + x, places
-                )
+                similarity = _weighted(partials, x, places) + 2.0 * ours * _weighted(partials, stride + x, places)
                 similarity += target * _weighted(partials, 2 * stride + x, places)
                 sign = where(error > 0.0, l1, where(error < 0.0, -l1, 0.0))
-                write_pixels(
-                    at(gradient, line * width), x, width, sign + 2.0 * error * l2 - ssim * similarity
-                )
+                write_pixels(at(gradient, line * width), x, width, sign + 2.0 * error * l2 - ssim * similarity)
             store(by_line, line * WIDTH, total)

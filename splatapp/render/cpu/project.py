@@ -15,7 +15,7 @@ from splatapp.core.simd.blocks import point_at_rows, point_at_run, read_block, w
 from splatapp.core.simd.buffers import recycled
 from splatapp.core.simd.jit import inlined, kernel
 from splatapp.core.simd.lanes import WIDTH, bits, fill, maximum
-from splatapp.core.simd.memory import Block, at, next_task, prefetch, stack_block, viewed_as
+from splatapp.core.simd.memory import Block, at, next_task, prefetch, stack_block, viewed_as, widened
 from splatapp.core.simd.threads import run_tasks, task_count
 from splatapp.core.table import MAX_TABLE_WIDTH, SH, sh_count, table_width
 from splatapp.render.conventions import (
@@ -141,7 +141,7 @@ def _project(
             return
         view, chunk = divmod(task, tasks // len(cameras))
         camera = at(cameras, view * PACKED_CAMERA_WIDTH)
-        start, stop = np.int64(starts[task]), np.int64(starts[task + 1])
+        start, stop = widened(starts[task]), widened(starts[task + 1])
         position, candidate = start, chunk * _CHUNK
         while position < stop:
             ids[position] = candidate
@@ -181,8 +181,8 @@ def _project_backward(
         if task >= tasks:
             return
         camera = at(cameras, task // (tasks // len(cameras)) * PACKED_CAMERA_WIDTH)
-        stop = np.int64(starts[task + 1])
-        for first in range(np.int64(starts[task]), stop, WIDTH):
+        stop = widened(starts[task + 1])
+        for first in range(widened(starts[task]), stop, WIDTH):
             count = min(WIDTH, stop - first)
             _read_gaussians(table, ids, first, stop, columns, gaussian)
             point_at_run(places, first, count, ROW_WIDTH)

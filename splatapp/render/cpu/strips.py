@@ -4,26 +4,13 @@ import numpy as np
 
 from splatapp.core.simd.blocks import lane_numbers
 from splatapp.core.simd.jit import inlined
-from splatapp.core.simd.lanes import (
-    WIDTH,
-    Lanes,
-    Words,
-    bit_range,
-    ceil,
-    floor,
-    maximum,
-    minimum,
-    quick_exp2,
-    sqrt,
-    where,
-)
+from splatapp.core.simd.lanes import WIDTH, Lanes, Words, bit_range, ceil, exp2, floor, maximum, minimum, sqrt, where
 from splatapp.core.simd.memory import Pointer, load, stack_block, store, viewed_as
-from splatapp.render.conventions import MAX_ALPHA, X, Y
+from splatapp.render.conventions import MAX_ALPHA, MIN_ALPHA, X, Y
 from splatapp.render.cpu.binning import (
     CURVE,
     HALF_WIDTH,
     INVERSE_STEEPNESS,
-    LOG2_MIN_ALPHA,
     PEAK,
     REACH,
     SHEAR,
@@ -34,7 +21,10 @@ from splatapp.render.cpu.binning import (
 )
 
 TILE_VECTORS = WIDTH * TILE_HEIGHT
-LINE_NUMBERS = np.arange(TILE_HEIGHT, dtype=np.float32)
+# Every line blended has a pixel within the ellipse, and the blur limits how fast alpha falls over the other
+# lanes: to 2^-190 at worst. Lifted by this much, it never leaves float32's normal range.
+_ROOT_OF_LIFT = 2.0**60
+_LIFT = _ROOT_OF_LIFT**2
 
 
 @inlined
@@ -59,17 +49,28 @@ def covered_lines(splat: Pointer, left: int, top: int) -> Words:
 
 
 @inlined
-def enter_strip(splat: Pointer, left: int, top: int) -> tuple[Lanes, Lanes, Lanes]:
-    """dx, the highest log2(alpha) in each pixel column, and t on the strip's first line."""
+def enter_strip(splat: Pointer, left: int, y: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """dx, t, the lifted alpha, and its relative change to the next line, on the first line `y` of a strip.
+
+    Down a strip, a Gaussian is a product of ratios that themselves shrink by a constant factor. So two
+    multiply-adds a line, in `next_line`, stand in for an exponential.
+    """
     dx = lane_numbers() + (np.float32(left) + np.float32(0.5) - splat[X])
-    dy = np.float32(top) + np.float32(0.5) - splat[Y]
-    return dx, splat[PEAK] - splat[CURVE] * dx * dx, (splat[SHEAR] * dx + dy) * splat[STEEPNESS]
+    dy, steepness = np.float32(y) + np.float32(0.5) - splat[Y], splat[STEEPNESS]
+    t = (splat[SHEAR] * dx + dy) * steepness
+    # Lifted in two halves, so that no bit of the exponent is lost to a large sum.
+    root = exp2(0.5 * (splat[PEAK] - splat[CURVE] * dx * dx - t * t)) * _ROOT_OF_LIFT
+    return dx, t, root * root, exp2((t + t + steepness) * -steepness) - 1.0
 
 
 @inlined
-def alpha_at(ridge: Lanes, t: Lanes) -> Lanes:
-    power = ridge - t * t
-    return where(power >= LOG2_MIN_ALPHA, minimum(quick_exp2(power), MAX_ALPHA), 0.0)
+def next_line(lifted: Lanes, change: Lanes, bend: Lanes) -> tuple[Lanes, Lanes]:
+    return lifted + lifted * change, change * (1.0 + bend) + bend
+
+
+@inlined
+def alpha_of(lifted: Lanes) -> Lanes:
+    return minimum(where(lifted >= MIN_ALPHA * _LIFT, lifted, 0.0) * (1 / _LIFT), MAX_ALPHA)
 
 
 @inlined

@@ -8,11 +8,11 @@ from splatapp.core.tally import (
     GROWTH_SUM,
     PASS_DEGREE,
     PASS_VISIBILITY,
+    PULL_SUM,
     SEEN_WEIGHT,
     TALLY_WIDTH,
     VIEWS,
     WEIGHT_PEAK,
-    PULL_SUM,
 )
 from splatapp.render.conventions import GROWTH, WEIGHT, X, Y
 

@@ -15,18 +15,14 @@ def require_gsplat() -> None:
     """Load gsplat's extension, building it on first use, or say why that cannot be done."""
     if not torch.cuda.is_available():
         # Checked first: with nvcc at hand, gsplat would start a long build that cannot succeed.
-        cause = (
-            "torch sees no NVIDIA GPU" if torch.version.cuda else "this build of torch has no CUDA support"
-        )
+        cause = "torch sees no NVIDIA GPU" if torch.version.cuda else "this build of torch has no CUDA support"
         raise InputError(f"--device cuda: {cause}. {_WAY_OUT}")
     try:
         # gsplat deletes another process's half-finished build, so ranks that torchrun started take turns.
         with FileLock(user_cache_path("splatapp", appauthor=False, ensure_exists=True) / "gsplat-build.lock"):
             extension = importlib.import_module("gsplat.cuda._backend")._C
     except Exception as error:
-        raise SplatError(
-            f"gsplat's CUDA extension failed to build: {_first_cause(error)}\n{_WAY_OUT}"
-        ) from error
+        raise SplatError(f"gsplat's CUDA extension failed to build: {_first_cause(error)}\n{_WAY_OUT}") from error
     if extension is None:
         raise SplatError(
             f"gsplat needs the CUDA {torch.version.cuda} toolkit to build, and found no nvcc on PATH or under "

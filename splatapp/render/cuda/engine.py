@@ -69,7 +69,9 @@ class CudaEngine(TorchEngine):
             calc_compensations=antialiased,
             opacities=opacities.detach(),
         )
-        return Geometry(centres[0], conics[0], depths[0], opacities * dimming[0] if antialiased else opacities, radii[0])
+        return Geometry(
+            centres[0], conics[0], depths[0], opacities * dimming[0] if antialiased else opacities, radii[0]
+        )
 
     def harmonics(self, directions: Tensor, sh: Tensor, sh_degree: int) -> Tensor:
         _check_limit(sh.numel(), "colour coefficients in one view")
@@ -88,12 +90,7 @@ class CudaEngine(TorchEngine):
         tile_offsets, pair_rows = _bin(rows, camera)
         # A channel of zeros whose upstream gradient is 1 gets each row's blend weight as its gradient.
         features = [rows[..., c.COLORS], torch.zeros_like(rows[..., :1]), rows[..., c.DEPTH, None]]
-        columns = (
-            rows[..., c.CENTRES],
-            rows[..., c.CONICS],
-            torch.cat(features[: 2 + depth], 2),
-            rows[..., c.OPACITY],
-        )
+        columns = (rows[..., c.CENTRES], rows[..., c.CONICS], torch.cat(features[: 2 + depth], 2), rows[..., c.OPACITY])
         # Contiguous already, so that gsplat sets `absgrad` on our tensor and not on a copy.
         inputs = tuple(column.contiguous().requires_grad_() for column in columns)
         with torch.enable_grad():
@@ -116,24 +113,15 @@ class CudaEngine(TorchEngine):
         order, inputs, channels, alpha = saved
         (height, width), with_depth = alpha.shape, channels.shape[2] == 5
         zeros = torch.zeros_like(alpha)
-        planes = [
-            *gradient.color,
-            torch.ones_like(alpha),
-            zeros if gradient.depth is None else gradient.depth,
-        ]
-        upstream = (
-            torch.stack(planes[: 4 + with_depth], 2),
-            zeros if gradient.alpha is None else gradient.alpha,
-        )
+        planes = [*gradient.color, torch.ones_like(alpha), zeros if gradient.depth is None else gradient.depth]
+        upstream = (torch.stack(planes[: 4 + with_depth], 2), zeros if gradient.alpha is None else gradient.alpha)
         by_centre, by_conic, by_channel, by_opacity = (
             part[0] for part in torch.autograd.grad((channels, alpha), inputs, upstream, retain_graph=True)
         )
         weights = by_channel[:, 3:4]
         by_depth = by_channel[:, 4:] if with_depth else torch.zeros_like(weights)
         growth = (inputs[0].absgrad[0] * self.upload([width / 2, height / 2])).norm(dim=1, keepdim=True)
-        by_id = torch.cat(
-            [by_centre, by_conic, by_opacity[:, None], by_channel[:, :3], by_depth, weights, growth], 1
-        )
+        by_id = torch.cat([by_centre, by_conic, by_opacity[:, None], by_channel[:, :3], by_depth, weights, growth], 1)
         return torch.zeros_like(by_id).index_add_(0, order, by_id)
 
 
@@ -141,14 +129,10 @@ def _bin(rows: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
     """From `rows` [1, m, ROW_WIDTH]: each tile's first pair [1, down, across], and each pair's row [pairs]."""
     across, down = -(-camera.width // _TILE), -(-camera.height // _TILE)
     radii = rows[..., c.RADII].clamp(max=2**30).to(torch.int32)
-    _, keys, pair_rows = gsplat.isect_tiles(
-        rows[..., c.CENTRES], radii, rows[..., c.DEPTH], _TILE, across, down
-    )
+    _, keys, pair_rows = gsplat.isect_tiles(rows[..., c.CENTRES], radii, rows[..., c.DEPTH], _TILE, across, down)
     _check_limit(len(pair_rows), "(splat, tile) pairs in one view")
     return gsplat.isect_offset_encode(keys, 1, across, down), pair_rows
 
 
 def _frame(channels: Tensor, alpha: Tensor) -> Frame:
-    return Frame(
-        channels[..., :3].permute(2, 0, 1), alpha, channels[..., 4] if channels.shape[2] == 5 else None
-    )
+    return Frame(channels[..., :3].permute(2, 0, 1), alpha, channels[..., 4] if channels.shape[2] == 5 else None)

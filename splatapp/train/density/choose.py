@@ -6,7 +6,11 @@ from splatapp.train.density.original import OriginalStrategy
 from splatapp.train.density.strategy import Strategy
 from splatapp.train.state import Training
 
-_STRATEGIES: dict[str, type[Strategy]] = {"default": DefaultStrategy, "original": OriginalStrategy, "mcmc": McmcStrategy}
+_STRATEGIES: dict[str, type[Strategy]] = {
+    "default": DefaultStrategy,
+    "original": OriginalStrategy,
+    "mcmc": McmcStrategy,
+}
 
 
 def choose_strategy(training: Training) -> Strategy:

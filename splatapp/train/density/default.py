@@ -1,7 +1,6 @@
-"""Our strategy: prune what does nothing, then split where the picture is worst, up to a rising count."""
+"""Our strategy: fade veils, prune what does nothing, and split where the picture is worst, up to a rising count."""
 
 import math
-import os
 
 import torch
 from torch import Tensor
@@ -13,35 +12,46 @@ from splatapp.train.density.population import Population
 from splatapp.train.density.strategy import Strategy
 from splatapp.train.schedule import target_count
 
-X = lambda k, d: float(os.environ.get(k, d))
+# Of the distance to the nearest camera. A larger Gaussian beside a camera is smeared over its whole picture.
+_LARGEST_SCALE = 0.2
+_VEIL_AREA = 0.01  # of a photo
+_FADE_PER_VIEW, _MOST_FADE = 0.97, 0.7
+_SHRINK_ALONG, _SHRINK_ACROSS, _OPACITY_SHARE = 0.6, 0.9, 0.7
 
 
 class DefaultStrategy(Strategy):
     def refine(self, population: Population) -> None:
-        shard, sums = population.shard, population.shard.tally
-        target = target_count(population.config, population.progress, self._training.counters.seeds, self._training.budget)
+        shard, config, training = population.shard, population.config, self._training
+        self._hold_back_veils(population)
+        target = target_count(config, population.progress, training.counters.seeds, training.budget)
         if not target:
             return
-        seen = (shard.degrees > X("DEG", 0)) | (sums[:, tally.PASS_DEGREE] > X("DEG", 0))
-        faint = (sums[:, tally.VIEWS] > 3) & (sums[:, tally.WEIGHT_PEAK] < X("PEAK", 0))
-        keep = population.survivors(seen & ~faint & (population.opacities() >= population.config.prune_opacity))
-        scores = sums[:, tally.GROWTH_SUM].double() / sums[:, tally.VIEWS].double().clamp(min=1) ** X("VP", 1)
+        seen = (shard.degrees > 0) | (shard.tally[:, tally.PASS_DEGREE] > 0)
+        keep = population.survivors(seen & (population.opacities() >= config.prune_opacity))
+        scores = shard.tally[:, tally.GROWTH_SUM] / shard.tally[:, tally.VIEWS].clamp(min=1)
         halves = population.edit(keep, population.highest(scores * keep, target - population.count(keep)))
         shard.table[halves.rows] = split(shard.table[halves.rows], 1 - 2 * halves.places)
-        shard.moments[halves.rows, 0] = 0
-        shard.moments[halves.rows, 1] *= X("M2", 0.25)
-        if X("DECAY", 0):
-            shard.table[:, LOGIT_OPACITY] = (population.opacities() * (1 - X("DECAY", 0))).logit()
+        shard.moments[halves.rows] = 0
+
+    def _hold_back_veils(self, population: Population) -> None:
+        """Floaters cover much of a picture. Fade all that do: a real surface is soon trained opaque again."""
+        table, sums, scene = population.shard.table, population.shard.tally, self._training.scene
+        distances = torch.from_numpy(scene.camera_distances(table[:, MEANS].cpu().numpy())).clamp(min=1e-6)
+        table[:, LOG_SCALES].clamp_(max=(_LARGEST_SCALE * distances).log().to(table)[:, None])
+        opacities = population.opacities()
+        wide = (sums[:, tally.WEIGHT_PEAK] > _VEIL_AREA * scene.mean_pixels * opacities).nonzero()[:, 0]
+        fade = (_FADE_PER_VIEW ** sums[wide, tally.VIEWS].double()).clamp(min=_MOST_FADE)
+        table[wide, LOGIT_OPACITY] = (opacities[wide] * fade).logit().to(table.dtype)
 
 
 def split(parents: Tensor, sides: Tensor) -> Tensor:  # [k, P], [k] of +-1 -> [k, P]
     """One half of each, along its longest axis. Two halves keep the parent's mean and its variance on that axis."""
     half = parents.double()
-    log_scales, shrink = half[:, LOG_SCALES], X("SHRINK", 0.6)
+    log_scales = half[:, LOG_SCALES]
     longest = torch.nn.functional.one_hot(log_scales.argmax(1), 3).double()
-    reach = longest * log_scales.exp() * math.sqrt(1 - shrink**2) * sides[:, None]
+    reach = longest * log_scales.exp() * math.sqrt(1 - _SHRINK_ALONG**2) * sides[:, None]
     half[:, MEANS] += (rotation_matrices(half[:, QUATS]) * reach[:, None]).sum(2)
-    log_scales += longest * math.log(shrink) + (1 - longest) * math.log(X("SIDE", 0.9))
+    log_scales += longest * math.log(_SHRINK_ALONG) + (1 - longest) * math.log(_SHRINK_ACROSS)
     opacities = half[:, LOGIT_OPACITY].sigmoid().clamp(max=0.999)
-    half[:, LOGIT_OPACITY] = (1 - (1 - opacities) ** X("OP", 0.7)).logit()
+    half[:, LOGIT_OPACITY] = (1 - (1 - opacities) ** _OPACITY_SHARE).logit()
     return half.to(parents.dtype)

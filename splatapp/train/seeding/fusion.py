@@ -1,42 +1,105 @@
-"""Turns depth maps into seed points, each checked against the other maps."""
+"""Turns depth maps into seed points that cover every photo and hide nothing that another photo shows."""
 
-import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from splatapp.core.camera import locate, unproject
 from splatapp.core.draws import uniform
-from splatapp.train.seeding.stereo import DepthMap
+from splatapp.core.simd.threads import thread_count
+from splatapp.train.seeding.stereo import FAR, DepthMap
 
-X = lambda k, d: float(os.environ.get(k, d))
 _STRIDE = 2
-_WITNESSES = 16
+_WITNESSES, _MOST_OBJECTORS = 12, 64
+_TOLERANCE = 1.5  # planes
+_GUESS_RARITY = 12  # a pixel of unknown depth is taken as seldom as one that this many maps share
+_CLEARANCE = 0.5  # a guess stays this share of its depth away from every camera
+_RETREATS = (1.0, 0.8, 0.6, 0.4, 0.2)  # shares of a guessed nearness, tried in turn before the far shell
 
 
-def fuse(maps: Sequence[DepthMap], count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """At most `count` points [K, 3] and their colours [K, 3], spread evenly over what the photos show."""
+def fuse(maps: Sequence[DepthMap], known: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `count` points [K, 3] and their colours [K, 3], spread evenly over what the photos show.
+
+    The `known` points [P, 3] help to guess depths that stereo did not find.
+    """
     positions = np.array([depth_map.camera.position for depth_map in maps])
-    parts = []
-    for depth_map, position in zip(maps, positions, strict=True):
-        nearby = np.linalg.norm(positions - position, axis=1).argsort(kind="stable")[: _WITNESSES + 1]
-        parts.append(_checked(depth_map, [maps[other] for other in nearby if maps[other] is not depth_map]))
-    points, colors, copies = (np.concatenate(column) for column in zip(*parts, strict=True))
-    # A surface that k maps show is on offer k times over, so each offer is k times less likely to be taken.
-    chosen = np.sort((uniform(seed, 0, np.arange(len(points)), stream=1) * copies ** X("COPIES", 1)).argsort()[:count])
-    return points[chosen], colors[chosen]
+    nearby = [np.linalg.norm(positions - position, axis=1).argsort(kind="stable") for position in positions]
+
+    def others(of: Sequence[DepthMap], number: int, most: int) -> list[DepthMap]:
+        return [of[other] for other in nearby[number] if other != number][:most]
+
+    with ThreadPoolExecutor(thread_count()) as pool:
+        checks = pool.map(lambda number: _confirmed(maps[number], others(maps, number, _WITNESSES)), range(len(maps)))
+        confirmed, copies = zip(*checks, strict=True)
+        # A surface that k maps show is on offer k times over, so each offer is k times less likely to be taken.
+        odds = np.concatenate([each.ravel() for each in copies])
+        taken = np.zeros(len(odds), bool)
+        taken[(uniform(seed, 0, np.arange(len(odds)), stream=1) * odds).argsort()[:count]] = True
+        by_map = np.split(taken, np.cumsum([each.size for each in copies])[:-1])
+
+        def place(number: int) -> tuple[np.ndarray, np.ndarray]:
+            rows, columns = np.nonzero(by_map[number].reshape(copies[number].shape))
+            objectors = others(confirmed, number, _MOST_OBJECTORS)
+            return _placed(confirmed[number], known, rows * _STRIDE, columns * _STRIDE, objectors)
+
+        points, colors = zip(*pool.map(place, range(len(maps))), strict=True)
+    return np.concatenate(points), np.concatenate(colors)
 
 
-def _checked(own: DepthMap, witnesses: Sequence[DepthMap]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The points that no more maps see through than agree with, their colours, and how many maps have each."""
-    rows, columns = (axis[::_STRIDE, ::_STRIDE].ravel() for axis in np.indices(own.nearness.shape))
-    points = unproject(own.camera, np.stack([columns, rows], axis=1) + 0.5, 1 / own.nearness[rows, columns])
+def _points(own: DepthMap, rows: np.ndarray, columns: np.ndarray, nearness: np.ndarray) -> np.ndarray:  # [K, 3]
+    return unproject(own.camera, np.stack([columns, rows], axis=1) + 0.5, 1 / nearness)
+
+
+def _votes(points: np.ndarray, witnesses: Sequence[DepthMap]) -> tuple[np.ndarray, np.ndarray]:
+    """For each point, how many maps have a surface there, and how many see through it to one behind."""
     agree, see_through = np.zeros((2, len(points)), np.int64)
     for witness in witnesses:
         pixels, depths, inside = locate(witness.camera, points)
         x, y = pixels[inside].astype(np.int64).T
         in_front = (1 / depths[inside] - witness.nearness[y, x]) / witness.spacing
-        agree[inside] += np.abs(in_front) <= X("TOL", 1.5)
-        see_through[inside] += in_front > 2 * X("TOL", 1.5)
-    keep = see_through <= agree * X("AGREE", 1)
-    return points[keep], own.colors[:, rows, columns].T[keep], 1 + agree[keep]
+        agree[inside] += np.abs(in_front) <= _TOLERANCE
+        see_through[inside] += in_front > 2 * _TOLERANCE
+    return agree, see_through
+
+
+def _confirmed(own: DepthMap, witnesses: Sequence[DepthMap]) -> tuple[DepthMap, np.ndarray]:
+    """The map without the depths that its witnesses do not bear out, and how many share each strided pixel."""
+    rows, columns = np.indices(own.nearness.shape)[:, ::_STRIDE, ::_STRIDE]
+    points = _points(own, rows.ravel(), columns.ravel(), own.nearness[rows, columns].ravel())
+    agree, see_through = (votes.reshape(rows.shape) for votes in _votes(points, witnesses))
+    sound = agree > see_through
+    height, width = own.nearness.shape
+    kept = np.where(sound.repeat(_STRIDE, 0).repeat(_STRIDE, 1)[:height, :width], own.nearness, np.nan)
+    return replace(own, nearness=kept), np.where(sound, 1 + agree, _GUESS_RARITY)
+
+
+def _placed(
+    own: DepthMap, known: np.ndarray, rows: np.ndarray, columns: np.ndarray, objectors: Sequence[DepthMap]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points for these pixels. An unknown depth is guessed from those around, then moved back out of the way."""
+    nearness = own.nearness[rows, columns]
+    waiting = np.flatnonzero(np.isnan(nearness))
+    hints = own.nearness.copy()
+    pixels, depths, inside = locate(own.camera, known)
+    np.fmax.at(hints, tuple(pixels[inside].astype(np.int64).T[::-1]), 1 / depths[inside])
+    guesses = _filled(hints)[rows, columns]
+    nearness[waiting] = 1 / FAR
+    for share in _RETREATS:
+        trial = np.maximum(share * guesses[waiting], 1 / FAR)
+        points = _points(own, rows[waiting], columns[waiting], trial)
+        clear = _votes(points, objectors)[1] == 0
+        for objector in objectors:
+            clear &= np.linalg.norm(points - objector.camera.position, axis=1) * trial > _CLEARANCE
+        nearness[waiting[clear]], waiting = trial[clear], waiting[~clear]
+    return _points(own, rows, columns, nearness), own.colors[:, rows, columns].T
+
+
+def _filled(nearness: np.ndarray) -> np.ndarray:  # [h, w]
+    """Each pixel's mean of the known values around it, the nearest counting most."""
+    known = np.isfinite(nearness)
+    layers = np.stack([np.where(known, nearness, 0), known])
+    total, weight = np.sum([gaussian_filter(layers, (0, sigma, sigma)) / sigma**2 for sigma in (2, 6, 18)], 0)
+    return total / np.maximum(weight, 1e-30)

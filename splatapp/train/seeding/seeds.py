@@ -1,7 +1,6 @@
 """The capture's points, and points from stereo where it has none, as this rank's first shard."""
 
 import math
-import os
 from collections.abc import Callable
 
 import numpy as np
@@ -25,7 +24,9 @@ from splatapp.train.seeding.fusion import fuse
 from splatapp.train.seeding.stereo import depth_maps
 from splatapp.train.shard import Shard
 
-X = lambda k, d: float(os.environ.get(k, d))
+_MOST_FROM_CAPTURE = 0.4  # of the budget, which leaves room to grow
+_LARGEST_SCALE = 0.1  # of the distance to the nearest camera
+_SAMPLED_POINTS = 10_000
 _LONE_SCALE = 0.1  # for a seed with no neighbour
 
 
@@ -37,12 +38,13 @@ def seed_shard(scene: Scene, plan: Plan, group: Group, warn: Callable[[str], Non
     ids = (deal_by_load(loads(degrees, len(plan.train_views)), group.size) == group.rank).nonzero()[:, 0]
     own = ids.numpy()
     distances = KDTree(points).query(points[own], k=[2, 3, 4], workers=thread_count())[0]
-    spacing = np.sqrt((np.where(np.isfinite(distances), distances, _LONE_SCALE) ** 2).mean(1)).clip(min=1e-5)
+    spacing = np.sqrt((np.where(np.isfinite(distances), distances, _LONE_SCALE) ** 2).mean(1))
+    scales = np.minimum(config.seed_scale * spacing, _LARGEST_SCALE * scene.camera_distances(points[own]))
     sh = torch.zeros(len(own), sh_count(config.sh_degree), 3)
     sh[:, 0] = torch.from_numpy((colors[own] / 255 - 0.5) / SH_DC)
     gaussians = Gaussians(
         means=torch.from_numpy(points[own]).float(),
-        log_scales=torch.from_numpy(np.log(spacing * config.seed_scale)).float()[:, None].expand(-1, 3),
+        log_scales=torch.from_numpy(np.log(scales.clip(min=1e-6))).float()[:, None].expand(-1, 3),
         quats=torch.tensor([1.0, 0, 0, 0]).expand(len(own), 4),
         logit_opacities=torch.full((len(own),), math.log(config.seed_opacity / (1 - config.seed_opacity))),
         sh=sh,
@@ -61,17 +63,18 @@ def _seed_points(scene: Scene, plan: Plan, group: Group, warn: Callable[[str], N
         if stereo_count == 0:
             raise InputError(f"{capture.root}: {cause}. Check the poses, or set stereo_seeds above 0.")
         warn(f"{capture.root}: {cause}, so all seeds come from stereo between the photos.")
-    # Leave room to grow.
-    room = min(math.ceil(plan.max_gaussians * X("ROOM", 0.5)), plan.max_gaussians - stereo_count)
+    room = min(math.ceil(plan.max_gaussians * _MOST_FROM_CAPTURE), plan.max_gaussians - stereo_count)
     chosen = np.sort(shuffled(config.seed, 0, seen)[:room])
     parts = [(points[chosen], capture.colors[chosen])]
     if stereo_count:
-        maps = depth_maps(scene, plan.train_views, points[seen], group, config.slice_bytes)
-        parts.append(fuse(maps, stereo_count, config.seed))
+        sample = points[seen[:: max(1, len(seen) // _SAMPLED_POINTS)]]
+        maps = depth_maps(scene, plan.train_views, sample, group, config.slice_bytes)
+        parts.append(fuse(maps, sample, stereo_count, config.seed))
     points, colors = (np.concatenate(column) for column in zip(*parts, strict=True))
     if len(points) == 0:
         raise InputError(f"{capture.root}: stereo found nothing that the photos agree on. Check the poses.")
-    return points, colors
+    order = _morton_order(points)
+    return points[order], colors[order]
 
 
 def _frustum_degrees(scene: Scene, plan: Plan, points: np.ndarray, group: Group) -> np.ndarray:  # [N]
@@ -80,3 +83,12 @@ def _frustum_degrees(scene: Scene, plan: Plan, points: np.ndarray, group: Group)
     for view in plan.train_views[group.rank :: group.size]:
         degrees += locate(scene.cameras[view], points)[2]
     return chunked_all_reduce(group, torch.from_numpy(degrees), "sum", plan.config.slice_bytes).numpy()
+
+
+def _morton_order(points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N]
+    """Neighbours in space become neighbours in memory, so a view reads long runs of the table."""
+    cells = points.argsort(0, kind="stable").argsort(0) * 1024 // len(points)  # by rank, which ignores strays
+    codes = np.zeros(len(points), np.int64)
+    for bit in range(10):
+        codes += ((cells >> bit & 1) << (3 * bit + np.arange(3))).sum(1)
+    return codes.argsort(kind="stable")

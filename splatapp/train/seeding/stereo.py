@@ -1,7 +1,6 @@
 """Coarse depth maps for a spread of training views. Each rank computes a share, and all get every map."""
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,11 +16,11 @@ from splatapp.parallel.reduce import shared_arrays
 from splatapp.train.scene import Scene
 from splatapp.train.seeding.sweep import PLANES, best_planes, features
 
-X = lambda k, d: float(os.environ.get(k, d))
 _THUMBNAIL_PIXELS = 12_000
 _FEWEST_MAPS, _MOST_MAPS = 48, 400
 _NEIGHBOURS, _CANDIDATES = 4, 48
 _BEST_ANGLE = math.radians(10)
+_SUBSTEPS = 256  # planes travel between ranks as integers, with 0 for unknown
 FAR = 50.0  # typical viewing distances: where the plane at infinity is put
 
 
@@ -29,16 +28,17 @@ FAR = 50.0  # typical viewing distances: where the plane at infinity is put
 class DepthMap:
     camera: Camera
     colors: np.ndarray  # [3, h, w] uint8
-    nearness: np.ndarray  # [h, w] 1 / depth
+    nearness: np.ndarray  # [h, w] 1 / depth; NaN where unknown
     spacing: float  # of the planes, in nearness
 
 
-def depth_maps(scene: Scene, views: Sequence[int], points: np.ndarray, group: Group, slice_bytes: int) -> list[DepthMap]:
+def depth_maps(
+    scene: Scene, views: Sequence[int], points: np.ndarray, group: Group, slice_bytes: int
+) -> list[DepthMap]:
     cameras = {view: _thumbnail_camera(scene.cameras[view]) for view in views}
     count = min(len(views), max(_FEWEST_MAPS, min(len(views) // 2, _MOST_MAPS)))
     chosen = [views[number * len(views) // count] for number in range(count)]
-    sample = points[:: max(1, len(points) // 5000)]
-    ranges = {view: _depth_range(cameras[view], sample) for view in chosen}
+    ranges = {view: _depth_range(cameras[view], points) for view in chosen}
     spacings = {view: 1 / (nearest * (PLANES - 1)) for view, (nearest, _) in ranges.items()}
     positions = np.array([camera.position for camera in cameras.values()])
     neighbours = {view: _neighbours(view, ranges[view][1], cameras, positions) for view in chosen}
@@ -53,7 +53,7 @@ def depth_maps(scene: Scene, views: Sequence[int], points: np.ndarray, group: Gr
     def sweep(view: int) -> np.ndarray:
         warps = [_warp(cameras[view], cameras[other], spacings[view]) for other in neighbours[view]]
         planes = best_planes(known[view], [known[other] for other in neighbours[view]], warps)
-        return (planes * 256).round().astype(np.int32)
+        return ((planes + 1) * _SUBSTEPS).round().astype(np.int32)
 
     share = chosen[group.rank :: group.size]
     used = sorted({*share, *(other for view in share for other in neighbours[view])})
@@ -61,10 +61,11 @@ def depth_maps(scene: Scene, views: Sequence[int], points: np.ndarray, group: Gr
         known = dict(zip(used, pool.map(described, used), strict=True))
         own = dict(zip(share, pool.map(sweep, share), strict=True))
     planes = shared_arrays(group, own, {view: thumbnails[view].shape[1:] for view in chosen}, slice_bytes)
-    return [
-        DepthMap(cameras[v], thumbnails[v], np.maximum(planes[v] / 256 * spacings[v], 1 / FAR), spacings[v])
-        for v in chosen
-    ]
+    return [DepthMap(cameras[v], thumbnails[v], _nearness(planes[v], spacings[v]), spacings[v]) for v in chosen]
+
+
+def _nearness(coded: np.ndarray, spacing: float) -> np.ndarray:
+    return np.where(coded > 0, np.maximum((coded / _SUBSTEPS - 1) * spacing, 1 / FAR), np.nan)
 
 
 def _thumbnail_camera(camera: Camera) -> Camera:
@@ -73,7 +74,9 @@ def _thumbnail_camera(camera: Camera) -> Camera:
 
 def _thumbnail(photo: torch.Tensor, camera: Camera) -> np.ndarray:  # [3, h, w]
     size = camera.width, camera.height
-    return np.stack([Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in photo.numpy()])
+    return np.stack(
+        [np.array(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR)) for plane in photo.numpy()]
+    )
 
 
 def _depth_range(camera: Camera, points: np.ndarray) -> tuple[float, float]:

@@ -12,7 +12,7 @@ PLANES = 64
 _VECTORS = PLANES // WIDTH
 _UNSEEN_COST = 4.0  # each feature costs at most 1, so this lies between a match and a mismatch
 _STEP_PENALTY, _JUMP_PENALTY = 1.0, 6.0
-_NEARNESS_COST = 0.3  # where nothing matches better, as in a clear sky, the farthest plane wins
+_WORST_MATCH, _LEAST_CONTRAST = 6.0, 0.014
 
 
 def features(image: np.ndarray) -> np.ndarray:  # [3, h, w] in 0..1 -> [h, w, WIDTH]
@@ -29,7 +29,7 @@ def features(image: np.ndarray) -> np.ndarray:  # [3, h, w] in 0..1 -> [h, w, WI
 
 
 def best_planes(own: np.ndarray, others: list[np.ndarray], warps: list[np.ndarray]) -> np.ndarray:  # [h, w]
-    """Each pixel's plane, from 0 to PLANES - 1, with a fraction.
+    """Each pixel's plane, from 0 to PLANES - 1, with a fraction; or -1 where nothing matches clearly.
 
     Each warp [3, 4] takes (x, y, 1, plane) to homogeneous array indices into that other view's features.
     """
@@ -38,14 +38,16 @@ def best_planes(own: np.ndarray, others: list[np.ndarray], warps: list[np.ndarra
         _match(own, other, warp.astype(np.float32), best, second)
     # The best two views count, so that a point hidden from the rest still matches.
     best += second
-    best += np.linspace(0, _NEARNESS_COST, PLANES, dtype=np.float32)
     second[:] = 0
     _aggregate(best, second)
     plane = second.argmin(2)[..., None]
     middle = plane.clip(1, PLANES - 2)
     before, here, after = (np.take_along_axis(second, middle + shift, 2) for shift in (-1, 0, 1))
     vertex = (before - after) / np.maximum(2 * (before - 2 * here + after), 1e-6)
-    return np.where(plane == middle, plane + vertex, plane)[..., 0].astype(np.float32)
+    cost = gaussian_filter(np.take_along_axis(best, plane, 2)[..., 0], 1.0)
+    # A flat patch matches at every depth, and would only inherit that of the nearest edge.
+    clear = (cost < _WORST_MATCH) & (own[..., -1] > np.log(_LEAST_CONTRAST))
+    return np.where(clear, np.where(plane == middle, plane + vertex, plane)[..., 0], -1)
 
 
 @inlined

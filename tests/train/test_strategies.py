@@ -1,0 +1,72 @@
+import pytest
+import torch
+
+from splatapp.core.gaussians import rotation_matrices
+from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
+from splatapp.train import start
+from splatapp.train.density.choose import choose_strategy
+from splatapp.train.density.default import split
+from splatapp.train.density.mcmc import shared_ways
+from splatapp.train.density.population import Population
+from splatapp.train.events import Stepped
+from tests.support import metrics_of, tiny_training, train
+
+
+@pytest.mark.parametrize("strategy", ["default", "original", "mcmc"])
+def test_each_strategy_grows_within_the_budget_on_each_engine(engine, strategy, tmp_path, monkeypatch):
+    monkeypatch.setattr(start, "choose_engine", lambda *_: engine)
+    events = train(tmp_path, strategy=strategy, steps=50, max_gaussians=150, downscale=20, grow_until=0.25)
+    steps = [event for event in events if isinstance(event, Stepped)]
+    assert steps[0].gaussians < max(step.gaussians for step in steps) <= 150
+    assert metrics_of(tmp_path)["skipped_steps"] == 0 and steps[-1].loss < steps[0].loss
+
+
+def test_the_original_resets_opacities_while_it_grows_and_not_after():
+    training, resets = tiny_training(strategy="original", grow_until=0.5, max_gaussians=50), []
+    strategy = choose_strategy(training)
+    for step in range(100, 30_000, 100):
+        training.shard.table[:, LOGIT_OPACITY], training.counters.progress = 2.0, step / 30_000
+        strategy.after_step(Population(training), (step - 1) / 30_000)
+        if Population(training).opacities().max() < 0.0101:
+            resets.append(step)
+    assert resets == [3000, 6000, 9000, 12_000]
+
+
+def test_an_edit_keeps_all_columns_together_and_gives_new_ids():
+    training = tiny_training(max_gaussians=10)
+    shard, count = training.shard, len(training.shard)
+    shard.table[:, 0] = shard.moments[:, 1, 0] = torch.arange(count)
+    copies = torch.tensor([0, 2, 5, 1] + [0] * (count - 4))
+    families = Population(training).edit(torch.arange(count) != 2, copies)
+    assert shard.table[:6, 0].tolist() == shard.moments[:6, 1, 0].tolist() == [0, 1, 1, 1, 3, 3]
+    assert shard.ids[:6].tolist() == [0, 1, count, count + 1, 3, count + 2] and shard.ids.dtype == torch.int32
+    assert [part.tolist() for part in families] == [[1, 2, 3, 4, 5], [3, 3, 3, 2, 2], [0, 1, 2, 0, 1]]
+    with pytest.raises(ValueError, match="over the budget"):
+        Population(training).edit(torch.ones(len(shard), dtype=torch.bool), torch.ones(len(shard)))
+
+
+def test_ties_go_to_the_lowest_ids_and_draws_follow_the_weights():
+    training = tiny_training(max_gaussians=10)
+    training.shard.take(torch.arange(5).flip(0))
+    population, scores = Population(training), torch.tensor([1.0, 1.0, 0.0, 3.0, 1.0])
+    assert population.highest(scores, 3).tolist() == [False, True, False, True, True]
+    assert population.highest(scores, 99).tolist() == [True, True, False, True, True]
+    assert population.sample(scores / 3, 60_000).tolist() == pytest.approx((scores * 10_000).tolist(), rel=0.04)
+
+
+def test_a_split_keeps_the_mean_and_the_variance_along_the_longest_axis():
+    parent = torch.randn(1, 16).double()
+    parent[:, LOG_SCALES] = torch.tensor([-1.0, 0.5, -2.0])
+    halves = split(parent.repeat(2, 1), torch.tensor([1, -1]))
+    offsets = (halves[:, MEANS] - parent[:, MEANS]) @ rotation_matrices(parent[:, QUATS])[0]
+    assert offsets.sum(0).abs().max() < 1e-12 and offsets[:, [0, 2]].abs().max() < 1e-12
+    assert float(offsets[0, 1] ** 2 + (2 * halves[0, LOG_SCALES][1]).exp()) == pytest.approx(torch.e)
+
+
+@pytest.mark.parametrize("ways", [1, 2, 7, 51])
+def test_mcmc_copies_draw_the_same_peak_and_integral(ways):
+    each, shrink = shared_ways(torch.tensor([0.9]).double(), torch.tensor([ways]))
+    x = torch.linspace(-8, 8, 4001).double()
+    together = 1 - (1 - each * (-0.5 * (x / shrink) ** 2).exp()) ** ways
+    assert float(together.max()) == pytest.approx(0.9)
+    assert float(together.sum()) == pytest.approx(float((0.9 * (-0.5 * x**2).exp()).sum()))

@@ -1,0 +1,53 @@
+"""On a pretend clock, which moves only when a step is taken."""
+
+import itertools
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from splatapp.train import clock, loop, start, state
+from splatapp.train.events import Stepped
+from tests.support import metrics_of, train, train_until
+
+OPTIONS = {"steps": None, "time_limit": "5m"}
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    now, step, job = SimpleNamespace(seconds=0.0, per_step=1.0), loop.take_step, start.Job.__init__
+    for module in (clock, loop, state):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now.seconds, sleep=time.sleep))
+    monkeypatch.setattr(start.Job, "__init__", lambda self, **fields: job(self, **fields, started=now.seconds))
+
+    def slow_step(training, *arguments):
+        now.seconds += now.per_step * (1 + training.progress)  # steps slow down as the model grows
+        return step(training, *arguments)
+
+    monkeypatch.setattr(loop, "take_step", slow_step)
+    return now
+
+
+@pytest.mark.parametrize("per_step", [0.3, 1.0])
+def test_the_whole_schedule_fits_and_leaves_time_for_the_ending(tmp_path, pretend, per_step):
+    pretend.per_step = per_step
+    steps = [event for event in train(tmp_path, **OPTIONS) if isinstance(event, Stepped)]
+    ending = 2 * per_step * 48  # a step's time for each photo, at most
+    assert 300 - ending - 3 < pretend.seconds < 300 - ending / 2
+    assert steps[-1].progress == 1 and max(step.gaussians for step in steps) == 1500
+    assert max(b.progress - a.progress for a, b in itertools.pairwise(steps)) < 0.05
+    assert metrics_of(tmp_path)["psnr"] > 19
+
+
+def test_time_counts_across_a_resume_but_not_during_the_pause(tmp_path, pretend):
+    train(tmp_path / "whole", **OPTIONS)
+    train_until(tmp_path / "parts", 80, **OPTIONS)
+    pretend.seconds += 10_000
+    train(tmp_path / "parts", **OPTIONS)
+    for name in ("seconds", "steps"):
+        assert metrics_of(tmp_path / "parts")[name] == pytest.approx(metrics_of(tmp_path / "whole")[name], rel=0.03)
+
+
+def test_a_limit_shorter_than_a_step_still_gives_a_model(tmp_path, pretend):
+    train(tmp_path, steps=None, time_limit=0.01)
+    assert metrics_of(tmp_path)["steps"] == 1
