@@ -1,6 +1,8 @@
 """Internal: the `splat` command. The only layer that prints or exits; heavy libraries load inside commands."""
 
+import errno
 import os
+import re
 import sys
 from typing import Annotated
 
@@ -37,10 +39,18 @@ def main() -> None:
     try:
         app(prog_name="splat")
     except SplatError as error:
-        if isinstance(error, PeerError) and STORE_VARIABLE in os.environ:
-            sys.exit(PEER_LOST_STATUS)  # the launcher names the rank at fault
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(2 if isinstance(error, InputError) else 1)
-    except MemoryError:
-        typer.echo("error: out of memory. Lower --max-gaussians or raise --downscale.", err=True)
+        # Under our launcher, only the rank at fault speaks on the terminal; the other ranks' output is kept back.
+        follows_another = isinstance(error, PeerError) and STORE_VARIABLE in os.environ
+        if not (follows_another and os.environ["RANK"] == "0"):
+            typer.echo(f"error: {error}", err=True)
+        sys.exit(PEER_LOST_STATUS if follows_another else 2 if isinstance(error, InputError) else 1)
+    except (MemoryError, RuntimeError) as error:  # torch's allocators raise RuntimeError
+        if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        typer.echo("error: out of memory. Lower --max-gaussians or --batch-size, or raise --downscale.", err=True)
         sys.exit(1)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        typer.echo(f"error: {error.filename}: {error.strerror}.", err=True)
+        sys.exit(1 if error.errno in (errno.ENOSPC, errno.EIO) else 2)

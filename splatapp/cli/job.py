@@ -6,17 +6,18 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
 import typer
 
 from splatapp.core.config import Config
 from splatapp.core.config_file import Options, merge_options
 from splatapp.core.errors import InputError
 from splatapp.core.requests import Requests
-from splatapp.parallel.environment import STORE_VARIABLE, Placement, placement_from_environment
+from splatapp.parallel.environment import STORE_VARIABLE, placement_from_environment
 from splatapp.parallel.launch import end_with_launcher, run_ranks
 
+# A time limit covers the heavy imports, and for a worker the seconds that its launcher took.
 _IMPORTED_AT = time.monotonic()
+_HEAD_START = "SPLATAPP_LAUNCH_SECONDS"
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,11 @@ def run_command(command: Command, requests: Requests) -> int:
             raise InputError(f"{command.resume}: its config.yaml names no capture. Give one with --capture.")
         out = command.resume or command.out or Path("runs", config.capture.resolve().name)
         job = Job(
-            config=config, out=out, overwrite=command.overwrite, dry_run=command.dry_run, started=_start_time(placement)
+            config=config,
+            out=out,
+            overwrite=command.overwrite,
+            dry_run=command.dry_run,
+            started=_IMPORTED_AT - float(os.environ.get(_HEAD_START, 0)),
         )
         if placement is None and (config.ranks or 1) > 1 and not job.dry_run:
             return _launch(config)
@@ -62,23 +67,18 @@ def run_command(command: Command, requests: Requests) -> int:
     return 128 + stopped_by if stopped_by else 0
 
 
-def _start_time(placement: Placement | None) -> float:
-    """When the user's command began, on the monotonic clock: a time limit covers the imports and the launcher."""
-    if not placement or STORE_VARIABLE not in os.environ:
-        return _IMPORTED_AT
-    return _IMPORTED_AT - (psutil.Process().create_time() - psutil.Process(os.getppid()).create_time())
-
-
 def _launch(config: Config) -> int:
     from splatapp.cli.progress import Reporter
-    from splatapp.train.start import ready_engine
+    from splatapp.train.start import one_time_seconds, ready_engine
 
     assert config.ranks is not None
+    readying = time.monotonic()
     with Reporter(Path()) as reporter:
-        device = ready_engine(config.device, config.ranks, reporter)
+        if not ready_engine(config.device, config.ranks, reporter):
+            os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # so that no worker tries a failed build again
+    os.environ[_HEAD_START] = str(time.monotonic() - _IMPORTED_AT - one_time_seconds(readying))
     # -P keeps the working folder from shadowing the installed package.
-    worker = [sys.executable, "-P", "-m", "splatapp", "train", *sys.argv[2:], "--device", device]
-    ending = run_ranks(worker, config.ranks)
+    ending = run_ranks([sys.executable, "-P", "-m", "splatapp", *sys.argv[1:]], config.ranks)
     if ending.complaint:
-        typer.echo(f"\nerror: {ending.complaint}", err=True)
+        typer.echo(f"\nerror: {ending.complaint.strip()}", err=True)
     return ending.status

@@ -6,10 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from splatapp.core.requests import Requests
-
-# A terminal, a launcher and a scheduler may each pass on the same request.
-_ECHO_SECONDS = 2.0
+from splatapp.core.requests import ECHO_SECONDS, Requests
 
 
 @contextmanager
@@ -22,7 +19,7 @@ def handling_signals() -> Iterator[Requests]:
             requests.stop_signal, first_asked = number, time.monotonic()
         # With nothing to save yet, or when asked again, go at once. Every write is atomic, so that is safe, and
         # an exception raised from here could be swallowed by the import or compile that it interrupts.
-        if not requests.training or time.monotonic() - first_asked > _ECHO_SECONDS:
+        if not requests.training or time.monotonic() - first_asked > ECHO_SECONDS:
             os._exit(128 + number)
 
     def save(number: int, _: object) -> None:

@@ -82,7 +82,9 @@ class Config(BaseModel):
     strategy: Literal["default", "original", "mcmc"] = _option("default", "How Gaussians multiply and go.")
     grow_every: Number = _option(0.05, "The fraction of the run between rounds of growth.", gt=0, le=1)
     grow_until: Number = _option(0.6, "The fraction of the run at which the budget is reached.", ge=0, le=1)
-    prune_opacity: Number = _option(0.05, "Prune Gaussians that are less opaque.", ge=0, lt=1)
+    prune_opacity: Number | None = _option(
+        None, "Prune below this: 0.05, or 0.005 in the papers' strategies.", ge=0, lt=1
+    )
 
     # These say how a run is carried out, so a resumed run may change them.
     device: Literal["auto", "cpu", "cuda"] = _option("auto", "`auto` takes an NVIDIA GPU if gsplat works.")

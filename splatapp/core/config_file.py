@@ -1,6 +1,7 @@
 """Reads, merges and writes options, and explains what is wrong with them."""
 
 import difflib
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,7 +37,7 @@ def read_options(path: Path) -> Options:
     if str(version) != str(SCHEMA_VERSION):
         raise InputError(f"{path}: schema_version {version} is unknown to this splatapp. Upgrade it.")
     if values.get("capture") is not None:
-        values["capture"] = path.parent / Path(values["capture"]).expanduser()
+        values["capture"] = path.parent / os.path.expanduser(values["capture"])  # noqa: PTH111
     return Options(str(path), values)
 
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# A terminal, a launcher and a scheduler may each pass on one request to stop. A later one means "now".
+ECHO_SECONDS = 2.0
+
 
 @dataclass
 class Requests:

@@ -53,6 +53,8 @@ class RowIndex:
         """For the set entries of `visible` [B, size], by image. Needs no sort and no wait for the device."""
         images, size = visible.shape
         id_dtype, row_dtype = index_dtype(size), offsets.uploaded.dtype
+        if offsets.total == 0:  # before torch 2.9, nonzero_static crashes on an empty GPU tensor
+            return RowIndex.of_distinct(visible.new_empty(0, dtype=id_dtype), size)
         ids = torch.nonzero_static(visible, size=offsets.total)[:, 1].to(id_dtype).contiguous()
         if images == 1:
             return RowIndex.of_distinct(ids, size)

@@ -84,10 +84,10 @@ def open_checkpoint(folder: Path) -> Checkpoint:
         raise DamagedCheckpointError(f"{path}: {error.strerror}.") from None
     except (ValueError, KeyError, AttributeError, TypeError, RecursionError):
         raise DamagedCheckpointError(f"{path}: cut short, or not a checkpoint's manifest.") from None
-    if isinstance(version := manifest.get("format_version"), int) and version > FORMAT_VERSION:
-        raise InputError(f"{path}: format version {version} is newer than this splatapp. Upgrade it.")
     if not intact:
         raise DamagedCheckpointError(f"{path}: the content does not match its checksum.")
+    if isinstance(version := manifest.get("format_version"), int) and version > FORMAT_VERSION:
+        raise InputError(f"{path}: format version {version} is newer than this splatapp. Upgrade it.")
     for part in manifest["parts"]:
         _verified(folder, part)
     return Checkpoint(folder, manifest["state"], manifest["parts"])

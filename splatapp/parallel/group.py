@@ -87,7 +87,7 @@ class Group:
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, TimeoutError) as error:
-            detail = str(error).splitlines()[0]
+            detail = str(error).split("Exception raised from")[0].strip().rstrip(".")
             if "timed out" in detail.lower() or "timeout" in detail.lower():
                 waited = self._timeout.total_seconds()
                 detail = f"another rank was silent for {waited:g} s (the timeout_seconds option)"

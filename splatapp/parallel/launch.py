@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -13,11 +12,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from splatapp.core.requests import ECHO_SECONDS
 from splatapp.parallel.environment import STORE_VARIABLE
 
 PEER_LOST_STATUS = 75  # a worker's status when its own failure only follows another's
 _GRACE_SECONDS = 5.0
-_FORWARDED = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+_HINTS = {6: ", as NCCL does when another rank is silent too long", 9: ", as the system does when memory runs out"}
+_STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+_FORWARDED = [*_STOPS, *([signal.SIGUSR1] if hasattr(signal, "SIGUSR1") else [])]
 
 
 class Ending(NamedTuple):
@@ -45,9 +47,12 @@ def run_ranks(command: Sequence[str], ranks: int) -> Ending:
 
 def end_with_launcher() -> None:
     """In a worker. The launcher holds the other end of standard input, so however it ends, that closes."""
+    # On Windows, loading a DLL waits for any pending read of standard input, so read a copy of it instead.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def watch() -> None:
-        while os.read(sys.stdin.fileno(), 1):
+        while os.read(pipe, 1):
             pass
         os._exit(1)
 
@@ -63,12 +68,17 @@ def _environment(rank: int, ranks: int, store: Path) -> dict[str, str]:
 
 
 def _forwarder(workers: list[subprocess.Popen[bytes]], received: list[int]) -> Callable[[int, object], None]:
+    first_asked = 0.0
+
     def forward(number: int, _: object) -> None:
-        if number in (signal.SIGINT, signal.SIGTERM):
+        nonlocal first_asked
+        if number in _STOPS:
+            first_asked = first_asked or time.monotonic()
             received.append(number)
-        # Windows gives Ctrl-C to every process of the console, and has no gentle way to pass a signal on.
-        if os.name == "posix" and (number in received or workers):
-            for worker in workers if number in received else workers[:1]:
+        for worker in workers if number in _STOPS else workers[:1]:
+            if number in _STOPS and time.monotonic() - first_asked > ECHO_SECONDS:
+                worker.kill()  # asked again: a rank stuck in a collective would never see the signal
+            elif os.name == "posix":  # Windows gives Ctrl-C to every process of the console by itself
                 worker.send_signal(number)
 
     return forward
@@ -90,23 +100,21 @@ def _ending(statuses: list[int | None], logs: list[Path], received: list[int]) -
     def said(rank: int) -> str:
         return logs[rank].read_text(errors="replace").strip()[-4000:] if rank else ""
 
-    for rank, status in enumerate(statuses):
-        if status in (None, 0, PEER_LOST_STATUS):
-            continue
-        assert status is not None
-        if received and (status < 0 or status > 128):
+    # NCCL aborts the ranks that it finds waiting, so an abort is blamed only when nothing else is.
+    failures = [(rank, status) for rank, status in enumerate(statuses) if status and status != PEER_LOST_STATUS]
+    for rank, status in sorted(failures, key=lambda failure: failure[1] == -signal.SIGABRT):
+        if received and (status < 0 or status - 128 in _STOPS):
             return Ending(128 + received[0])
         if status < 0:
-            hint = ", as the system does when memory runs out" if status == -9 else ""
-            return Ending(1, f"rank {rank} was killed by signal {-status}{hint}.\n{said(rank)}".strip())
-        if rank == 0 or status > 128:
+            return Ending(1, f"rank {rank} was killed by signal {-status}{_HINTS.get(-status, '')}.\n{said(rank)}")
+        if status - 128 in _STOPS or (rank == 0 and status in (1, 2)):
             return Ending(status)
-        return Ending(status if status == 2 else 1, f"rank {rank} failed:\n{said(rank)}")
-    if PEER_LOST_STATUS in statuses:
-        silent = ", ".join(str(rank) for rank, status in enumerate(statuses) if status is None)
-        cause = f"rank {silent} stopped answering (see the timeout_seconds option)." if silent else ""
-        return Ending(1, cause or "the ranks lost contact with each other (see the timeout_seconds option).")
-    return Ending(0)
+        return Ending(2 if status == 2 else 1, f"rank {rank} failed with status {status}.\n{said(rank)}")
+    if PEER_LOST_STATUS not in statuses:
+        return Ending(0)
+    if silent := ", ".join(str(rank) for rank, status in enumerate(statuses) if status is None):
+        return Ending(1, f"rank {silent} stopped answering (see the timeout_seconds option).")
+    return Ending(1, f"the ranks lost contact with each other.\n{said(len(statuses) - 1)}")
 
 
 def _kill(workers: list[subprocess.Popen[bytes]]) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 import torch
 
 from splatapp.core.errors import InputError, SplatError
+from splatapp.render.cuda.build import require_gsplat
 from splatapp.render.engine import Engine
+from splatapp.render.trial import trial_step
 
 
 def choose_engine(device: str, warn: Callable[[str], None], gpu: int = 0, gpus: int = 1) -> Engine:
@@ -13,26 +15,46 @@ def choose_engine(device: str, warn: Callable[[str], None], gpu: int = 0, gpus: 
 
     This process uses GPU number `gpu`, and the ranks on this machine need `gpus` of them.
     """
+    check_gpu_count(device, gpus)
+    if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
+        try:
+            return _working_cuda_engine(gpu)
+        except SplatError as error:
+            _give_up_on_gpu(device, error, warn)
+    return engine_for(torch.device("cpu"), torch.float32)
+
+
+def build_for_ranks(device: str, ranks: int, warn: Callable[[str], None]) -> bool:
+    """Build gsplat or compile the kernels once, without opening a GPU. Returns whether the ranks can use GPUs."""
+    check_gpu_count(device, ranks)
+    if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
+        try:
+            require_gsplat()
+        except SplatError as error:
+            _give_up_on_gpu(device, error, warn)
+        else:
+            return True
+    trial_step(engine_for(torch.device("cpu"), torch.float32))
+    return False
+
+
+def _give_up_on_gpu(device: str, error: SplatError, warn: Callable[[str], None]) -> None:
+    if device == "cuda":
+        raise error
+    warn(f"{error}\nCarrying on with the CPU.")
+
+
+def check_gpu_count(device: str, gpus: int) -> None:
     if device != "cpu" and torch.cuda.is_available() and gpus > (present := torch.cuda.device_count()):
         raise InputError(
             f"{gpus} ranks need {gpus} GPUs, and this machine shows {present}. "
             "Start fewer ranks, or share the cores with --device cpu."
         )
-    if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
-        try:
-            return _working_cuda_engine(gpu)
-        except SplatError as error:
-            if device == "cuda":
-                raise
-            warn(f"{error}\nCarrying on with the CPU.")
-    return engine_for(torch.device("cpu"), torch.float32)
 
 
 def engine_for(device: torch.device, dtype: torch.dtype) -> Engine:
     """The engine that computes on such tensors. Imports are late because each engine's are heavy."""
     if (device.type, dtype) == ("cuda", torch.float32):
-        from splatapp.render.cuda.build import require_gsplat
-
         require_gsplat()
         from splatapp.render.cuda.engine import CudaEngine
 
@@ -49,8 +71,6 @@ def engine_for(device: torch.device, dtype: torch.dtype) -> Engine:
 
 
 def _working_cuda_engine(gpu: int) -> Engine:
-    from splatapp.render.trial import trial_step
-
     engine = engine_for(torch.device("cuda", gpu), torch.float32)
     try:
         torch.cuda.set_device(gpu)

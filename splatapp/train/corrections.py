@@ -16,7 +16,7 @@ from splatapp.core.table import MEANS, QUATS
 # Log gains of red, green and blue; a turn about the camera's centre, in world axes; and a shift of that centre.
 GAINS, TURN, SHIFT, POSE = slice(0, 3), slice(3, 6), slice(6, 9), slice(3, 9)
 CORRECTION_WIDTH = 9
-_GAIN_RATE, _POSE_RATE, _FINAL_RATE_SHARE = 0.03, 1e-3, 0.05
+_GAIN_RATE, _POSE_RATE, _FINAL_RATE_SHARE = 0.07, 2e-3, 0.05
 # A photo is visited once a pass, so Adam's memory has to be short.
 _BETAS = (0.5, 0.95)
 
@@ -83,4 +83,5 @@ def pose_gradient(camera: Camera, gaussians: Tensor, gradients: Tensor) -> Tenso
     spins = (
         quats[:, :1] * by_quat[:, 1:] - by_quat[:, :1] * quats[:, 1:] + torch.linalg.cross(quats[:, 1:], by_quat[:, 1:])
     )
-    return -torch.cat([torch.linalg.cross(arms, forces) + spins / 2, forces], dim=1).nan_to_num(0.0).sum(0)
+    # In float64, so that the order of the rows does not show in float32.
+    return -torch.cat([torch.linalg.cross(arms, forces) + spins / 2, forces], dim=1).nan_to_num(0.0).double().sum(0)

@@ -24,6 +24,7 @@ from splatapp.train.step import take_step
 from splatapp.train.survey import survey_and_prune
 
 RETRY_SECONDS = 10.0
+LONG_SURVEY_SECONDS = 20.0
 _RESULT_TRIES = 3
 _MOST_SKIPS_IN_A_ROW = 100
 
@@ -31,7 +32,7 @@ _MOST_SKIPS_IN_A_ROW = 100
 def run_loop(training: Training, folder: RunFolder, listen: Listener, requests: Requests) -> int:
     """Train to the end and write the results. Returns 0, or the signal that stopped the run."""
     counters, config = training.counters, training.config
-    strategy, clock, final_state_saved = choose_strategy(training), Clock(training), counters.progress == 1
+    strategy, clock = choose_strategy(training), Clock(training)
     # A short time limit gets a checkpoint each quarter too.
     interval = min(60 * config.save_minutes, (config.time_limit or math.inf) / 4)
     save_at, skips_in_a_row = time.monotonic() + interval, 0
@@ -59,7 +60,9 @@ def run_loop(training: Training, folder: RunFolder, listen: Listener, requests: 
             if failure:
                 listen(Note(f"{folder.checkpoints}: {failure}. Training goes on, and will try again.", warning=True))
     release_idle()
-    return _finish(training, folder, listen, requests, final_state_saved)
+    if config.time_limit and counters.step < training.scene.queues.pass_steps:
+        listen(Note("the time limit left no time to train on every photo. Raise it, or --downscale.", warning=True))
+    return _finish(training, folder, listen, requests)
 
 
 def _advance(training: Training, strategy: Strategy, share: float) -> None:
@@ -67,7 +70,6 @@ def _advance(training: Training, strategy: Strategy, share: float) -> None:
     counters, steps, before = training.counters, training.plan.steps, training.progress
     counters.progress = counters.step / steps if steps else 1 - (1 - before) * (1 - share)
     if counters.progress == 1:
-        survey_and_prune(training)
         return
     if crosses(training.config.grow_every, before, counters.progress):
         strategy.refine(Population(training))
@@ -76,14 +78,22 @@ def _advance(training: Training, strategy: Strategy, share: float) -> None:
     strategy.after_step(Population(training), before)
 
 
-def _finish(training: Training, folder: RunFolder, listen: Listener, requests: Requests, saved: bool) -> int:
+def _finish(training: Training, folder: RunFolder, listen: Listener, requests: Requests) -> int:
     """With a full disk the model exists only in memory, so wait for space until one copy of it is safe."""
-    saved = saved or save_checkpoint(training, folder, listen) is None
+    counters = training.counters
+    saved = bool(counters.ties)  # resumed from the last checkpoint of all, which follows the survey
+    if not saved:
+        # The survey cannot be stopped, so a long one must not be all that stands before a checkpoint.
+        seconds_a_pass = training.seconds / counters.step * training.scene.queues.pass_steps
+        if training.group.from_first(lambda: seconds_a_pass > LONG_SURVEY_SECONDS):
+            save_checkpoint(training, folder, listen)
+        survey_and_prune(training)
+        saved = save_checkpoint(training, folder, listen) is None
     metrics, tries = measure(training), 0
 
     def attempt() -> str | None:
         nonlocal saved, tries
-        failure, tries = save_results(training, folder, metrics), tries + 1
+        failure, tries = save_results(training, folder, metrics), tries + saved
         saved = saved or save_checkpoint(training, folder, listen) is None
         if failure and saved and tries >= _RESULT_TRIES:
             raise SplatError(

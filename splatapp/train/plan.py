@@ -11,6 +11,7 @@ from splatapp.core.table import sh_columns, table_width
 
 _HOLDOUT_EVERY, _MOST_HELD_OUT = 8, 50
 _SMALLEST_SIDE = 8
+_PRUNE_OPACITIES = {"default": 0.05, "original": 0.005, "mcmc": 0.005}
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ _EFFORTS = {
     "cuda": _Effort(2.1e6, 60, (7000, 60_000), 2.0, (100_000, 3_000_000)),
 }
 # By preset: the factors on a balanced run's photos trained, budget and pixels.
-_PRESETS = {"fast": (1 / 3, 0.5, 0.5), "balanced": (1.0, 1.0, 1.0), "quality": (3.0, 2.0, 3.0)}
+_PRESETS = {"fast": (1 / 3, 0.5, 0.5), "balanced": (1.0, 1.0, 1.0), "quality": (2.5, 1.5, 3.0)}
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan
         "downscale": downscale,
         "holdout": holdout,
         "batch_size": batch_size,
+        "prune_opacity": _PRUNE_OPACITIES[config.strategy] if config.prune_opacity is None else config.prune_opacity,
         "save_every": config.save_every or (steps and math.ceil(steps / 4)),
     }
     resolved = config.model_copy(update=chosen)

@@ -38,23 +38,31 @@ class RunFolder:
         """The system holds the lock, not the file, so it goes with a killed trainer."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path}: this is a file. Give --out a folder.")
-        lock, existed = FileLock(self.path / _LOCK, timeout=0), self.path.exists()
+        lock = FileLock(self.path / _LOCK, timeout=0)
+        made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
             raise InputError(f"{self.path}: another trainer is using this run. Choose another --out.") from None
+        except NotImplementedError:
+            pass  # a cluster file system without locks should not forbid training
         except OSError as error:
             raise InputError(f"{self.path}: cannot be written: {error.strerror}. Choose another --out.") from None
         try:
             yield
         finally:
             lock.release()
-            if not existed and self.is_empty():
-                shutil.rmtree(self.path, ignore_errors=True)
+            if made and self.is_empty():
+                with suppress(OSError):
+                    shutil.rmtree(self.path)
+                    for parent in made[1:]:
+                        parent.rmdir()
 
     def is_empty(self) -> bool:
-        return all(entry.name == _LOCK or entry.suffix == PARTIAL_SUFFIX for entry in self.path.iterdir())
+        return all(
+            entry.name in (_LOCK, ".DS_Store") or entry.suffix == PARTIAL_SUFFIX for entry in self.path.iterdir()
+        )
 
     def read_config(self) -> Config:
         if not self.config.is_file():
@@ -107,7 +115,7 @@ class RunFolder:
 
     def clear(self) -> None:
         """Remove a run's own files, and nothing else. An interruption leaves an earlier state of that run."""
-        self.metrics.unlink(missing_ok=True)
         self.splats.unlink(missing_ok=True)
+        self.metrics.unlink(missing_ok=True)
         for folder in list_checkpoints(self.checkpoints):
             remove_checkpoint(folder)

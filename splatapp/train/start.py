@@ -17,7 +17,7 @@ from splatapp.core.simd.jit import on_first_compile
 from splatapp.core.simd.threads import available_cores, using_threads
 from splatapp.formats.checkpoint import Checkpoint
 from splatapp.parallel.group import Group
-from splatapp.render.choose import choose_engine
+from splatapp.render.choose import build_for_ranks, choose_engine
 from splatapp.render.engine import Engine
 from splatapp.render.trial import trial_step
 from splatapp.train.corrections import Corrections
@@ -32,6 +32,7 @@ from splatapp.train.seeding.seeds import seed_shard
 from splatapp.train.state import Counters, Training
 
 COMPILING = "Compiling the CPU kernels for this machine. This takes under a minute, and only once."
+_USUAL_START_SECONDS = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,9 @@ def run_job(job: Job, group: Group, listen: Listener, requests: Requests) -> int
     with ExitStack() as stack:
         stack.enter_context(using_threads(config.threads or max(1, available_cores() // group.local_size)))
         stack.enter_context(on_first_compile(lambda: listen(Note(COMPILING))))
+        choosing = time.monotonic()
         engine = choose_engine(config.device, warn, group.local_rank, group.local_size)
+        building_seconds = one_time_seconds(choosing)
         assert config.capture is not None
         capture = open_capture(config.capture)
         _check_ranks_agree(group, engine, capture)
@@ -82,6 +85,7 @@ def run_job(job: Job, group: Group, listen: Listener, requests: Requests) -> int
         is_new = group.rank == 0 and folder.is_empty()
         if is_new:
             folder.write_config(plan.config)
+        preparing = time.monotonic()
         try:
             training = prepare(plan, engine, group, capture, warn, state, found.checkpoint)
         except InputError:
@@ -94,16 +98,19 @@ def run_job(job: Job, group: Group, listen: Listener, requests: Requests) -> int
             folder.write_config(plan.config)
         if state:
             listen(Note(f"Resuming from step {training.counters.step:,}."))
-        training.started = job.started
+        training.started += job.started + building_seconds - preparing
         return run_loop(training, folder, listen, requests)
 
 
-def ready_engine(device: str, local_ranks: int, listen: Listener) -> str:
-    """Build gsplat or compile the kernels once, before ranks start. Returns the device that they should use."""
+def ready_engine(device: str, local_ranks: int, listen: Listener) -> bool:
+    """Do the one-time work before ranks start. Returns whether they can use GPUs."""
     with on_first_compile(lambda: listen(Note(COMPILING))):
-        engine = choose_engine(device, lambda text: listen(Note(text, warning=True)), gpus=local_ranks)
-        trial_step(engine)
-    return engine.name
+        return build_for_ranks(device, local_ranks, lambda text: listen(Note(text, warning=True)))
+
+
+def one_time_seconds(since: float) -> float:
+    """The part of an engine's start that went on compiling, which a run's clock does not count."""
+    return max(0.0, time.monotonic() - since - _USUAL_START_SECONDS)
 
 
 def prepare(
@@ -116,12 +123,15 @@ def prepare(
     checkpoint: Checkpoint | None = None,
 ) -> Training:
     """A new model, or with `state` the one in the `checkpoint` that rank 0 has."""
+    started = time.monotonic()
     if state:
         coordinates = Coordinates(tuple(state["coordinates"]["centre"]), state["coordinates"]["unit"])
     else:
         coordinates = training_coordinates([plan.cameras[view] for view in plan.train_views], capture.points)
     scene = load_scene(capture, plan, coordinates, group)
+    trying = time.monotonic()
     trial_step(engine)
+    started += one_time_seconds(trying)
     corrections = Corrections(plan.config, scene.cameras, plan.train_views)
     if state:
         counters = Counters(**state["counters"])
@@ -130,7 +140,7 @@ def prepare(
     else:
         shard, count = seed_shard(scene, plan, group, warn)
         counters = Counters(seeds=count, gaussians=count, next_id=count)
-    training = Training(plan, engine, group, scene, shard, counters, corrections)
+    training = Training(plan, engine, group, scene, shard, counters, corrections, started)
     rebalance(training)
     return training
 

@@ -40,7 +40,7 @@ class Training:
     shard: Shard
     counters: Counters
     corrections: Corrections
-    started: float = field(default_factory=time.monotonic)
+    started: float  # on the monotonic clock
 
     @property
     def config(self) -> Config:

@@ -26,7 +26,7 @@ _FIXED_POINT = 2**12  # per pixel
 class Survey:
     degrees: Tensor  # [n] of this rank's Gaussians
     visibilities: Tensor  # [n] blend weight summed over the views, in pixels
-    ties: dict[int, float]  # by view: the share of its pixels drawn by well-seen Gaussians
+    ties: dict[int, float]  # by view: the share of its blend weight that is of well-seen Gaussians
 
 
 def survey(training: Training) -> Survey:
@@ -55,13 +55,10 @@ def survey(training: Training) -> Survey:
         chunked_all_reduce(group, vector, "sum", slice_bytes) for vector in (degrees, visibilities, sightings, drawn)
     )
     strongest = chunked_all_reduce(group, strongest, "max", slice_bytes)
-    weak = degrees < WELL_SEEN_DEGREE
+    weak, confirmed = degrees < WELL_SEEN_DEGREE, drawn.clone()
     for sighting in (strongest[weak], (sightings - strongest)[weak]):
-        drawn.index_add_(0, sighting % views, -(sighting // views))
-    ties = {
-        view: int(drawn[view]) / (_FIXED_POINT * scene.cameras[view].width * scene.cameras[view].height)
-        for view in training.plan.train_views
-    }
+        confirmed.index_add_(0, sighting % views, -(sighting // views))
+    ties = {view: int(confirmed[view]) / max(1, int(drawn[view])) for view in training.plan.train_views}
     return Survey(degrees[positions], visibilities[positions] / _FIXED_POINT, ties)
 
 

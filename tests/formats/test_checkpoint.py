@@ -1,4 +1,4 @@
-import json
+from unittest import mock
 
 import pytest
 import torch
@@ -42,8 +42,8 @@ def test_damage_is_found_and_named(tmp_path, name, damage):
 
 
 def test_a_newer_format_is_not_taken_for_damage(tmp_path):
-    path = write_checkpoint(tmp_path, 1, {}, PARTS) / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with mock.patch("splatapp.formats.checkpoint.FORMAT_VERSION", 99):
+        path = write_checkpoint(tmp_path, 1, {}, PARTS) / "manifest.json"
     with pytest.raises(InputError, match="Upgrade") as caught:
         open_checkpoint(path.parent)
     assert not isinstance(caught.value, DamagedCheckpointError)

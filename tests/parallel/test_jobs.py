@@ -4,11 +4,13 @@ import shutil
 import signal
 import socket
 import sys
+import time
 
 import psutil
 import pytest
 import torch
 
+from splatapp.core.requests import ECHO_SECONDS
 from splatapp.train.run_folder import RunFolder
 from tests.support import (
     SAMPLE,
@@ -103,6 +105,19 @@ def test_a_lost_rank_ends_the_job_and_the_checkpoint_survives(tmp_path, rank, nu
         output = launcher.communicate(timeout=60)[0]
     assert launcher.returncode == 1 and message in output and "Traceback" not in output and all_gone(workers)
     assert RunFolder(tmp_path).newest_checkpoint(pytest.fail).state["config"]["batch_size"] == 2
+
+
+@posix_only
+def test_a_second_ctrl_c_ends_a_job_with_a_stuck_rank(tmp_path):
+    with started(*tiny_arguments(tmp_path, **ENDLESS)) as launcher:
+        wait_until(lambda: checkpoint_steps(tmp_path))
+        workers = workers_of(launcher)
+        workers[1].suspend()
+        launcher.send_signal(signal.SIGINT)
+        time.sleep(ECHO_SECONDS + 0.5)
+        launcher.send_signal(signal.SIGINT)
+        launcher.communicate(timeout=30)
+    assert launcher.returncode == 130 and all_gone(workers)
 
 
 def test_workers_do_not_outlive_a_killed_launcher(tmp_path):

@@ -24,7 +24,7 @@ def warnings_in(events):
 
 
 def test_stopping_often_changes_nothing(tmp_path, wanted):
-    for step in (2, 3, 41, 42, 73, 119):
+    for step in (2, 6, 42, 44, 73, 119):
         train_until(tmp_path, step)
     events = train(tmp_path)
     assert [event.step for event in events if isinstance(event, Stepped)] == [120]
@@ -41,6 +41,16 @@ def test_the_capture_may_move(tmp_path, wanted):
 def test_lost_results_are_written_again_without_training(tmp_path, wanted):
     train(tmp_path)
     (tmp_path / "splats.ply").unlink()
+    assert not any(isinstance(event, Stepped) for event in train(tmp_path))
+    assert (tmp_path / "splats.ply").read_bytes() == wanted
+
+
+def test_a_long_survey_comes_after_a_checkpoint(tmp_path, wanted, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "LONG_SURVEY_SECONDS", 0)
+        patch.setattr(loop, "survey_and_prune", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            train(tmp_path)
     assert not any(isinstance(event, Stepped) for event in train(tmp_path))
     assert (tmp_path / "splats.ply").read_bytes() == wanted
 
@@ -108,6 +118,7 @@ def test_with_no_room_for_the_results_the_checkpoint_finishes_the_job(tmp_path, 
     assert (tmp_path / "splats.ply").read_bytes() == wanted
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_skipped_steps_reach_the_metrics_and_endless_ones_stop_the_run(tmp_path):
     events = train(tmp_path / "few", steps=5, l2_weight=1e60)
     assert metrics_of(tmp_path / "few")["skipped_steps"] == 5 and "not finite" in warnings_in(events)[0]

@@ -15,7 +15,8 @@ from tests.support import metrics_of, tiny_training, train
 @pytest.mark.parametrize("strategy", ["default", "original", "mcmc"])
 def test_each_strategy_grows_within_the_budget_on_each_engine(engine, strategy, tmp_path, monkeypatch):
     monkeypatch.setattr(start, "choose_engine", lambda *_: engine)
-    events = train(tmp_path, strategy=strategy, steps=50, max_gaussians=150, downscale=20, grow_until=0.25)
+    quick = {"grow_until": 0.25, "lr_opacities": 0.3}  # so few steps must undo an opacity reset
+    events = train(tmp_path, strategy=strategy, steps=50, max_gaussians=150, downscale=20, **quick)
     steps = [event for event in events if isinstance(event, Stepped)]
     assert steps[0].gaussians < max(step.gaussians for step in steps) <= 150
     assert metrics_of(tmp_path)["skipped_steps"] == 0 and steps[-1].loss < steps[0].loss

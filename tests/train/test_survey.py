@@ -29,11 +29,14 @@ def reference_weights(training):  # [views, N]
 def test_survey_and_training_both_count_each_view_once():
     training = tiny_training(batch_size=4, max_gaussians=300, downscale=14, **FROZEN)  # 42 views, so 2 repeat
     training.shard.table[::2, LOG_SCALES] -= 2
+    for row, camera in enumerate(training.scene.cameras[:30]):  # so near a camera that few others see them
+        training.shard.table[row, MEANS] = torch.tensor(camera.position + (0.1 + row / 150) * camera.viewmat[2, :3])
+        training.shard.table[row, LOG_SCALES] = -5.0
     weights, found = reference_weights(training), survey(training)
     seen = weights >= SEEN_WEIGHT
     assert (found.degrees != seen.sum(0)).sum() <= 1 and (seen.sum(0) == 2).any()
     torch.testing.assert_close(found.visibilities.double(), weights.sum(0), rtol=1e-3, atol=0.02)
-    ties = (weights * seen * (seen.sum(0) >= 3)).sum(1) / (32 * 24)
+    ties = (weights * seen * (seen.sum(0) >= 3)).sum(1) / (weights * seen).sum(1)
     assert list(found.ties.values()) == pytest.approx(ties.tolist(), abs=2e-4)
 
     for _ in range(training.scene.queues.pass_steps):

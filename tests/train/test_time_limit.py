@@ -16,7 +16,7 @@ OPTIONS = {"steps": None, "time_limit": "5m"}
 @pytest.fixture
 def pretend(monkeypatch):
     now, step, job = SimpleNamespace(seconds=0.0, per_step=1.0), loop.take_step, start.Job.__init__
-    for module in (clock, loop, state):
+    for module in (clock, loop, start, state):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now.seconds, sleep=time.sleep))
     monkeypatch.setattr(start.Job, "__init__", lambda self, **fields: job(self, **fields, started=now.seconds))
 

@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,19 @@ def kernel(function: Callable[..., Any]) -> Any:
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("splatapp", appauthor=False)
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(Path(root, "kernels", digest))
     try:
-        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+        compiled = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable: compile in every process
         return numba.njit(nogil=True, **_OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = previous
+    save = compiled._cache.save_overload
+
+    def save_if_possible(*arguments: Any) -> None:
+        with suppress(OSError):  # a full disk should cost a compile next time, not this run
+            save(*arguments)
+
+    compiled._cache.save_overload = save_if_possible
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Any:

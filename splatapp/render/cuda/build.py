@@ -1,6 +1,7 @@
 """Finds out whether gsplat's CUDA extension works, before any data is loaded."""
 
 import importlib
+from contextlib import ExitStack, suppress
 
 import torch
 from filelock import FileLock
@@ -18,8 +19,11 @@ def require_gsplat() -> None:
         cause = "torch sees no NVIDIA GPU" if torch.version.cuda else "this build of torch has no CUDA support"
         raise InputError(f"--device cuda: {cause}. {_WAY_OUT}")
     try:
-        # gsplat deletes another process's half-finished build, so ranks that torchrun started take turns.
-        with FileLock(user_cache_path("splatapp", appauthor=False, ensure_exists=True) / "gsplat-build.lock"):
+        with ExitStack() as stack:
+            # gsplat deletes another process's half-finished build, so ranks that torchrun started take turns.
+            with suppress(OSError, NotImplementedError):
+                folder = user_cache_path("splatapp", appauthor=False, ensure_exists=True)
+                stack.enter_context(FileLock(folder / "gsplat-build.lock"))
             extension = importlib.import_module("gsplat.cuda._backend")._C
     except Exception as error:
         raise SplatError(f"gsplat's CUDA extension failed to build: {_first_cause(error)}\n{_WAY_OUT}") from error

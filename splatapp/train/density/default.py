@@ -27,7 +27,7 @@ class DefaultStrategy(Strategy):
         if not target:
             return
         seen = (shard.degrees > 0) | (shard.tally[:, tally.PASS_DEGREE] > 0)
-        keep = population.survivors(seen & (population.opacities() >= config.prune_opacity))
+        keep = population.survivors(seen & (population.opacities() >= self._prune_opacity))
         scores = shard.tally[:, tally.GROWTH_SUM] / shard.tally[:, tally.VIEWS].clamp(min=1)
         halves = population.edit(keep, population.highest(scores * keep, target - population.count(keep)))
         shard.table[halves.rows] = split(shard.table[halves.rows], 1 - 2 * halves.places)

@@ -29,11 +29,11 @@ class McmcStrategy(Strategy):
         if not target:
             return
         opacities = population.opacities()
-        keep = population.survivors(opacities > config.prune_opacity)
+        keep = population.survivors(opacities > self._prune_opacity)
         families = population.edit(keep, population.sample(opacities.where(keep, 0.0), target - population.count(keep)))
         members = shard.table[families.rows].double()
         opacities, shrink = shared_ways(members[:, LOGIT_OPACITY].sigmoid(), families.sizes)
-        members[:, LOGIT_OPACITY] = opacities.clamp(max(config.prune_opacity, 1e-6), 1 - 1e-6).logit()
+        members[:, LOGIT_OPACITY] = opacities.clamp(max(self._prune_opacity, 1e-6), 1 - 1e-6).logit()
         members[:, LOG_SCALES] += shrink.log()[:, None]
         shard.table[families.rows] = members.to(shard.table.dtype)
         shard.moments[families.rows] = 0

@@ -28,7 +28,7 @@ class OriginalStrategy(Strategy):
         shard, config = population.shard, population.config
         if population.progress > config.grow_until:
             return
-        wanted = population.opacities() >= config.prune_opacity
+        wanted = population.opacities() >= self._prune_opacity
         if population.progress > _RESET_EVERY:
             wanted &= shard.table[:, LOG_SCALES].amax(1) <= math.log(_PRUNE_ABOVE * self._extent)
         keep = population.survivors(wanted)

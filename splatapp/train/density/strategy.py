@@ -15,6 +15,7 @@ from splatapp.train.state import Training
 class Strategy(ABC):
     def __init__(self, training: Training) -> None:
         self._training = training
+        self._prune_opacity = training.config.prune_opacity or 0.0
 
     @abstractmethod
     def refine(self, population: Population) -> None:
