@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import torch
@@ -24,11 +25,11 @@ class Offsets:
         host = torch.tensor(bounds, dtype=index_dtype(bounds[-1]), pin_memory=device.type == "cuda")
         return Offsets(host, host.to(device, non_blocking=True))
 
-    @property
+    @cached_property
     def counts(self) -> list[int]:
         return self.host.diff().tolist()
 
-    @property
+    @cached_property
     def total(self) -> int:
         return int(self.host[-1])
 

@@ -76,16 +76,12 @@ class RowIndex:
 
     def scatter(self, rows: Tensor) -> Tensor:  # [M, C] -> [size, C]
         """The backward of `gather`."""
-        sums = self.sum(rows)
-        if len(sums) == self.size:
-            return sums
-        if rows.is_cpu:
-            return sum_segments(sums, None, _starts(_marks(self.distinct, self.size), self.distinct.dtype))
-        return rows.new_zeros(self.size, rows.shape[1]).index_add_(0, self.distinct, sums)
-
-
-def _marks(distinct: Tensor, size: int) -> Tensor:  # [size] 1 where the id occurs
-    return distinct.new_zeros(size).index_add_(0, distinct, torch.ones_like(distinct))
+        if not rows.is_cpu or len(rows) == 0:
+            return rows.new_zeros(self.size, rows.shape[1]).index_add_(0, self.distinct, self.sum(rows))
+        # An absent id is an empty group, so one pass writes the whole table.
+        lengths = torch.ones_like(self.distinct) if self.starts is None else self.starts.diff()
+        by_entry = lengths.new_zeros(self.size).index_add_(0, self.distinct, lengths)
+        return _sum_groups(rows, self.order, _starts(by_entry, lengths.dtype), self.longest)
 
 
 def _starts(lengths: Tensor, dtype: torch.dtype) -> Tensor:  # [U] -> [U + 1]

@@ -7,11 +7,12 @@ from torch import Tensor
 from splatapp.core.indices import numpy_index_dtype
 from splatapp.core.simd.buffers import recycled
 from splatapp.core.simd.jit import inlined, kernel
-from splatapp.core.simd.lanes import WIDTH, Lanes, fill
-from splatapp.core.simd.memory import Pointer, at, load, next_task, store, widened
+from splatapp.core.simd.lanes import WIDTH, fill
+from splatapp.core.simd.memory import CACHE_LINE, at, load, next_task, prefetch, store, widened
 from splatapp.core.simd.threads import run_tasks, task_count
 
 _ROWS_PER_TASK = 4096
+_LOOKAHEAD = 12  # rows
 
 
 def group_rows(ids: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor, int]:
@@ -30,9 +31,8 @@ def sum_segments(rows: Tensor, order: Tensor | None, starts: Tensor) -> Tensor: 
     """Row u is the sum of `rows[order[starts[u]:starts[u + 1]]]`, first to last."""
     values, bounds = rows.contiguous().numpy(), starts.numpy()
     sums = recycled("segment sums", (len(bounds) - 1, values.shape[1]), values.dtype)
-    vectorised = values.dtype == np.float32 and values.shape[1] >= WIDTH
     run_tasks(
-        _sum_wide if vectorised else _sum_narrow,
+        _sum_float32 if values.dtype == np.float32 else _sum_any,
         task_count(len(values) + len(sums), _ROWS_PER_TASK),
         *(values, None if order is None else order.numpy(), bounds, sums),
     )
@@ -85,39 +85,41 @@ def _row(order: np.ndarray | None, position: int) -> int:
     return at(order, position)[0]
 
 
-@inlined
-def sum_of_rows(column: Pointer, stride: int, order: np.ndarray | None, first: int, stop: int) -> Lanes:
-    """WIDTH columns of one segment's sum."""
-    total = fill(0.0)
-    for position in range(first, stop):
-        total += load(column, _row(order, position) * stride)
-    return total
-
-
 @kernel
-def _sum_wide(
+def _sum_float32(
     counter: np.ndarray,
     tasks: int,
-    rows: np.ndarray,  # [M, C] float32, C >= WIDTH
+    rows: np.ndarray,  # [M, C] float32
     order: np.ndarray | None,  # [M]
     starts: np.ndarray,  # [U + 1]
     sums: np.ndarray,  # [U, C]
 ) -> None:
     columns = rows.shape[1]
+    whole = columns - columns % WIDTH
     while True:
         task = next_task(counter)
         if task >= tasks:
             return
         for segment in range(_first_segment(starts, task), _first_segment(starts, task + 1)):
             first, stop = widened(starts[segment]), widened(starts[segment + 1])
-            for step in range(0, columns, WIDTH):
-                column = min(step, columns - WIDTH)
-                total = sum_of_rows(at(rows, column), columns, order, first, stop)
-                store(sums, segment * columns + column, total)
+            total = at(sums, segment * columns)
+            for column in range(0, whole, WIDTH):
+                store(total, column, fill(0.0))
+            for column in range(whole, columns):
+                total[column] = 0
+            for position in range(first, stop):
+                ahead = _row(order, min(position + _LOOKAHEAD, len(rows) - 1)) * columns
+                for column in range(0, columns, CACHE_LINE):
+                    prefetch(rows, ahead + column)
+                row = at(rows, _row(order, position) * columns)
+                for column in range(0, whole, WIDTH):
+                    store(total, column, load(total, column) + load(row, column))
+                for column in range(whole, columns):
+                    total[column] += row[column]
 
 
 @kernel
-def _sum_narrow(
+def _sum_any(
     counter: np.ndarray,
     tasks: int,
     rows: np.ndarray,  # [M, C] of any type

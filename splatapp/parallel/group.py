@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -16,6 +17,7 @@ from splatapp.parallel.environment import STORE_VARIABLE, Placement
 
 T = TypeVar("T")
 Reduction = Literal["sum", "max"]
+_POLLING_SECONDS = 0.02
 
 
 class Group:
@@ -43,7 +45,7 @@ class Group:
         if self.size > 1:
             operation = dist.ReduceOp.SUM if reduction == "sum" else dist.ReduceOp.MAX
             with self._reporting_loss():
-                dist.all_reduce(tensor, operation, self._carrier(tensor))
+                _finish(dist.all_reduce(tensor, operation, self._carrier(tensor), async_op=True), tensor)
         return tensor
 
     def all_to_all(self, rows: Tensor, to_each: Sequence[int], from_each: Sequence[int]) -> Tensor:
@@ -52,7 +54,8 @@ class Group:
             return rows
         received = rows.new_empty(sum(from_each), *rows.shape[1:])
         with self._reporting_loss():
-            dist.all_to_all_single(received, rows.contiguous(), list(from_each), list(to_each), self._carrier(rows))
+            splits = list(from_each), list(to_each)
+            _finish(dist.all_to_all_single(received, rows.contiguous(), *splits, self._carrier(rows), True), rows)
         self.bytes_sent += rows.nbytes // max(1, len(rows)) * (len(rows) - to_each[self.rank])
         return received
 
@@ -92,6 +95,15 @@ class Group:
                 waited = self._timeout.total_seconds()
                 detail = f"another rank was silent for {waited:g} s (the timeout_seconds option)"
             raise PeerError(f"rank {self.rank} lost contact with the others: {detail}.") from error
+
+
+def _finish(work: Any, tensor: Tensor) -> None:
+    """gloo hands a message between threads several times, and each wakes a core sooner if it never slept."""
+    if tensor.is_cpu and hasattr(os, "sched_yield"):
+        patience = time.monotonic() + _POLLING_SECONDS
+        while not work.is_completed() and time.monotonic() < patience:
+            os.sched_yield()
+    work.wait()
 
 
 @contextmanager

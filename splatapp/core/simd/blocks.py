@@ -57,12 +57,3 @@ def write_block(table: Pointer, starts: Pointer, columns: int, block: Block) -> 
         store(target, starts[5], rows[5])
         store(target, starts[6], rows[6])
         store(target, starts[7], rows[7])
-
-
-@inlined
-def copy_floats(source: Pointer, target: Pointer, count: int) -> None:
-    whole = count - count % WIDTH
-    for index in range(0, whole, WIDTH):
-        store(target, index, load(source, index))
-    for index in range(whole, count):
-        target[index] = source[index]

@@ -9,25 +9,26 @@ from numpy.typing import DTypeLike
 
 _ALIGNMENT = 64
 _HEADROOM = 1.25
-_idle: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+_idle: defaultdict[str, list[memoryview]] = defaultdict(list)
 
 
 def recycled(purpose: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
-    """An uninitialised array, aligned to a cache line and followed by one that kernels may read.
+    """An uninitialised array, aligned to a cache line.
 
     Its memory serves the same `purpose` again once the array and every view or tensor of it are gone.
     """
     count = math.prod(shape)
-    needed = count * np.dtype(dtype).itemsize + 2 * _ALIGNMENT
+    needed = count * np.dtype(dtype).itemsize
     idle = _idle[purpose]
     try:
         block = idle.pop()
     except IndexError:
-        block = np.empty(0, np.uint8)
-    if block.size < needed:
-        block = np.empty(int(needed * _HEADROOM), np.uint8)
-    # Behind a memoryview, NumPy keeps `lease` as the base of all its views instead of skipping to `block`.
-    lease = np.frombuffer(block.data, dtype, count, offset=-block.ctypes.data % _ALIGNMENT)
+        block = None
+    if block is None or len(block) < needed:
+        fresh = np.empty(int(needed * _HEADROOM) + _ALIGNMENT, np.uint8)
+        block = fresh[-fresh.ctypes.data % _ALIGNMENT :].data
+    # Behind a memoryview, NumPy keeps `lease` as the base of all its views instead of skipping to the memory's owner.
+    lease = np.frombuffer(block, dtype, count)
     weakref.finalize(lease, idle.append, block).atexit = False
     return lease.reshape(shape)
 

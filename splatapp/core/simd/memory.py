@@ -15,6 +15,7 @@ from splatapp.core.simd.lanes import FLOAT_VECTOR, LANES, WIDTH, WORD_VECTOR, WO
 Pointer: TypeAlias = Any  # to scalars
 Block: TypeAlias = Any  # a pointer to Lanes
 
+CACHE_LINE = 16  # floats
 _I32 = ir.IntType(32)
 
 
@@ -164,6 +165,12 @@ def next_task(_: Any, counter: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, counter, values[0], cgutils.intp_t(0))
-        return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
+        return builder.atomic_rmw("add", address, ir.IntType(64)(1), "acq_rel")
 
     return types.int64(counter), emit
+
+
+@intrinsic
+def peek(_: Any, counter: Any) -> Any:
+    """Read such a counter, and with it all that was written before it was raised."""
+    return types.int64(counter), lambda _, builder, __, values: builder.load_atomic(values[0], "acquire", 8)

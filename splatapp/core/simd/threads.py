@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from splatapp.core.simd.helpers import PATIENT_SPINS, Helper, Work, compile_waits
+
 
 def available_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
@@ -21,8 +23,8 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
-_count = available_cores()
-_pool = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="splatapp")  # threads start on demand
+_count = _CORES = available_cores()
+_helpers: list[Helper] = []
 
 
 def thread_count() -> int:
@@ -48,14 +50,12 @@ def using_threads(count: int) -> Iterator[None]:
 
 def run_tasks(kernel: Callable[..., None], tasks: int, *arguments: Any) -> None:
     """Call `kernel(counter, tasks, *arguments)` on every thread, and return once all tasks are done."""
-    counter = np.zeros(1, np.int64)
-    helpers = [_pool.submit(kernel, counter, tasks, *arguments) for _ in range(min(_count, tasks) - 1)]
-    try:
-        kernel(counter, tasks, *arguments)
-    finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+    wanted = max(0, min(_count, tasks) - 1)
+    if len(_helpers) < wanted:
+        compile_waits()
+        _helpers.extend(Helper() for _ in range(wanted - len(_helpers)))
+    # With more threads than cores, spinning would take time from the thread that is waited for.
+    Work(kernel, (tasks, *arguments), PATIENT_SPINS if _count <= _CORES else 0).share(_helpers[:wanted])
 
 
 def task_count(items: int, per_task: int) -> int:
@@ -68,5 +68,6 @@ def take_rows(tensor: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         return tensor.index_select(0, rows)
     source, result = tensor.numpy(), np.empty((len(rows), *tensor.shape[1:]), tensor.numpy().dtype)
     shares = zip(np.array_split(rows.numpy(), _count), np.array_split(result, _count), strict=True)
-    list(_pool.map(lambda share: source.take(share[0], 0, share[1], "clip"), shares))
+    with ThreadPoolExecutor(_count) as pool:
+        list(pool.map(lambda share: source.take(share[0], 0, share[1], "clip"), shares))
     return torch.from_numpy(result)

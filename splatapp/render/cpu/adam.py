@@ -4,13 +4,12 @@ import numpy as np
 
 from splatapp.core.simd.jit import kernel
 from splatapp.core.simd.lanes import WIDTH, maximum, sqrt, where
-from splatapp.core.simd.memory import at, load, next_task, prefetch, store
+from splatapp.core.simd.memory import CACHE_LINE, at, load, next_task, prefetch, store
 from splatapp.core.simd.threads import run_tasks, task_count
 from splatapp.render.engine import AdamStep
 
 _ROWS_PER_TASK = 2048
 _LOOKAHEAD = 8  # rows
-_LINE = 16  # floats in a cache line
 # Decaying moments stop short of the denormal range, where some CPUs are a hundred times slower.
 _SMALLEST_FIRST, _SMALLEST_SECOND = 1e-30, 1e-34
 
@@ -41,7 +40,7 @@ def _adam(
         stop = min((task + 1) * _ROWS_PER_TASK, len(index))
         for row in range(task * _ROWS_PER_TASK, stop):
             ahead = index[min(row + _LOOKAHEAD, stop - 1)] * stride
-            for column in range(0, columns, _LINE):
+            for column in range(0, columns, CACHE_LINE):
                 prefetch(table, ahead + column)
                 prefetch(moments, 2 * ahead + column)
                 prefetch(moments, 2 * ahead + stride + column)

@@ -7,7 +7,6 @@ and no per-thread buffers, the result is the same on any number of threads.
 
 import numpy as np
 
-from splatapp.core.scatter_kernels import sum_of_rows
 from splatapp.core.simd.blocks import lane_numbers, point_at_run, read_block, write_block
 from splatapp.core.simd.buffers import recycled
 from splatapp.core.simd.jit import inlined, kernel
@@ -222,9 +221,11 @@ def _sum_slots(
         for first in range(task * _ROWS_PER_TASK, stop, WIDTH):
             count = min(WIDTH, stop - first)
             for lane in range(count):
-                low, high = widened(slot_starts[first + lane]), widened(slot_starts[first + lane + 1])
-                by_row[2 * lane] = sum_of_rows(at(slots, 0), _SLOT_WIDTH, None, low, high)
-                by_row[2 * lane + 1] = sum_of_rows(at(slots, WIDTH), _SLOT_WIDTH, None, low, high)
+                front = back = fill(0.0)
+                for slot in range(widened(slot_starts[first + lane]), widened(slot_starts[first + lane + 1])):
+                    front += load(slots, slot * _SLOT_WIDTH)
+                    back += load(slots, slot * _SLOT_WIDTH + WIDTH)
+                by_row[2 * lane], by_row[2 * lane + 1] = front, back
             point_at_run(places, 0, count, _SLOT_WIDTH)
             read_block(viewed_as(by_row, np.float32), places, _SLOT_WIDTH, sums)
             point_at_run(places, first, count, SPLAT_WIDTH)

@@ -15,7 +15,7 @@ from splatapp.core.simd.blocks import point_at_rows, point_at_run, read_block, w
 from splatapp.core.simd.buffers import recycled
 from splatapp.core.simd.jit import inlined, kernel
 from splatapp.core.simd.lanes import WIDTH, bits, fill, maximum
-from splatapp.core.simd.memory import Block, at, next_task, prefetch, stack_block, viewed_as, widened
+from splatapp.core.simd.memory import CACHE_LINE, Block, at, next_task, prefetch, stack_block, viewed_as, widened
 from splatapp.core.simd.threads import run_tasks, task_count
 from splatapp.core.table import MAX_TABLE_WIDTH, SH, sh_count, table_width
 from splatapp.render.conventions import (
@@ -39,7 +39,6 @@ from splatapp.render.engine import Projection
 
 _CHUNK = 2048  # Gaussians per task
 _LOOKAHEAD = 2 * WIDTH  # rows
-_LINE = 16  # floats in a cache line
 
 
 class SavedProjection(NamedTuple):
@@ -114,7 +113,7 @@ def _read_gaussians(table: np.ndarray, ids: np.ndarray, row: int, stop: int, col
     """Read the Gaussians of the next rows before `stop`, and ask for those that follow."""
     places, stride = viewed_as(stack_block(2), np.int64), table.shape[1]
     for ahead in range(row + _LOOKAHEAD, min(row + _LOOKAHEAD + WIDTH, stop)):
-        for column in range(0, columns, _LINE):
+        for column in range(0, columns, CACHE_LINE):
             prefetch(table, ids[ahead] * stride + column)
     point_at_rows(places, at(ids, row), min(WIDTH, stop - row), stride)
     read_block(at(table, 0), places, columns, to)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
+from scipy.spatial.distance import cdist
 
 from splatapp.core.camera import locate, unproject
 from splatapp.core.draws import uniform
@@ -56,7 +57,7 @@ def _points(own: DepthMap, rows: np.ndarray, columns: np.ndarray, nearness: np.n
 def _votes(points: np.ndarray, witnesses: Sequence[DepthMap]) -> tuple[np.ndarray, np.ndarray]:
     """For each point, how many maps have a surface there, and how many see through it to one behind."""
     agree, see_through = np.zeros((2, len(points)), np.int64)
-    for witness in witnesses:
+    for witness in witnesses if len(points) else ():
         pixels, depths, inside = locate(witness.camera, points)
         x, y = pixels[inside].astype(np.int64).T
         in_front = (1 / depths[inside] - witness.nearness[y, x]) / witness.spacing
@@ -87,12 +88,12 @@ def _placed(
     np.fmax.at(hints, tuple(pixels[inside].astype(np.int64).T[::-1]), 1 / depths[inside])
     guesses = _filled(hints)[rows, columns]
     nearness[waiting] = 1 / FAR
+    viewpoints = np.reshape([objector.camera.position for objector in objectors], (-1, 3))
     for share in _RETREATS:
         trial = np.maximum(share * guesses[waiting], 1 / FAR)
         points = _points(own, rows[waiting], columns[waiting], trial)
-        clear = _votes(points, objectors)[1] == 0
-        for objector in objectors:
-            clear &= np.linalg.norm(points - objector.camera.position, axis=1) * trial > _CLEARANCE
+        clear = cdist(points, viewpoints).min(1, initial=np.inf) * trial > _CLEARANCE
+        clear[clear] = _votes(points[clear], objectors)[1] == 0
         nearness[waiting[clear]], waiting = trial[clear], waiting[~clear]
     return _points(own, rows, columns, nearness), own.colors[:, rows, columns].T
 
