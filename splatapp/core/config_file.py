@@ -92,7 +92,8 @@ def merge_options(*layers: Options) -> Config:
     if problem["type"] == "extra_forbidden":
         nearest = difflib.get_close_matches(key.lower(), Config.model_fields, n=1, cutoff=0)[0]
         raise InputError(f"{sources[key]}: there is no option {key!r}. Did you mean {nearest}?")
-    raise InputError(f"{sources[key]}: {key} is {values[key]!r}, but {cause}.")
+    given = "empty" if values[key] is None else repr(values[key])
+    raise InputError(f"{sources[key]}: {key} is {given}, but {cause}.")
 
 
 def to_yaml(config: Config) -> str:

@@ -39,6 +39,7 @@ def test_a_home_folder_is_expanded(tmp_path):
     [
         ("step: 5", "no option 'step'. Did you mean steps"),
         ("steps: 0", "steps is '0', but it should be greater than or equal to 1"),
+        ("device:", "device is empty"),
         ("steps: 2.5", "steps is '2.5'"),
         ("steps: yes", "steps is 'yes'"),
         ("lr_means: nan", "lr_means is 'nan'"),
