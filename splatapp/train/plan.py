@@ -50,7 +50,7 @@ class Plan:
         row = 4 * table_width(self.config.sh_degree)
         per_gaussian = 5 * row + self.batch_size * (row + 100)
         shared = 3 * sum(pixels) + self.max_gaussians * per_gaussian
-        return int(4.5e8 + shared / self.ranks + 250 * self.max_gaussians + 150 * max(pixels))
+        return int(5.5e8 + shared / self.ranks + 250 * self.max_gaussians + 400 * max(pixels))
 
     @property
     def disk_bytes(self) -> int:
