@@ -15,7 +15,9 @@ from splatapp.capture.matching import match_photos
 from splatapp.capture.model import Model, Shot
 from splatapp.capture.undistort import PinholeFit, fit_pinhole
 from splatapp.core.camera import Camera
+from splatapp.core.config import Config
 from splatapp.core.errors import InputError
+from splatapp.core.progress import Progress, unreported
 
 # Ordinary lenses lose a few percent of the photo to undistortion, which is not worth a warning.
 _WARN_BELOW_KEPT = 0.8
@@ -37,9 +39,10 @@ class Capture:
     colors: np.ndarray  # [P, 3] uint8
     fingerprint: str
     warnings: tuple[str, ...]
+    test_views: tuple[int, ...] = ()  # the capture's own split, if it has one
 
 
-def open_capture(path: Path) -> Capture:
+def open_capture(path: Path, config: Config | None = None, progress: Progress = unreported) -> Capture:
     """Read the model and the photos' headers. Anything missing or damaged is an InputError."""
     try:
         model, photo_folder = _read_source(path)

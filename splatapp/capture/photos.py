@@ -14,6 +14,7 @@ from splatapp.capture.capture import View
 from splatapp.capture.decode import decode_photo, quiet_pillow
 from splatapp.capture.lens import Lens
 from splatapp.core.camera import Camera
+from splatapp.core.photo import Photo
 
 # Bicubic sampling aliases visibly only when it shrinks by more than this; until then it needs no prefilter.
 _PREFILTER_BELOW_SCALE = 0.9
@@ -33,8 +34,8 @@ class _Mapping(NamedTuple):
     height: int
 
 
-def load_photos(views: Sequence[View], cameras: Sequence[Camera], threads: int) -> list[torch.Tensor]:
-    """Each view's photo as [3, H, W] uint8, for the size and intrinsics of the matching camera."""
+def load_photos(views: Sequence[View], cameras: Sequence[Camera], threads: int) -> list[Photo]:
+    """Each view's photo, for the size and intrinsics of the matching camera."""
     mappings = [
         _Mapping(view.lens, k.fx, k.fy, k.cx, k.cy, k.width, k.height) for view, k in zip(views, cameras, strict=True)
     ]
@@ -58,7 +59,7 @@ def load_photos(views: Sequence[View], cameras: Sequence[Camera], threads: int) 
     # When a photo fails, `map` cancels those not yet started, so the error comes at once.
     with quiet_pillow(), ThreadPoolExecutor(max(1, threads)) as pool:
         photos = dict(zip(order, pool.map(load, order), strict=True))
-    return [photos[index] for index in range(len(views))]
+    return [Photo(photos[index]) for index in range(len(views))]
 
 
 def _prefiltered_size(mapping: _Mapping) -> tuple[int, int]:

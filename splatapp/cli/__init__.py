@@ -8,16 +8,25 @@ from typing import Annotated
 
 import typer
 
+from splatapp.cli.compare import compare
+from splatapp.cli.doctor import doctor
+from splatapp.cli.evaluate import evaluate
+from splatapp.cli.export import export
 from splatapp.cli.inspect import inspect
+from splatapp.cli.mesh import mesh
+from splatapp.cli.prepare import prepare
+from splatapp.cli.render import render
+from splatapp.cli.sweep import sweep
 from splatapp.cli.train import train
+from splatapp.cli.view import view
 from splatapp.core.errors import InputError, PeerError, SplatError
 from splatapp.core.version import __version__
 from splatapp.parallel.environment import STORE_VARIABLE
 from splatapp.parallel.launch import PEER_LOST_STATUS
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(train)
-app.command()(inspect)
+for _command in (train, prepare, view, inspect, export, render, mesh, evaluate, sweep, compare, doctor):
+    app.command("eval" if _command is evaluate else None)(_command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -11,5 +11,7 @@ class Requests:
     """Set from a signal handler or another thread, on any rank. All ranks act on them after the same step."""
 
     stop_signal: int = 0
-    save: bool = False
+    save: bool = False  # cleared by the loop
+    preview: bool = False  # likewise
+    pause: bool = False  # for as long as it is set
     training: bool = False  # set by the loop, once there is progress to lose

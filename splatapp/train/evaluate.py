@@ -23,7 +23,7 @@ def score_views(training: Training) -> list[dict[str, Any]]:
         cameras = [exported.camera(training.plan.cameras[view]) for view in batch]
         delivery = deliver(training, table, training.shard.ids, cameras, training.config.sh_degree)
         for item, rows, ids in delivery.arrived:
-            camera, photo = cameras[item], scene.photos[batch[item]]
+            camera, photo = cameras[item], scene.photo(batch[item]).color
             color = engine.blend(rows, ids, camera)[0].color.clamp(0, 1)
             error = float(engine.loss(color, photo, _SQUARED_ERROR)[0])
             scores.append(

@@ -1,10 +1,12 @@
-"""Training reports itself as a stream of events, which the progress bar consumes."""
+"""Training reports itself as a stream of events, which the progress bar, the viewer and the report consume."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from splatapp.core.model import Model
+from splatapp.formats.curves import CurvePoint
 from splatapp.train.plan import Plan
 
 
@@ -15,8 +17,24 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Working:
+    """The progress of long work before training, such as recovering poses."""
+
+    label: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
 class Planned:
     plan: Plan
+
+
+@dataclass(frozen=True)
+class Began:
+    """The first step is next. The run folder holds nothing from after `step`."""
+
+    step: int
 
 
 @dataclass(frozen=True)
@@ -25,6 +43,27 @@ class Stepped:
     progress: float
     loss: float
     gaussians: int
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A point has joined the run's curves."""
+
+    point: CurvePoint
+
+
+@dataclass(frozen=True)
+class Previewed:
+    """Rank 0's answer to `Requests.preview`: its own copy of the model, or of the most visible part of a large one."""
+
+    step: int
+    model: Model
+
+
+@dataclass(frozen=True)
+class Paused:
+    step: int
+    paused: bool  # False on going on
 
 
 @dataclass(frozen=True)
@@ -45,5 +84,5 @@ class Finished:
     metrics: dict[str, Any]
 
 
-Event = Note | Planned | Stepped | Saved | Stopped | Finished
+Event = Note | Working | Planned | Began | Stepped | Recorded | Previewed | Paused | Saved | Stopped | Finished
 Listener = Callable[[Event], None]

@@ -11,7 +11,7 @@ from splatapp.core.table import sh_columns, table_width
 
 _HOLDOUT_EVERY, _MOST_HELD_OUT = 8, 50
 _SMALLEST_SIDE = 8
-_PRUNE_OPACITIES = {"default": 0.05, "original": 0.005, "mcmc": 0.005}
+_PRUNE_OPACITY, _PAPERS_PRUNE_OPACITY = 0.05, 0.005
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,7 @@ class Plan:
 def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan:
     effort, count = _EFFORTS[engine], len(capture.views)
     longer, denser, larger = _PRESETS[config.preset]
-    holdout = config.holdout
-    if holdout is None:
-        holdout = _HOLDOUT_EVERY * math.ceil(count / (_HOLDOUT_EVERY * _MOST_HELD_OUT))
-    test_views = tuple(range(0, count, holdout)) if holdout else ()
+    holdout, test_views = split_views(config.holdout, capture)
     train_views = tuple(sorted(set(range(count)) - set(test_views)))
 
     sizes = sorted(view.camera.width * view.camera.height for view in capture.views)
@@ -86,6 +83,7 @@ def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan
     pixels = sum(cameras[view].width * cameras[view].height for view in train_views)
     detail = _clamp(int(effort.density * pixels**0.75), effort.gaussians)
     max_gaussians = config.max_gaussians or int(round(denser * detail, -3))
+    prune_opacity = _PAPERS_PRUNE_OPACITY if config.strategy in ("original", "mcmc") else _PRUNE_OPACITY
     chosen = {
         "capture": capture.root.resolve(),
         "steps": steps,
@@ -93,11 +91,21 @@ def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan
         "downscale": downscale,
         "holdout": holdout,
         "batch_size": batch_size,
-        "prune_opacity": _PRUNE_OPACITIES[config.strategy] if config.prune_opacity is None else config.prune_opacity,
+        "prune_opacity": prune_opacity if config.prune_opacity is None else config.prune_opacity,
         "save_every": config.save_every or (steps and math.ceil(steps / 4)),
     }
     resolved = config.model_copy(update=chosen)
     return Plan(resolved, engine, ranks, steps, batch_size, max_gaussians, cameras, train_views, test_views)
+
+
+def split_views(holdout: int | None, capture: Capture) -> tuple[int | None, tuple[int, ...]]:
+    """The holdout that is in force, None for the capture's own split, and the views that it holds out."""
+    count = len(capture.views)
+    if holdout is None and capture.test_views:
+        return None, capture.test_views
+    if holdout is None:
+        holdout = _HOLDOUT_EVERY * math.ceil(count / (_HOLDOUT_EVERY * _MOST_HELD_OUT))
+    return holdout, tuple(range(0, count, holdout)) if holdout else ()
 
 
 def _clamp(value: int, limits: tuple[int, int]) -> int:

@@ -20,6 +20,7 @@ from splatapp.formats.checkpoint import (
     open_checkpoint,
     remove_checkpoint,
 )
+from splatapp.formats.snapshots import list_snapshots
 
 _LOCK = ".lock"
 
@@ -31,6 +32,10 @@ class RunFolder:
         self.splats = path / "splats.ply"
         self.metrics = path / "metrics.json"
         self.checkpoints = path / "checkpoints"
+        self.snapshots = path / "snapshots"
+        self.curves = path / "curves.jsonl"
+        self.report = path / "report.html"
+        self.tensorboard = path / "tensorboard"
         self._damaged: list[Path] = []
 
     @contextmanager
@@ -115,7 +120,8 @@ class RunFolder:
 
     def clear(self) -> None:
         """Remove a run's own files, and nothing else. An interruption leaves an earlier state of that run."""
-        self.splats.unlink(missing_ok=True)
-        self.metrics.unlink(missing_ok=True)
+        pictures = [*list_snapshots(self.snapshots).values(), *self.tensorboard.glob("events.out.tfevents.*")]
+        for file in (self.splats, self.metrics, self.report, self.curves, *pictures):
+            file.unlink(missing_ok=True)
         for folder in list_checkpoints(self.checkpoints):
             remove_checkpoint(folder)

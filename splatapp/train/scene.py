@@ -7,13 +7,13 @@ from statistics import fmean
 
 import numpy as np
 from scipy.spatial import KDTree
-from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from splatapp.capture.capture import Capture
 from splatapp.capture.photos import load_photos
 from splatapp.core.camera import Camera, locate
 from splatapp.core.coordinates import Coordinates
+from splatapp.core.photo import Photo
 from splatapp.core.simd.threads import thread_count
 from splatapp.parallel.group import Group
 from splatapp.train.plan import Plan
@@ -28,8 +28,8 @@ class Scene:
     coordinates: Coordinates
     cameras: tuple[Camera, ...]  # of every view
     queues: ViewQueues
-    photos: dict[int, Tensor]  # by view: [3, H, W] uint8 on the host
-    _halved: dict[int, Tensor] = field(default_factory=dict)
+    photos: dict[int, Photo]  # by view, on the host
+    _halved: dict[int, Photo] = field(default_factory=dict)
 
     @cached_property
     def smallest_side(self) -> int:
@@ -47,12 +47,14 @@ class Scene:
         """To the nearest training camera."""
         return self._viewpoints.query(np.nan_to_num(points, posinf=0, neginf=0), workers=thread_count())[0]
 
-    def photo(self, view: int, shrink: int = 1) -> Tensor:  # [3, H // shrink, W // shrink]
+    def photo(self, view: int, shrink: int = 1) -> Photo:  # H // shrink by W // shrink
         if shrink == 1:
             self._halved.clear()  # the coarse part of the run is over
             return self.photos[view]
         if view not in self._halved:
-            self._halved[view] = avg_pool2d(self.photos[view].float(), shrink).round().byte()
+            self._halved[view] = self.photos[view].mapped(
+                lambda x: avg_pool2d(x[None].float(), shrink)[0].round().byte()
+            )
         return self._halved[view]
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from splatapp.core.gaussians import Gaussians, from_table, to_table
 from splatapp.core.indices import index_dtype
 from splatapp.core.simd.threads import take_rows
-from splatapp.core.table import sh_columns, table_sh_degree, table_width
+from splatapp.core.table import sh_columns, table_sh_degree
 from splatapp.core.tally import PASS_DEGREE, PASS_VISIBILITY, TALLY_WIDTH
 
 _PARAMETERS = ("means", "log_scales", "quats", "logit_opacities", "sh")
@@ -82,9 +82,12 @@ def to_stored(columns: dict[str, Tensor]) -> dict[str, Tensor]:
     return stored | {"adam_moments": moments[:, :, :used]}
 
 
+def stored_table(stored: dict[str, Tensor]) -> Tensor:  # [n, P]
+    return to_table(Gaussians(**{name: stored[name] for name in _PARAMETERS}))
+
+
 def from_stored(stored: dict[str, Tensor]) -> dict[str, Tensor]:
-    columns = dict(stored)
-    gaussians = Gaussians(**{name: columns.pop(name) for name in _PARAMETERS})
-    moments = columns.pop("adam_moments")
-    padding = table_width(gaussians.sh_degree) - moments.shape[2]
-    return columns | {"table": to_table(gaussians), "moments": torch.nn.functional.pad(moments, (0, padding))}
+    columns = {name: values for name, values in stored.items() if name not in _PARAMETERS}
+    table, moments = stored_table(stored), columns.pop("adam_moments")
+    padded = torch.nn.functional.pad(moments, (0, table.shape[1] - moments.shape[2]))
+    return columns | {"table": table, "moments": padded}

@@ -57,7 +57,7 @@ def differentiate(training: Training, views: Sequence[int], sh_degree: int, shri
 
     def blend_and_back(item: int, rows: Tensor, ids: Tensor) -> Tensor:
         frame, saved = engine.blend(rows, ids, cameras[item])
-        photo = training.scene.photo(views[item], shrink)
+        photo = training.scene.photo(views[item], shrink).color
         if config.exposure:
             gains = rows.new_tensor(corrections.gains(views[item]))
             exposed = frame.color * gains

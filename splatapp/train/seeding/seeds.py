@@ -25,7 +25,6 @@ from splatapp.train.seeding.stereo import depth_maps
 from splatapp.train.shard import Shard
 
 _MOST_FROM_CAPTURE = 0.4  # of the budget, which leaves room to grow
-_LARGEST_SCALE = 0.1  # of the distance to the nearest camera
 _SAMPLED_POINTS = 10_000
 _LONE_SCALE = 0.1  # for a seed with no neighbour
 
@@ -39,7 +38,7 @@ def seed_shard(scene: Scene, plan: Plan, group: Group, warn: Callable[[str], Non
     own = ids.numpy()
     distances = KDTree(points).query(points[own], k=[2, 3, 4], workers=thread_count())[0]
     spacing = np.sqrt((np.where(np.isfinite(distances), distances, _LONE_SCALE) ** 2).mean(1))
-    scales = np.minimum(config.seed_scale * spacing, _LARGEST_SCALE * scene.camera_distances(points[own]))
+    scales = np.minimum(config.seed_scale * spacing, config.largest_seed * scene.camera_distances(points[own]))
     sh = torch.zeros(len(own), sh_count(config.sh_degree), 3)
     sh[:, 0] = torch.from_numpy((colors[own] / 255 - 0.5) / SH_DC)
     gaussians = Gaussians(

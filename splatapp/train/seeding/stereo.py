@@ -44,7 +44,7 @@ def depth_maps(
     neighbours = {view: _neighbours(view, ranges[view][1], cameras, positions) for view in chosen}
 
     needed = sorted({*chosen, *(other for others in neighbours.values() for other in others)})
-    own = {view: _thumbnail(scene.photos[view], cameras[view]) for view in needed if view in scene.photos}
+    own = {view: _thumbnail(scene.photos[view].color, cameras[view]) for view in needed if view in scene.photos}
     thumbnails = shared_arrays(group, own, {v: (3, cameras[v].height, cameras[v].width) for v in needed}, slice_bytes)
 
     def described(view: int) -> np.ndarray:

@@ -1,0 +1,5 @@
+"""`splat compare`."""
+
+
+def compare() -> None:
+    raise NotImplementedError

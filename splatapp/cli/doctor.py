@@ -1,0 +1,5 @@
+"""`splat doctor`."""
+
+
+def doctor() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`splat evaluate`."""
+
+
+def evaluate() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`splat export`."""
+
+
+def export() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`splat mesh`."""
+
+
+def mesh() -> None:
+    raise NotImplementedError

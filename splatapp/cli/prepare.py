@@ -1,0 +1,5 @@
+"""`splat prepare`."""
+
+
+def prepare() -> None:
+    raise NotImplementedError

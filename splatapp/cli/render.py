@@ -1,0 +1,5 @@
+"""`splat render`."""
+
+
+def render() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`splat sweep`."""
+
+
+def sweep() -> None:
+    raise NotImplementedError

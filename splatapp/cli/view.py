@@ -1,0 +1,5 @@
+"""`splat view`."""
+
+
+def view() -> None:
+    raise NotImplementedError

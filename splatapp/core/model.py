@@ -1,0 +1,38 @@
+"""A trained scene, as it is opened from a run or a splat file."""
+
+from dataclasses import dataclass, fields, replace
+
+from torch import Tensor
+
+from splatapp.core.camera import Camera
+from splatapp.core.gaussians import Gaussians
+
+Vector = tuple[float, float, float]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Viewpoint:
+    """Where a photo was taken from."""
+
+    name: str
+    camera: Camera  # at the size trained on, in the model's coordinates
+    held_out: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model:
+    """Gaussians, and what is known about them. A splat file has no views, degrees or visibilities."""
+
+    gaussians: Gaussians  # float32 on the CPU, in the capture's coordinates less `origin`
+    origin: Vector = (0.0, 0.0, 0.0)
+    antialiased: bool = False
+    up: Vector | None = None  # a unit vector, where the source says or shows which way is up
+    views: tuple[Viewpoint, ...] = ()
+    degrees: Tensor | None = None  # [N] how many training photos see each Gaussian
+    visibilities: Tensor | None = None  # [N] its blend weight over them, in pixels
+
+
+def selected(model: Model, rows: Tensor) -> Model:  # [k] indices or [N] bool
+    gaussians = Gaussians(**{field.name: getattr(model.gaussians, field.name)[rows] for field in fields(Gaussians)})
+    degrees, visibilities = (None if x is None else x[rows] for x in (model.degrees, model.visibilities))
+    return replace(model, gaussians=gaussians, degrees=degrees, visibilities=visibilities)

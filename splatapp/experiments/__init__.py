@@ -1,0 +1,1 @@
+"""Internal: sweeps, scoring, comparison and reports."""

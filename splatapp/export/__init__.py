@@ -1,0 +1,1 @@
+"""Internal: what goes out: edited splat files, meshes and video."""
