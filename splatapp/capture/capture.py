@@ -40,9 +40,12 @@ class Capture:
     fingerprint: str
     warnings: tuple[str, ...]
     test_views: tuple[int, ...] = ()  # the capture's own split, if it has one
+    notes: tuple[str, ...] = ()  # worth telling, though nothing is wrong
 
 
-def open_capture(path: Path, config: Config | None = None, progress: Progress = unreported) -> Capture:
+def open_capture(
+    path: Path, config: Config | None = None, progress: Progress = unreported, *, prepare: bool = True
+) -> Capture:
     """Read the model and the photos' headers. Anything missing or damaged is an InputError."""
     try:
         model, photo_folder = _read_source(path)

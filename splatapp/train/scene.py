@@ -57,6 +57,12 @@ class Scene:
             )
         return self._halved[view]
 
+    def expect(self, upcoming: Sequence[tuple[int, int]]) -> None:
+        """Say which (view, shrink) pairs come next, so that they can be decoded ahead."""
+
+    def close(self) -> None:
+        """Let go of the photos, and of the threads and files that serve them."""
+
 
 def shrunk_camera(camera: Camera, shrink: int) -> Camera:
     """The camera of `Scene.photo`, which leaves out an odd last row or column."""
