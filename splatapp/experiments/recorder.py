@@ -1,0 +1,51 @@
+"""Listens to a run, and writes its TensorBoard curves and its report."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from splatapp.core.progress import Warn
+from splatapp.formats.curves import read_curves
+from splatapp.train.events import Began, Event, Recorded
+from splatapp.train.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from splatapp.experiments.board import Board
+
+
+class Recorder:
+    """A `Listener` for rank 0. It touches the run folder only once training has begun or finished there."""
+
+    def __init__(self, run: Path, warn: Warn) -> None:
+        self._folder, self._warn = RunFolder(run), warn
+        self._board: Board | None = None
+        self._trained = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._board = None
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Began):
+            self._trained = True
+            with self._warning_on_failure(self._folder.tensorboard):
+                from splatapp.experiments.board import Board
+
+                earlier = [point for point in read_curves(self._folder.curves) if point.step <= event.step]
+                self._board = Board(self._folder.tensorboard, earlier)
+        elif isinstance(event, Recorded) and self._board:
+            with self._warning_on_failure(self._folder.tensorboard):
+                self._board.add(event.point)
+
+    @contextmanager
+    def _warning_on_failure(self, path: Path) -> Iterator[None]:
+        """Whatever goes wrong here, the model matters more."""
+        try:
+            yield
+        except Exception as error:
+            self._board = None
+            cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error) or repr(error)
+            self._warn(f"{path}: not written: {cause.splitlines()[0].rstrip('.')}. The model is not affected.")
