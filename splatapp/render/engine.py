@@ -5,7 +5,7 @@ order on every rank.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from splatapp.core.camera import Camera
 from splatapp.core.jagged import Jagged
+from splatapp.core.photo import Photo
 from splatapp.core.scatter import RowIndex
 
 Color = tuple[float, float, float]
@@ -53,6 +54,7 @@ class AdamStep:
     beta1: float
     beta2: float
     epsilon: float
+    gate: Tensor | None = None  # [] bool on the device: when False, nothing changes. A GPU never waits to read it
 
 
 class Engine(ABC):
@@ -85,7 +87,7 @@ class Engine(ABC):
 
     @abstractmethod
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
-        """The loss [] of `color` [3, H, W] against a uint8 host `photo` [3, H, W], and its gradient."""
+        """The loss [] of `color` [3, H, W] and its gradient. The uint8 `photo` is on the host or the device."""
 
     @abstractmethod
     def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
@@ -96,10 +98,32 @@ class Engine(ABC):
 
     @abstractmethod
     def tally(
-        self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool
+        self,
+        sums: Tensor,
+        index: Tensor,
+        row_gradients: Tensor,
+        camera: Camera,
+        pixel_area: int,
+        repeated: bool,
+        gate: Tensor | None = None,
     ) -> None:
         """Add one view's `row_gradients` [m, ROW_WIDTH] to the distinct rows `index` [m] of `sums`.
 
         `sums` is [N, TALLY_WIDTH]. Weights are counted in full-size pixels, of which the camera's each cover
-        `pixel_area`. A view that is `repeated` in this pass adds nothing to the pass's columns.
+        `pixel_area`. A view that is `repeated` in this pass adds nothing to the pass's columns. `gate` is as
+        in `AdamStep`.
         """
+
+    def photo(self, key: Hashable, load: Callable[[], Photo]) -> Photo:
+        """The photo that `load` gives, on the device and ready for the current stream. One `key` is one photo."""
+        return load()
+
+    def prefetch(self, key: Hashable, load: Callable[[], Photo]) -> None:  # noqa: B027
+        """Start sending a photo that the next step will ask for."""
+
+    def keep_photos(self, limit_bytes: int) -> None:  # noqa: B027
+        """Let this much of the photos stay on the device, and drop what is over. At first none stays."""
+
+    def free_memory(self) -> int | None:
+        """The bytes that could still be allocated on a GPU; None on the CPU."""
+        return None

@@ -94,6 +94,13 @@ class TorchEngine(Engine):
         adam_rows(table, moments, index, gradients, step)
 
     def tally(
-        self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool
+        self,
+        sums: Tensor,
+        index: Tensor,
+        row_gradients: Tensor,
+        camera: Camera,
+        pixel_area: int,
+        repeated: bool,
+        gate: Tensor | None = None,
     ) -> None:
-        tally_rows(sums, index, row_gradients, camera, pixel_area, repeated)
+        tally_rows(sums, index, row_gradients, camera, pixel_area, repeated, gate)

@@ -39,19 +39,28 @@ def adam_rows(table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, 
     columns = gradients.shape[1]
     gradients = gradients.nan_to_num(0.0, 0.0, 0.0)
     in_use = moments[:, :, :columns]
-    updated = in_use.index_select(0, index)  # [U, 2, A]
-    first, second = updated.unbind(1)
-    first.lerp_(gradients, 1 - step.beta1)
-    second.lerp_(gradients.square(), 1 - step.beta2)
-    in_use.index_copy_(0, index.long(), updated)
+    before = in_use.index_select(0, index)  # [U, 2, A]
+    first, second = before[:, 0].lerp(gradients, 1 - step.beta1), before[:, 1].lerp(gradients.square(), 1 - step.beta2)
+    in_use.index_copy_(0, index.long(), _gated(step.gate, torch.stack([first, second], 1), before))
     rates = step.rates.to(table, non_blocking=True)
-    table[:, :columns].index_add_(0, index, first / (second.sqrt() + step.epsilon) * -rates)
+    table[:, :columns].index_add_(0, index, _gated(step.gate, first / (second.sqrt() + step.epsilon) * -rates, 0.0))
+
+
+def _gated(gate: Tensor | None, changed: Tensor, unchanged: Tensor | float) -> Tensor:
+    return changed if gate is None else torch.where(gate, changed, unchanged)
 
 
 def tally_rows(
-    sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool
+    sums: Tensor,
+    index: Tensor,
+    row_gradients: Tensor,
+    camera: Camera,
+    pixel_area: int,
+    repeated: bool,
+    gate: Tensor | None = None,
 ) -> None:
-    weights, updated = row_gradients[:, WEIGHT] * pixel_area, sums.index_select(0, index)
+    weights, before = row_gradients[:, WEIGHT] * pixel_area, sums.index_select(0, index)
+    updated = before.clone()
     updated[:, t.VIEWS] += 1
     updated[:, t.GROWTH_SUM] += row_gradients[:, GROWTH]
     updated[:, t.PULL_SUM] += (row_gradients[:, X] * camera.width).hypot(row_gradients[:, Y] * camera.height) / 2
@@ -59,4 +68,4 @@ def tally_rows(
     if not repeated:
         updated[:, t.PASS_DEGREE] += weights >= t.SEEN_WEIGHT
         updated[:, t.PASS_VISIBILITY] += weights
-    sums.index_copy_(0, index.long(), updated)
+    sums.index_copy_(0, index.long(), _gated(gate, updated, before))

@@ -146,6 +146,19 @@ def test_tally(engine):
     assert sums.tolist() == [[0] * 6, [3, 1.5, 15, 4, 2, 3], [0] * 6, [3, 1.5, 15, 0.5, 1, 0.53125]]
 
 
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_shut_gate_changes_nothing(engine, is_open):
+    torch.manual_seed(0)
+    shapes = (5, 16), (5, 2, 16), (5, TALLY_WIDTH)
+    table, moments, sums = state = [torch.rand(shape).to(engine.device) for shape in shapes]
+    before, gate = [x.clone() for x in state], torch.tensor(is_open, device=engine.device)
+    index, gradients = torch.tensor([1, 3], dtype=torch.int32), torch.full((2, 16), 1.0 if is_open else torch.nan)
+    index, gradients = index.to(engine.device), gradients.to(engine.device)
+    engine.adam(table, moments, index, gradients, AdamStep(torch.ones(16), 0.9, 0.999, 1e-15, gate))
+    engine.tally(sums, index, gradients[:, :ROW_WIDTH], random_camera(np.random.default_rng(0), 8, 4), 1, False, gate)
+    assert [torch.equal(*pair) for pair in zip(state, before, strict=True)] == [not is_open] * 3
+
+
 def _outcome(engine, count=6000):
     rng = np.random.default_rng(6)
     table, camera = random_table(rng, count, kind="clones"), random_camera(rng, 150, 100)

@@ -52,9 +52,19 @@ class CpuEngine(Engine):
         return torch.tensor(value), torch.from_numpy(gradient)
 
     def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
-        adam(table.numpy(), moments.numpy(), _array(index), _array(gradients), step)
+        if step.gate is None or step.gate:
+            adam(table.numpy(), moments.numpy(), _array(index), _array(gradients), step)
 
     def tally(
-        self, sums: Tensor, index: Tensor, row_gradients: Tensor, camera: Camera, pixel_area: int, repeated: bool
+        self,
+        sums: Tensor,
+        index: Tensor,
+        row_gradients: Tensor,
+        camera: Camera,
+        pixel_area: int,
+        repeated: bool,
+        gate: Tensor | None = None,
     ) -> None:
-        tally(sums.numpy(), _array(index), _array(row_gradients), camera.width, camera.height, pixel_area, repeated)
+        if gate is None or gate:
+            size = camera.width, camera.height
+            tally(sums.numpy(), _array(index), _array(row_gradients), *size, pixel_area, repeated)

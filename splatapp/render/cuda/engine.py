@@ -4,6 +4,7 @@ It uses gsplat's dense ops on rows that are already culled. The packed projectio
 duplicates with atomics, and take one image size for a whole batch.
 """
 
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import gsplat
@@ -14,7 +15,9 @@ from splatapp.core.camera import Camera
 from splatapp.core.errors import SplatError
 from splatapp.core.gaussians import from_table
 from splatapp.core.indices import index_dtype
+from splatapp.core.photo import Photo
 from splatapp.render import conventions as c
+from splatapp.render.cuda.photos import DevicePhotos
 from splatapp.render.engine import BLACK, Color, Frame
 from splatapp.render.torch_engine import Geometry, TorchEngine
 
@@ -43,6 +46,24 @@ class CudaEngine(TorchEngine):
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        self._photos = DevicePhotos(device) if device.type == "cuda" else None  # tests run this engine on a CPU
+
+    def photo(self, key: Hashable, load: Callable[[], Photo]) -> Photo:
+        return self._photos.get(key, load) if self._photos else load()
+
+    def prefetch(self, key: Hashable, load: Callable[[], Photo]) -> None:
+        if self._photos:
+            self._photos.prefetch(key, load)
+
+    def keep_photos(self, limit_bytes: int) -> None:
+        if self._photos:
+            self._photos.limit(limit_bytes)
+
+    def free_memory(self) -> int | None:
+        if self.device.type != "cuda":
+            return None
+        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + cached
 
     def visible(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Tensor:
         # A culled row has zero radii, and its other outputs are uninitialised.
