@@ -1,12 +1,27 @@
 """Files that appear whole or not at all."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from splatapp.core.errors import InputError
+
 PARTIAL_SUFFIX = ".partial"
+
+
+def prepare_output(path: Path) -> None:
+    """Make the folder for a file that the user asked for, and learn before any long work whether it can be written."""
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder. Give the name of a file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        cause = "part of the path is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"{path}: cannot be written: {cause}. Choose another place.") from None
 
 
 @contextmanager

@@ -1,0 +1,95 @@
+"""Edits that make a model fit where it is going. Each returns a new Model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from splatapp.core.errors import InputError
+from splatapp.core.framing import FILE_UP
+from splatapp.core.model import Model, Vector, selected
+from splatapp.core.table import sh_count
+from splatapp.export.regions import Crop, region_of
+from splatapp.render.harmonics import sh_basis
+
+
+def cropped(model: Model, crop: Crop) -> Model:
+    """The Gaussians whose centres lie in a box, in the subject, or in the scene less its far outliers."""
+    return selected(model, torch.from_numpy(region_of(model, crop).holds(model.gaussians.means.numpy())))
+
+
+def with_min_opacity(model: Model, opacity: float) -> Model:
+    return selected(model, model.gaussians.logit_opacities.sigmoid() >= opacity)
+
+
+def with_min_degree(model: Model, degree: int) -> Model:
+    """The Gaussians that at least `degree` training photos see."""
+    if model.degrees is None:
+        raise InputError("a splat file does not say how many photos see each Gaussian. Filter by degree from a run.")
+    return selected(model, model.degrees >= degree)
+
+
+def most_visible(model: Model, count: int) -> Model:
+    """By blend weight over the training photos; where that was not measured, by opacity times area."""
+    g, weights = model.gaussians, model.visibilities
+    if count >= len(g):
+        return model
+    if weights is None or not weights.any():
+        weights = torch.nn.functional.logsigmoid(g.logit_opacities) + g.log_scales.topk(2, dim=1).values.sum(1)
+    return selected(model, weights.argsort(descending=True, stable=True)[:count].sort().values)
+
+
+def with_sh_degree(model: Model, degree: int) -> Model:
+    """Without the bands above `degree`."""
+    return replace(model, gaussians=replace(model.gaussians, sh=model.gaussians.sh[:, : sh_count(degree)]))
+
+
+def stood_upright(model: Model) -> Model:
+    """Turned about zero, the short way, until up is -y: what viewers expect of a splat file."""
+    return replace(rotated(model, upright_rotation(model.up)), up=FILE_UP)
+
+
+def upright_rotation(up: Vector | None) -> np.ndarray:  # [3, 3]
+    if up is None:
+        raise InputError("this file does not say which way is up. Export from its run, or say it: --up z")
+    axis = np.cross(up, FILE_UP)
+    sine = np.linalg.norm(axis)
+    axis = axis / sine if sine > 1e-12 else np.array([1.0, 0.0, 0.0])
+    return Rotation.from_rotvec(axis * math.atan2(sine, np.dot(up, FILE_UP))).as_matrix()
+
+
+def rotated(model: Model, rotation: np.ndarray) -> Model:  # [3, 3]
+    """The Gaussians, their harmonics, the origin and the cameras, so that every view looks as it did."""
+    g = model.gaussians
+    x, y, z, w = Rotation.from_matrix(rotation).as_quat()
+    product = g.quats.new_tensor([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]])
+    gaussians = replace(
+        g,
+        means=(g.means.double() @ torch.from_numpy(rotation).T).to(g.means.dtype),
+        quats=g.quats @ product.T,
+        sh=_sh_rotation(rotation, g.sh.shape[1]).to(g.sh.dtype) @ g.sh,
+    )
+    back = np.eye(4)
+    back[:3, :3] = rotation.T
+    views = tuple(
+        replace(view, camera=replace(view.camera, viewmat=view.camera.viewmat @ back)) for view in model.views
+    )
+    origin, up = turned(model.origin, rotation), model.up and turned(model.up, rotation)
+    return replace(model, gaussians=gaussians, views=views, origin=origin, up=up)
+
+
+def turned(vector: Sequence[float], rotation: np.ndarray) -> Vector:
+    x, y, z = (rotation @ vector + 0.0).tolist()
+    return x, y, z
+
+
+def _sh_rotation(rotation: np.ndarray, count: int) -> Tensor:  # [K, K]
+    """Each band is closed under rotation, so a fit over enough directions is exact."""
+    directions = np.random.default_rng(0).normal(size=(3, 64))
+    directions /= np.linalg.norm(directions, axis=0)
+    before, after = (np.stack(sh_basis(*x)[:count], axis=1) for x in (directions, rotation @ directions))
+    return torch.from_numpy(np.linalg.lstsq(after, before, rcond=None)[0])

@@ -1,0 +1,67 @@
+"""The parts of a scene that can be cropped to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from splatapp.core.errors import InputError
+from splatapp.core.framing import frame_model
+from splatapp.core.model import Model
+
+# "subject", "scene", or a box's lowest and highest corners in the capture's coordinates: six numbers.
+Crop = str | Sequence[float]
+_SUBJECT_MARGIN = 1.25
+_OUTLIER_FACTOR = 20  # times the distance from the middle within which nine Gaussians in ten lie
+
+
+@dataclass(frozen=True)
+class Box:
+    low: np.ndarray  # [3]
+    high: np.ndarray  # [3]
+
+    def holds(self, points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N] bool
+        return ((points >= self.low) & (points <= self.high)).all(1)
+
+
+@dataclass(frozen=True)
+class Ball:
+    centre: np.ndarray  # [3]
+    radius: float
+
+    def holds(self, points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N] bool
+        return np.linalg.norm(points - self.centre, axis=1) <= self.radius
+
+
+def region_of(model: Model, crop: Crop) -> Box | Ball:
+    """In the model's coordinates."""
+    if isinstance(crop, str) and crop == "subject":
+        framing = frame_model(model)
+        return Ball(framing.centre, _SUBJECT_MARGIN * framing.radius)
+    if isinstance(crop, str) and crop == "scene":
+        return scene_ball(model)
+    low, high = box_corners(crop) - model.origin
+    return Box(low, high)
+
+
+def box_corners(crop: Crop) -> np.ndarray:  # [2, 3]
+    try:
+        corners = np.array(crop.replace(",", " ").split() if isinstance(crop, str) else crop, float).reshape(2, 3)
+    except (TypeError, ValueError):
+        raise InputError(f"cannot crop to {crop!r}. Give subject, scene, or a box: X0,Y0,Z0,X1,Y1,Z1") from None
+    if not (corners[0] < corners[1]).all():
+        raise InputError(f"the box {crop!r} is empty. Give its lowest corner, then its highest: X0,Y0,Z0,X1,Y1,Z1")
+    return corners
+
+
+def scene_ball(model: Model) -> Ball:
+    """Holds everything but the far outliers."""
+    means = model.gaussians.means.numpy()
+    sample = means[:: max(1, len(means) // 100_000)].astype(float)
+    centre = np.median(sample, axis=0)
+    bulk = np.quantile(np.linalg.norm(sample - centre, axis=1), 0.9, method="lower")
+    return Ball(centre, _OUTLIER_FACTOR * float(bulk) or np.inf)
+
+
+def count_outliers(model: Model) -> int:
+    return int((~scene_ball(model).holds(model.gaussians.means.numpy())).sum())

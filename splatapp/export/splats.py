@@ -1,0 +1,90 @@
+"""Edits a model and writes it as a splat file."""
+
+import math
+import os
+import warnings
+from dataclasses import fields, replace
+from pathlib import Path
+
+from splatapp.core.errors import InputError
+from splatapp.core.gaussians import Gaussians
+from splatapp.core.model import Model
+from splatapp.core.progress import Warn
+from splatapp.core.table import MAX_SH_DEGREE
+from splatapp.export import edits
+from splatapp.export.regions import Crop, count_outliers
+from splatapp.formats.atomic import prepare_output
+from splatapp.formats.guards import drawable
+from splatapp.formats.splat_files import splat_suffix, write_splat_file
+
+
+def export_splats(
+    model: Model | Gaussians,
+    path: str | os.PathLike[str],
+    *,
+    crop: Crop | None = None,
+    min_opacity: float = 0.0,
+    min_degree: int = 0,
+    max_gaussians: int | None = None,
+    sh_degree: int | None = None,
+    upright: bool = False,
+    warn: Warn | None = None,
+) -> int:
+    """Write a .ply, .compressed.ply, .spz, .splat or .glb, whole or not at all. Returns how many Gaussians it holds.
+
+    The edits apply in this order:
+        crop: "subject", "scene" (all but far outliers), or (x0, y0, z0, x1, y1, z1) in the capture's coordinates.
+        min_opacity: leave out Gaussians fainter than this, from 0 to 1.
+        min_degree: leave out Gaussians that fewer training photos see. Only a run knows that.
+        max_gaussians: keep this many of the most visible.
+        sh_degree: leave out the spherical harmonics above this degree.
+        upright: turn the scene, and its harmonics, so that other viewers show it standing.
+
+    Warnings go to `warn`, or else to `warnings.warn`.
+    """
+    path = Path(path)
+    splat_suffix(path)
+    _check_range("min_opacity", min_opacity, 0, 1)
+    _check_range("min_degree", min_degree, 0)
+    _check_range("max_gaussians", max_gaussians, 1)
+    _check_range("sh_degree", sh_degree, 0, MAX_SH_DEGREE)
+    held: list[str] = []
+    warn = warn or held.append
+    model = drawable(_on_the_host(model), path, warn)
+    if crop is not None:
+        model = _not_empty(edits.cropped(model, crop), "lies inside the crop; `splat inspect` shows where they are")
+    if min_opacity:
+        model = _not_empty(edits.with_min_opacity(model, min_opacity), f"has an opacity of {min_opacity} or more")
+    if min_degree:
+        model = _not_empty(edits.with_min_degree(model, min_degree), f"is seen by {min_degree} photos or more")
+    if max_gaussians is not None:
+        model = edits.most_visible(model, max_gaussians)
+    if sh_degree is not None:
+        model = edits.with_sh_degree(model, sh_degree)
+    if upright:
+        model = edits.stood_upright(model)
+    if crop is None and (outliers := count_outliers(model)):
+        warn(f"{outliers:,} Gaussians lie far outside the scene, which upsets some viewers. --crop scene drops them.")
+    prepare_output(path)
+    count = write_splat_file(path, model, warn)
+    for text in held:
+        warnings.warn(text, stacklevel=2)
+    return count
+
+
+def _check_range(name: str, value: float | None, low: float, high: float = math.inf) -> None:
+    if value is not None and not low <= value <= high:
+        allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise InputError(f"{name} is {value}, and must be {allowed}.")
+
+
+def _on_the_host(source: Model | Gaussians) -> Model:
+    model = source if isinstance(source, Model) else Model(gaussians=source)
+    tensors = {field.name: getattr(model.gaussians, field.name).detach().cpu().float() for field in fields(Gaussians)}
+    return replace(model, gaussians=Gaussians(**tensors))
+
+
+def _not_empty(model: Model, condition: str) -> Model:
+    if len(model.gaussians) == 0:
+        raise InputError(f"nothing is left to export: no Gaussian {condition}.")
+    return model

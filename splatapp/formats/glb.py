@@ -1,0 +1,91 @@
+"""Binary glTF: one primitive in one buffer, and Gaussians as KHR_gaussian_splatting."""
+
+import json
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from splatapp.core.errors import InputError
+from splatapp.core.gaussians import SH_DC
+from splatapp.core.model import Model
+from splatapp.core.progress import Warn
+from splatapp.core.version import __version__
+from splatapp.formats.packing import unit_quats
+
+# From a PLY's axes (y down) to glTF's (y up): half a turn about z, which PlayCanvas's tools also use.
+HALF_TURN = np.array([-1, -1, 1], np.float32)
+_SPLATS = "KHR_gaussian_splatting"
+_COMPONENT_TYPES = {"uint16": 5123, "uint32": 5125, "float32": 5126}
+_VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
+_POINTS = 0
+
+
+def glb_pieces(
+    attributes: dict[str, np.ndarray],  # [N, 1 to 4] each
+    indices: np.ndarray | None,
+    primitive: dict[str, Any],
+    document: dict[str, Any],
+    facts: dict[str, Any],
+) -> Iterator[bytes]:
+    """`facts` go in the asset's extras: as a node's translation, an origin would make float32 viewers shake."""
+    arrays = [*attributes.values(), *([] if indices is None else [indices.reshape(-1, 1)])]
+    views, accessors, size = [], [], 0
+    for place, array in enumerate(arrays):
+        target = _VERTEX_BUFFER if place < len(attributes) else _INDEX_BUFFER
+        views.append({"buffer": 0, "byteOffset": size, "byteLength": array.nbytes, "target": target})
+        kind = "SCALAR" if array.shape[1] == 1 else f"VEC{array.shape[1]}"
+        component = _COMPONENT_TYPES[array.dtype.name]
+        accessor = {"bufferView": place, "componentType": component, "count": len(array), "type": kind}
+        if array is attributes["POSITION"]:
+            accessor |= {"min": array.min(0).tolist(), "max": array.max(0).tolist()}
+        accessors.append(accessor | ({"normalized": True} if array.dtype == np.uint16 else {}))
+        size += array.nbytes
+    primitive = primitive | {"attributes": {name: place for place, name in enumerate(attributes)}}
+    document = document | {
+        "asset": {"version": "2.0", "generator": f"splatapp {__version__}", "extras": facts},
+        "scene": 0,
+        "scenes": [{"nodes": [0]}],
+        "nodes": [{"mesh": 0}],
+        "meshes": [{"primitives": [primitive | ({} if indices is None else {"indices": len(attributes)})]}],
+        "buffers": [{"byteLength": size}],
+        "bufferViews": views,
+        "accessors": accessors,
+    }
+    text = json.dumps(document, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 4)
+    if (total := 28 + len(text) + size) >= 2**32:
+        raise InputError("a .glb holds 4 GB at most. Export less of the scene, or a .ply.")
+    yield struct.pack("<4sIII4s", b"glTF", 2, total, len(text), b"JSON") + text + struct.pack("<I4s", size, b"BIN")
+    yield from (array.tobytes() for array in arrays)
+
+
+def vertex_colors(srgb: np.ndarray, alphas: np.ndarray) -> np.ndarray:  # [N, 3], [N] -> [N, 4] uint16
+    """glTF's are linear: given sRGB values, a scene looks washed out."""
+    srgb = srgb.clip(0, 1)
+    linear = np.where(srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
+    return np.rint(np.column_stack([linear, alphas]) * 65535).astype(np.uint16)
+
+
+def encode_glb(model: Model, warn: Warn) -> Iterator[bytes]:
+    g = model.gaussians
+    if model.antialiased:
+        warn("glTF has no antialiased flag. It is noted in the file's extras, but viewers may draw thin parts bolder.")
+    w, x, y, z = unit_quats(g.quats).numpy().T
+    sh, opacities = g.sh.numpy(), g.logit_opacities.sigmoid().numpy()
+    attributes = {
+        "POSITION": g.means.numpy() * HALF_TURN,
+        "COLOR_0": vertex_colors(0.5 + SH_DC * sh[:, 0], opacities),  # for viewers that can only draw points
+        f"{_SPLATS}:ROTATION": np.column_stack([-y, x, w, -z]),  # xyzw, after the half turn
+        f"{_SPLATS}:SCALE": g.log_scales.exp().numpy(),
+        f"{_SPLATS}:OPACITY": opacities[:, None],
+    }
+    for degree in range(g.sh_degree + 1):
+        for n in range(2 * degree + 1):
+            values = sh[:, degree**2 + n]
+            # The half turn negates the harmonics of odd order.
+            attributes[f"{_SPLATS}:SH_DEGREE_{degree}_COEF_{n}"] = -values if (n - degree) % 2 else values
+    primitive = {"mode": _POINTS, "extensions": {_SPLATS: {"kernel": "ellipse", "colorSpace": "srgb_rec709_display"}}}
+    facts = {"origin": (model.origin * HALF_TURN.astype(float) + 0.0).tolist(), "antialiased": model.antialiased}
+    return glb_pieces(attributes, None, primitive, {"extensionsUsed": [_SPLATS]}, facts)

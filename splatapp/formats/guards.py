@@ -1,0 +1,74 @@
+"""What every splat format checks: damage, and values that no renderer can draw."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from splatapp.core.errors import InputError
+from splatapp.core.gaussians import Gaussians
+from splatapp.core.model import Model, Vector, selected
+from splatapp.core.progress import Warn
+from splatapp.core.table import MAX_SH_DEGREE, sh_count
+
+# Finite stand-ins for an opacity of exactly 0 or 1 and a scale of exactly 0, which editors write as infinities.
+LOGIT_LIMIT, SMALLEST_LOG_SCALE = 20.0, -30.0
+_LARGEST_LOG_SCALE = 80.0  # a little more overflows float32
+
+
+def cut_short(path: Path, cause: str) -> InputError:
+    return InputError(f"{path}: cut short or damaged: {cause}. Export or copy it again.")
+
+
+def vector(values: Iterable[Any], path: Path, name: str) -> Vector:
+    try:
+        x, y, z = map(float, values)
+    except (TypeError, ValueError):
+        x = y = z = math.nan
+    if not math.isfinite(x + y + z):
+        raise InputError(f"{path}: its {name} is not three finite numbers. Correct it, or export the file again.")
+    return x, y, z
+
+
+def direction(values: Iterable[Any], path: Path, name: str) -> Vector | None:
+    x, y, z = vector(values, path, name)
+    length = math.hypot(x, y, z)
+    return (x / length, y / length, z / length) if length else None
+
+
+def from_arrays(**arrays: np.ndarray) -> Gaussians:
+    return Gaussians(**{name: torch.from_numpy(np.require(x, np.float32, "W")) for name, x in arrays.items()})
+
+
+def usable_sh_count(stored: float, path: Path, warn: Warn) -> int:
+    """How many of the `stored` coefficients a channel, the base colour among them, are read."""
+    degree = math.isqrt(int(stored)) - 1
+    if sh_count(degree) != stored:
+        raise InputError(f"{path}: its {3 * (stored - 1):.0f} f_rest properties are not whole bands of harmonics.")
+    if degree > MAX_SH_DEGREE:
+        warn(f"{path}: spherical harmonics above degree {MAX_SH_DEGREE} are left out.")
+    return sh_count(min(degree, MAX_SH_DEGREE))
+
+
+def drawable(model: Model, source: object, warn: Warn) -> Model:
+    """Without the rows that hold a NaN or an infinity."""
+    g = model.gaussians
+    logits, log_scales = g.logit_opacities, g.log_scales
+    if not (logits.sum() + log_scales.sum()).isfinite():
+        logits = logits.nan_to_num(math.nan, LOGIT_LIMIT, -LOGIT_LIMIT)
+        log_scales = log_scales.nan_to_num(math.nan, math.inf, SMALLEST_LOG_SCALE)
+        model = replace(model, gaussians=replace(g, logit_opacities=logits, log_scales=log_scales))
+    # A sum is finite only if its terms are, and takes one pass.
+    sound = (g.means.sum(1) + g.quats.sum(1) + logits + g.sh.sum((1, 2))).isfinite()
+    sound &= log_scales.amax(1) < _LARGEST_LOG_SCALE
+    kept = int(sound.sum())
+    if kept == 0:
+        raise InputError(f"{source}: there are no Gaussians{' with finite values' if len(g) else ''}.")
+    if kept == len(g):
+        return model
+    warn(f"{source}: left out {len(g) - kept:,} of {len(g):,} Gaussians, whose values are NaN or infinite.")
+    return selected(model, sound)

@@ -1,0 +1,50 @@
+"""Conversions that the compact formats share."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splatapp.formats.guards import LOGIT_LIMIT
+
+_OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
+
+
+def to_bytes(values: np.ndarray) -> np.ndarray:
+    return np.rint(values).clip(0, 255).astype(np.uint8)
+
+
+def logits_of(opacities: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(opacities).logit().clamp(-LOGIT_LIMIT, LOGIT_LIMIT).numpy()
+
+
+def unit_quats(quats: Tensor) -> Tensor:  # [N, 4] wxyz
+    """A quaternion of zero is drawn as no rotation."""
+    lengths = quats.double().norm(dim=1, keepdim=True)
+    return torch.where(lengths > 0, quats / lengths, lengths.new_tensor([1, 0, 0, 0])).to(quats.dtype)
+
+
+def smallest_three(quats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:  # [N, 4] unit
+    """The place [N] of the largest component, made positive, and the others [N, 3], stretched to -1..1."""
+    largest = np.abs(quats).argmax(1)
+    signs = np.sign(np.take_along_axis(quats, largest[:, None], 1))
+    return largest.astype(np.uint32), (np.take_along_axis(quats, _OTHERS[largest], 1) * signs * 2**0.5).clip(-1, 1)
+
+
+def from_smallest_three(largest: np.ndarray, others: np.ndarray) -> np.ndarray:  # [N], [N, 3] -> [N, 4]
+    others = others.astype(np.float32) * np.float32(0.5**0.5)
+    quats = np.sqrt((1 - np.einsum("ij,ij->i", others, others)).clip(0))[:, None].repeat(4, 1)
+    np.put_along_axis(quats, _OTHERS[largest], others, 1)
+    return quats
+
+
+def join_bits(fields: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:  # [N, F] -> [N] uint32
+    """The first field takes the highest bits."""
+    words = np.zeros(len(fields), np.uint32)
+    for field, width in zip(fields.T, widths, strict=True):
+        words = words << np.uint32(width) | field.astype(np.uint32)
+    return words
+
+
+def split_bits(words: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:  # [N] -> [N, F] uint32
+    shifts = 32 - np.cumsum(widths)
+    return words[:, None] >> shifts.astype(np.uint32) & (2 ** np.array(widths) - 1).astype(np.uint32)

@@ -1,0 +1,152 @@
+"""The PLY container: its header, its rows, and what our comments say."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from splatapp.core.errors import InputError
+from splatapp.core.model import Vector
+from splatapp.formats.guards import cut_short, direction, vector
+
+BLOCK_ROWS = 4096  # few enough to stay in the cache, and whole chunks of a compressed PLY
+_LONGEST_HEADER = 1 << 20
+_BYTE_ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">", "ascii": "="}
+_TYPES = {
+    **{"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"},
+    **{"float": "f4", "double": "f8"},
+    **{name: name for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "float32", "float64")},
+}
+# nerfstudio writes z for a scene whose +z is up; Brush writes y for one whose -y is.
+_VERTICAL_AXES: dict[str, Vector] = {"y": (0.0, -1.0, 0.0), "z": (0.0, 0.0, 1.0)}
+
+
+@dataclass(frozen=True)
+class Element:
+    count: int
+    row: np.dtype | None  # None where a list makes rows vary in length
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return () if self.row is None else self.row.names or ()
+
+
+@dataclass(frozen=True)
+class Header:
+    path: Path
+    binary: bool
+    comments: list[str]
+    elements: dict[str, Element]
+    size: int  # bytes
+
+
+def header_bytes(comments: Iterable[str], elements: dict[str, tuple[int, Sequence[str]]]) -> bytes:
+    """Each element has a count, and properties such as "float x"."""
+    lines = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
+    for name, (count, properties) in elements.items():
+        lines += [f"element {name} {count}", *(f"property {text}" for text in properties)]
+    return "\n".join([*lines, "end_header", ""]).encode("ascii")
+
+
+def frame_comments(origin: Sequence[float], up: Sequence[float] | None) -> list[str]:
+    stated = {"origin": origin if any(origin) else None, "up": up}
+    return [" ".join([key, *(repr(float(x)) for x in values)]) for key, values in stated.items() if values is not None]
+
+
+def splat_comments(origin: Sequence[float], antialiased: bool, up: Sequence[float] | None) -> list[str]:
+    return [f"SplatRenderMode: {'mip' if antialiased else 'default'}", *frame_comments(origin, up)]
+
+
+def stated_facts(header: Header) -> dict[str, Any]:
+    """The fields of a Model that the comments give."""
+    facts: dict[str, Any] = {}
+    for comment in header.comments:
+        text = " ".join(comment.lower().split())
+        if found := re.fullmatch(r"splatrendermode: ?(\w+)|postshot\.anti_aliasing=(\d)", text):
+            facts["antialiased"] = found[1] == "mip" or found[2] == "1"
+        elif found := re.fullmatch(r"(origin|up) ((?:[-+.\d]|nan|inf).*)", text):
+            facts[found[1]] = (vector if found[1] == "origin" else direction)(found[2].split(), header.path, found[1])
+        elif found := re.fullmatch(r"vertical axis: ?([yz])", text):
+            facts.setdefault("up", _VERTICAL_AXES[found[1]])
+    return facts
+
+
+def read_header(file: BinaryIO, path: Path) -> Header:
+    start = file.read(_LONGEST_HEADER)
+    if not (end := re.search(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r)", start)):
+        raise cut_short(path, "its PLY header has no end")
+    order, comments = None, []
+    declared: dict[str, tuple[int, list[tuple[str, str]]]] = {}
+    for line in start[: end.start()].splitlines()[1:]:
+        text = line.decode("utf-8", "replace")
+        match text.split():
+            case ["format", name, _] if name in _BYTE_ORDERS:
+                order = _BYTE_ORDERS[name]
+            case ["comment" | "obj_info", *words]:
+                comments.append(" ".join(words))
+            case ["element", name, count] if re.fullmatch("[0-9]{1,30}", count) and name not in declared:
+                fields: list[tuple[str, str]] = []
+                declared[name] = int(count), fields
+            case ["property", "list", _, _, name] if declared:
+                fields.append((name, "list"))
+            case ["property", kind, name] if declared and kind in _TYPES and name not in dict(fields):
+                fields.append((name, _TYPES[kind]))
+            case []:
+                pass
+            case _:
+                raise InputError(f"{path}: its PLY header is damaged at {text[:60]!r}. Export or copy it again.")
+    if order is None:
+        raise InputError(f"{path}: its PLY header has no format line. Export or copy it again.")
+    elements = {
+        name: Element(count, None if "list" in dict(fields).values() else np.dtype(fields).newbyteorder(order))
+        for name, (count, fields) in declared.items()
+    }
+    return Header(path, order != "=", comments, elements, end.end())
+
+
+def row_blocks(file: BinaryIO, header: Header, name: str) -> Iterator[np.ndarray]:
+    """An element's rows, as structured arrays. The file's length is checked now, before anything is allocated."""
+    size, start, lines = os.fstat(file.fileno()).st_size, header.size, 0
+    wanted = None
+    for key, element in header.elements.items():
+        if key == name:
+            wanted = start, lines
+        if element.row is None and element.count and header.binary:
+            if wanted is None:
+                raise InputError(f"{header.path}: lists come before its Gaussians, which no splat file has.")
+            break
+        row_size = element.row.itemsize if header.binary and element.row is not None else len(element.names)
+        start, lines = start + element.count * row_size, lines + element.count
+        if start > size:
+            raise cut_short(header.path, f"its header promises {element.count:,} rows, too many for {size:,} bytes")
+    assert wanted is not None
+    element = header.elements[name]
+    return _binary_blocks(file, element, wanted[0]) if header.binary else _text_blocks(file, header, element, wanted[1])
+
+
+def _binary_blocks(file: BinaryIO, element: Element, offset: int) -> Iterator[np.ndarray]:
+    assert element.row is not None
+    file.seek(offset)
+    for done in range(0, element.count, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, element.count - done)
+        yield np.frombuffer(file.read(count * element.row.itemsize), element.row, count)
+
+
+def _text_blocks(file: BinaryIO, header: Header, element: Element, skipped: int) -> Iterator[np.ndarray]:
+    file.seek(header.size)
+    lines = islice((line for piece in file for line in piece.splitlines() if line.strip()), skipped, None)
+    for done in range(0, element.count, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, element.count - done)
+        if len(block := list(islice(lines, count))) < count:
+            raise cut_short(
+                header.path, f"its header promises {element.count:,} rows, and it has {done + len(block):,}"
+            )
+        try:
+            yield np.loadtxt(block, element.row, ndmin=1)
+        except ValueError:
+            raise cut_short(header.path, f"not every row is {len(element.names)} numbers") from None
