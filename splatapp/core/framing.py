@@ -11,6 +11,12 @@ from splatapp.core.model import Model, Vector
 FILE_UP: Vector = (0.0, -1.0, 0.0)  # what splat files that do not say usually mean
 _SAMPLED_POINTS, _SAMPLED_VIEWS = 20_000, 64
 _SPANS_A_PLANE = 0.05  # the share of the variance that a second direction must hold
+_AXES_CROSS = 0.03  # the mean squared sine between the optical axes and their main direction: 10 degrees
+_MOST_PHOTOS = 0.6
+_CORE, _CORE_ROUNDS = 0.25, 5  # the share of the points that is the core
+_THINS_OUT = 4.0  # times the core's radius. A ball's points end at 1.6, a disc's at 2 and a rod's at 3.8
+
+_Ball = tuple[np.ndarray, float]
 
 
 @dataclass(frozen=True)
@@ -21,27 +27,75 @@ class Framing:
 
 
 def frame_model(model: Model) -> Framing:
-    """The subject is what the photos have in their middle; without cameras, the bulk of the solid Gaussians."""
+    """The subject is what the photos have in their middle; without cameras, the dense part of the solid Gaussians."""
+    up = np.array(model.up or FILE_UP)
+    cameras = [view.camera for view in model.views[:: max(1, len(model.views) // _SAMPLED_VIEWS)]]
+    points = _solid_points(model)
+    centre, radius = _around_focus(cameras) or _along_path(cameras, points) or _around_bulk(points)
+    return Framing(centre, radius or 1.0, up)
+
+
+def _solid_points(model: Model) -> np.ndarray:  # [n, 3]
     step = max(1, len(model.gaussians) // _SAMPLED_POINTS)
     points = model.gaussians.means[::step].detach().double().numpy()
-    solid = model.gaussians.logit_opacities[::step].detach().numpy() > -1
-    points = points[solid] if solid.sum() >= 10 else points
-    up = np.array(model.up or FILE_UP)
-    if len(points) == 0:
-        return Framing(np.zeros(3), 1.0, up)
-    cameras = [view.camera for view in model.views]
+    finite = np.isfinite(points).all(1)
+    solid = finite & (model.gaussians.logit_opacities[::step].detach().numpy() > -1)
+    return points[solid if solid.sum() >= 10 else finite]
+
+
+def _around_focus(cameras: Sequence[Camera]) -> _Ball | None:
+    """For photos that are aimed at one place from several sides."""
+    if len(cameras) < 3:
+        return None
+    across = np.array([np.eye(3) - np.outer(camera.viewmat[2, :3], camera.viewmat[2, :3]) for camera in cameras])
+    if np.linalg.eigvalsh(across.mean(0))[0] < _AXES_CROSS:
+        return None
+    positions = np.array([camera.position for camera in cameras])
+    focus = np.linalg.solve(across.sum(0), np.einsum("nij,nj->i", across, positions))
+    reaches = [_reach(camera, depths[0]) for camera in cameras if len(depths := _middle(camera, focus[None], 0.3))]
+    if len(reaches) < _MOST_PHOTOS * len(cameras) or np.median(reaches) < 1e-9:  # the second is a tripod's panorama
+        return None
+    return focus, float(np.median(reaches))
+
+
+def _along_path(cameras: Sequence[Camera], points: np.ndarray) -> _Ball | None:
+    """For a walk or a flight, where each photo has a subject of its own."""
     targets, reaches = [], []
-    for camera in cameras[:: max(1, len(cameras) // _SAMPLED_VIEWS)]:
-        pixels, depths, inside = locate(camera, points)
-        middle = inside & (np.abs(pixels / (camera.width, camera.height) - 0.5) < 0.2).all(1)
-        if middle.any():
-            depth = np.median(depths[middle])
+    for camera in cameras:
+        if len(depths := _middle(camera, points, 0.2)):
+            depth = np.median(depths)
             targets.append(camera.position + depth * camera.viewmat[2, :3])
-            reaches.append(depth * min(camera.width / camera.fx, camera.height / camera.fy) / 2)
-    places = np.array(targets) if targets else points
-    centre = np.median(places, axis=0)
-    radius = np.quantile(np.linalg.norm(places - centre, axis=1), 0.8) + (np.median(reaches) if reaches else 0)
-    return Framing(centre, float(radius) or 1.0, up)
+            reaches.append(_reach(camera, depth))
+    if not targets:
+        return None
+    centre = np.median(targets, axis=0)
+    return centre, float(np.quantile(np.linalg.norm(targets - centre, axis=1), 0.8) + np.median(reaches))
+
+
+def _around_bulk(points: np.ndarray) -> _Ball:
+    """An object is taken whole. Of a scene that thins out into its surroundings, only the core is."""
+    if len(points) == 0:
+        return np.zeros(3), 1.0
+    centre = np.median(points, axis=0)
+    near, far = np.quantile(np.linalg.norm(points - centre, axis=1), [_CORE, 0.95])
+    if far <= _THINS_OUT * near or near == 0:
+        return np.quantile(points, [0.02, 0.98], axis=0).mean(0), float(far)
+    for _ in range(_CORE_ROUNDS):
+        distances = np.linalg.norm(points - centre, axis=1)
+        near = np.quantile(distances, _CORE)
+        centre = np.median(points[distances <= near], axis=0)
+    return centre, float(1.5 * near)
+
+
+def _middle(camera: Camera, points: np.ndarray, share: float) -> np.ndarray:
+    """The depths of the points that are within `share` of the photo's size from its middle."""
+    pixels, depths, inside = locate(camera, points)
+    return depths[inside & (np.abs(pixels / (camera.width, camera.height) - 0.5) < share).all(1)]
+
+
+def _reach(camera: Camera, depth: float) -> float:
+    """From the middle of the photo to its nearer edge, at `depth`."""
+    return depth * min(camera.width / camera.fx, camera.height / camera.fy) / 2
 
 
 def up_from_cameras(cameras: Sequence[Camera]) -> Vector:

@@ -11,7 +11,7 @@ from splatapp.core.coordinates import Coordinates
 from splatapp.core.framing import frame_model
 from splatapp.core.gaussians import to_table
 from splatapp.core.model import Model
-from splatapp.render.conventions import DEPTH
+from splatapp.render.conventions import COLORS, DEPTH
 from splatapp.render.engine import BLACK, Color, Engine, Frame
 
 
@@ -33,9 +33,23 @@ class Painter:
         seen.rows.values[:, DEPTH] *= self._coordinates.unit
         return seen.rows.values, seen.index.ids
 
-    def draw(self, camera: Camera, background: Color = BLACK, *, depth: bool = False) -> Frame:
+    def draw(
+        self,
+        camera: Camera,
+        background: Color = BLACK,
+        *,
+        depth: bool = False,
+        shown: Tensor | None = None,  # [N] bool: which Gaussians to draw
+        colors: Tensor | None = None,  # [N, 3] in place of their own
+    ) -> Frame:
         """On the host. The depth is the mean of what each pixel shows, and 0 where it shows nothing."""
-        frame, _ = self.engine.blend(*self.project(camera), camera, background, depth=depth)
+        rows, places = self.project(camera)
+        if shown is not None:
+            kept = shown.to(rows.device)[places]
+            rows, places = rows[kept], places[kept]
+        if colors is not None:
+            rows[:, COLORS] = colors.to(rows)[places]
+        frame, _ = self.engine.blend(rows, places, camera, background, depth=depth)
         assert frame.alpha is not None
         mean = None if frame.depth is None else (frame.depth / frame.alpha.clamp(min=1e-10)).cpu()
         return replace(frame, color=frame.color.cpu(), alpha=frame.alpha.cpu(), depth=mean)

@@ -34,5 +34,5 @@ def recycled(purpose: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32
 
 
 def release_idle() -> None:
-    for idle in _idle.values():
+    for idle in list(_idle.values()):  # another thread may add a purpose meanwhile
         idle.clear()
