@@ -10,18 +10,45 @@ from splatapp.core.errors import InputError, SplatError
 from splatapp.core.version import __version__
 
 if TYPE_CHECKING:
+    from splatapp.api import load_capture, load_model, train_scene
     from splatapp.core.camera import Camera
     from splatapp.core.gaussians import Gaussians
+    from splatapp.core.model import Model
+    from splatapp.export.splats import export_splats
     from splatapp.render.differentiable import Rendering, render_view
+    from splatapp.train.density.user import Population
+    from splatapp.train.user_loss import Target
 
-__all__ = ["Camera", "Gaussians", "InputError", "Rendering", "SplatError", "__version__", "render_view"]
+__all__ = [
+    "Camera",
+    "Gaussians",
+    "InputError",
+    "Model",
+    "Population",
+    "Rendering",
+    "SplatError",
+    "Target",
+    "__version__",
+    "export_splats",
+    "load_capture",
+    "load_model",
+    "render_view",
+    "train_scene",
+]
 
 # Imported on first use, so that `splat --help` does not wait for torch.
 _HOMES = {
     "Camera": "core.camera",
     "Gaussians": "core.gaussians",
+    "Model": "core.model",
+    "Population": "train.density.user",
     "Rendering": "render.differentiable",
+    "Target": "train.user_loss",
+    "export_splats": "export.splats",
+    "load_capture": "api",
+    "load_model": "api",
     "render_view": "render.differentiable",
+    "train_scene": "api",
 }
 
 
@@ -29,3 +56,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'splatapp' has no attribute {name!r}")
     return getattr(importlib.import_module(f"splatapp.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

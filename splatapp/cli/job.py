@@ -1,10 +1,13 @@
 """Carries out `splat train`: alone, as the launcher of local ranks, or as one rank of a group."""
 
 import os
+import re
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -14,6 +17,9 @@ from splatapp.core.errors import InputError
 from splatapp.core.requests import Requests
 from splatapp.parallel.environment import STORE_VARIABLE, placement_from_environment
 from splatapp.parallel.launch import end_with_launcher, run_ranks
+
+if TYPE_CHECKING:
+    from splatapp.train.events import Event, Listener
 
 # A time limit covers the heavy imports, and for a worker the seconds that its launcher took.
 _IMPORTED_AT = time.monotonic()
@@ -27,6 +33,7 @@ class Command:
     resume: Path | None
     overwrite: bool
     dry_run: bool
+    viewer: tuple[str, int] | None = None  # its host and port
 
 
 def run_command(command: Command, requests: Requests) -> int:
@@ -41,7 +48,6 @@ def run_command(command: Command, requests: Requests) -> int:
         raise InputError("no capture is given. Try: splat train CAPTURE")
 
     # torch and the kernels load only now that the options are known to be sound.
-    from splatapp.cli.progress import Reporter
     from splatapp.parallel.group import joined_group
     from splatapp.train.run_folder import RunFolder
     from splatapp.train.start import Job, run_job
@@ -52,19 +58,56 @@ def run_command(command: Command, requests: Requests) -> int:
             config = merge_options(Options(str(resume), stored), *command.layers)
         if config.capture is None:
             raise InputError(f"{command.resume}: its config.yaml names no capture. Give one with --capture.")
-        out = command.resume or command.out or Path("runs", config.capture.resolve().name)
+        out = command.resume or command.out or Path("runs", _scene_name(config.capture))
         job = Job(
             config=config,
             out=out,
             overwrite=command.overwrite,
+            resuming=bool(command.resume),
             dry_run=command.dry_run,
             started=_IMPORTED_AT - float(os.environ.get(_HEAD_START, 0)),
         )
         if placement is None and (config.ranks or 1) > 1 and not job.dry_run:
             return _launch(config)
-        with Reporter(out, silent=group.rank > 0, dry_run=job.dry_run) as reporter:
-            stopped_by = run_job(job, group, reporter, requests)
+        with ExitStack() as stack:
+            stopped_by = run_job(job, group, _listener(command, out, group.rank, requests, stack), requests)
     return 128 + stopped_by if stopped_by else 0
+
+
+def _scene_name(capture: Path) -> str:
+    """Every capture has an `images` or a `transforms.json`, so those would all share one run folder."""
+    path = capture.resolve()
+    if re.fullmatch(r"images(_\d+)?|transforms.*\.json", path.name, re.IGNORECASE):
+        return path.parent.name or "scene"
+    return path.stem if path.is_file() else path.name
+
+
+def _listener(command: Command, out: Path, rank: int, requests: Requests, stack: ExitStack) -> "Listener":
+    """Only rank 0 shows and records."""
+    from splatapp.cli.progress import Reporter
+    from splatapp.experiments.recorder import Recorder
+    from splatapp.train.events import Note
+
+    reporter = stack.enter_context(Reporter(out, silent=rank > 0, dry_run=command.dry_run))
+    if rank > 0 or command.dry_run:
+        return reporter
+
+    def warn(text: str) -> None:
+        reporter(Note(text, warning=True))
+
+    listeners: list[Listener] = [reporter, stack.enter_context(Recorder(out, warn))]
+    if command.viewer:
+        from splatapp.viewer.live import LiveViewer
+
+        viewer = stack.enter_context(LiveViewer(out, requests, *command.viewer, warn))
+        reporter(Note(f"Viewer    {viewer.url}"))
+        listeners.append(viewer)
+
+    def listen(event: "Event") -> None:
+        for listener in listeners:
+            listener(event)
+
+    return listen
 
 
 def _launch(config: Config) -> int:

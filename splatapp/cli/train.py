@@ -15,7 +15,7 @@ def _flag(metavar: str, text: str, *names: str) -> Any:
 
 def train(
     capture: Annotated[
-        Path | None, typer.Argument(metavar="CAPTURE", help="A folder with images/ and a COLMAP model.")
+        Path | None, typer.Argument(metavar="CAPTURE", help="A folder of photos, with or without poses, or a video.")
     ] = None,
     out: Annotated[Path | None, _flag("RUN", "The run folder. Default: runs/ and the capture's name.")] = None,
     config: Annotated[Path | None, _flag("FILE", "A YAML file of options. Flags win over it.")] = None,
@@ -25,7 +25,9 @@ def train(
     time_limit: Annotated[str | None, _flag("5m", "End on time instead, with a finished model.")] = None,
     max_gaussians: Annotated[int | None, _flag("N", "A hard limit. Default: by capture and device.")] = None,
     downscale: Annotated[float | None, _flag("F", "Shrink photos by this factor. Default: by device.")] = None,
-    holdout: Annotated[int | None, _flag("K", "Score on every K-th photo; 0 trains on all. Default: 8.")] = None,
+    holdout: Annotated[
+        int | None, _flag("K", "Score on every K-th photo; 0 trains on all. Default: its own split, or 8.")
+    ] = None,
     seed: Annotated[int | None, _flag("S", "The random seed. Default: 0.", "--seed")] = None,
     device: Annotated[str | None, _flag("auto|cpu|cuda", "Default: auto, a GPU if one works.")] = None,
     threads: Annotated[int | None, _flag("T", "CPU threads per rank. Default: all cores, shared.")] = None,
@@ -33,6 +35,10 @@ def train(
     batch_size: Annotated[int | None, _flag("B", "Photos per step. Default: one per rank.")] = None,
     save_every: Annotated[int | None, _flag("N", "Steps between checkpoints. Default: a quarter run.")] = None,
     keep_checkpoints: Annotated[int | None, _flag("N", "Checkpoints to keep. Default: 2.")] = None,
+    init: Annotated[Path | None, _flag("FILE", "Start from this point cloud or splat file.")] = None,
+    viewer: Annotated[bool, typer.Option("--viewer", help="Watch in a browser while it trains.")] = False,
+    host: Annotated[str | None, _flag("H", "The viewer's address. Default: 127.0.0.1, this machine only.")] = None,
+    port: Annotated[int | None, _flag("P", "The viewer's port. Default: 8080, or the next free one.")] = None,
     resume: Annotated[Path | None, _flag("RUN", "Continue this run with the options it began with.")] = None,
     moved: Annotated[Path | None, _flag("MOVED", "With --resume: where the capture is now.", "--capture")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")] = False,
@@ -43,7 +49,11 @@ def train(
         raise InputError("the capture is given twice, as an argument and with --capture.")
     if resume and (out or config or overwrite):
         raise InputError("--resume continues a run as it began, so it takes no --out, --config or --overwrite.")
+    if not viewer and (host is not None or port is not None):
+        raise InputError("--host and --port are the viewer's. Add --viewer.")
+    address = (host or "127.0.0.1", 8080 if port is None else port) if viewer else None
     flags = {
+        "init": init,
         "capture": capture or moved,
         "preset": preset,
         "steps": steps,
@@ -65,4 +75,4 @@ def train(
 
         given = Options("the command line", {name: value for name, value in flags.items() if value is not None})
         layers = [*([read_options(config)] if config else []), parse_assignments(assignments or []), given]
-        raise typer.Exit(run_command(Command(layers, out, resume, overwrite, dry_run), requests))
+        raise typer.Exit(run_command(Command(layers, out, resume, overwrite, dry_run, address), requests))

@@ -98,7 +98,7 @@ class Config(BaseModel):
     seed_scale: Number = _option(0.7, "A seed's size, in distances to its nearest three.", gt=0)
     largest_seed: Number = _option(0.1, "The most it may be, in distances to the nearest camera.", gt=0)
 
-    loss: Plugin | None = _option(None, "Your own loss, as `file.py:Name`, in place of the three below.")
+    loss: Plugin | None = _option(None, "Your own loss, as `file.py:Name`, in place of the built-in one.")
     loss_options: PluginOptions = _option({}, "Keyword arguments for it.")
     l1_weight: Number = _option(0.7, "Weight of the mean absolute error.", ge=0)
     l2_weight: Number = _option(6.0, "Weight of the mean squared error.", ge=0)
@@ -135,7 +135,7 @@ class Config(BaseModel):
     save_minutes: Number = _option(5.0, "Also save after this long without a checkpoint.", gt=0)
     keep_checkpoints: Whole = _option(2, "How many checkpoints to keep.", ge=1)
     snapshots: Whole = _option(12, "How many light snapshots to keep for the viewer's timeline.", ge=0, le=1000)
-    score_every: Number = _option(0.1, "The fraction of the run between held-out scores in the curves.", gt=0, le=1)
+    score_every: Number | None = _option(None, "The fraction of the run between held-out scores.", gt=0, le=1)
     photo_memory_gb: Number | None = _option(None, "The most memory for photos, per rank.", gt=0)
     photo_disk_gb: Number | None = _option(None, "The most disk for decoded photos that memory cannot hold.", ge=0)
     timeout_seconds: Number = _option(600.0, "How long to wait for a silent rank.", gt=0, le=1e7)

@@ -1,12 +1,14 @@
 """Makes a run with a time limit follow the clock."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from splatapp.train.state import Training
 
 _SMOOTHING = 0.05
 _SURVEY_COST, _SCORING_COST = 0.8, 1.0  # of one view, as a share of training on it
-_EXIT_SECONDS = 0.5
+_EXIT_SECONDS = 1.5  # the report included
 _SAVE_SECONDS_PER_GAUSSIAN = 2.5e-6  # until a checkpoint has been timed
 _RESULTS_COST = 1.5  # of the last checkpoint and the PLY, as a share of one checkpoint
 
@@ -23,6 +25,13 @@ class Clock:
     def saved_in(self, seconds: float) -> None:
         self._last += seconds
         self._save_seconds_per_gaussian = seconds / self._training.counters.gaussians
+
+    @contextmanager
+    def standing_still(self) -> Iterator[None]:
+        began, last = time.monotonic(), self._last
+        yield
+        self._training.started += time.monotonic() - began
+        self._last = last + time.monotonic() - began
 
     def next_share(self) -> float:
         """Of what is left of the schedule, for the coming step: 1 makes it the last."""

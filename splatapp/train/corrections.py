@@ -11,6 +11,7 @@ from torch import Tensor
 
 from splatapp.core.camera import Camera
 from splatapp.core.config import Config
+from splatapp.core.devices import beside
 from splatapp.core.table import MEANS, QUATS
 
 # Log gains of red, green and blue; a turn about the camera's centre, in world axes; and a shift of that centre.
@@ -79,7 +80,7 @@ def pose_gradient(camera: Camera, gaussians: Tensor, gradients: Tensor) -> Tenso
     turning with the means, a small error.
     """
     forces, quats, by_quat = gradients[:, MEANS], gaussians[:, QUATS], gradients[:, QUATS]
-    arms = gaussians[:, MEANS] - forces.new_tensor(camera.position)
+    arms = gaussians[:, MEANS] - beside(forces, camera.position)
     spins = (
         quats[:, :1] * by_quat[:, 1:] - by_quat[:, :1] * quats[:, 1:] + torch.linalg.cross(quats[:, 1:], by_quat[:, 1:])
     )

@@ -1,141 +1,152 @@
 """The one training loop, for one process or many."""
 
 import math
-import signal
 import time
-from collections.abc import Callable
 
+from splatapp.core.devices import is_out_of_memory
 from splatapp.core.errors import SplatError
 from splatapp.core.requests import Requests
 from splatapp.core.simd.buffers import release_idle
 from splatapp.core.tally import ROUND
+from splatapp.train import ending
 from splatapp.train.clock import Clock
 from splatapp.train.density.choose import choose_strategy
 from splatapp.train.density.population import Population
-from splatapp.train.density.strategy import Strategy
-from splatapp.train.events import Finished, Listener, Note, Stepped, Stopped
-from splatapp.train.metrics import measure
+from splatapp.train.events import Listener, Note, Paused, Previewed, Stepped
+from splatapp.train.history import History
+from splatapp.train.preview import gather_model
 from splatapp.train.rebalance import rebalance
 from splatapp.train.run_folder import RunFolder
-from splatapp.train.saving import save_checkpoint, save_results
+from splatapp.train.saving import save_checkpoint
 from splatapp.train.schedule import crosses
 from splatapp.train.state import Training
-from splatapp.train.step import take_step
-from splatapp.train.survey import survey_and_prune
+from splatapp.train.steering import Orders, wait_out_pause
+from splatapp.train.step import Report, settle, take_step
 
-RETRY_SECONDS = 10.0
-LONG_SURVEY_SECONDS = 20.0
-_RESULT_TRIES = 3
+PREVIEW_GAUSSIANS = 500_000
 _MOST_SKIPS_IN_A_ROW = 100
 
 
 def run_loop(training: Training, folder: RunFolder, listen: Listener, requests: Requests) -> int:
     """Train to the end and write the results. Returns 0, or the signal that stopped the run."""
-    counters, config = training.counters, training.config
-    strategy, clock = choose_strategy(training), Clock(training)
-    # A short time limit gets a checkpoint each quarter too.
-    interval = min(60 * config.save_minutes, (config.time_limit or math.inf) / 4)
-    save_at, skips_in_a_row = time.monotonic() + interval, 0
-    requests.training = True
-    while counters.progress < 1:
-        asked, overdue = requests.save, training.group.rank == 0 and time.monotonic() >= save_at
-        controls = [bool(requests.stop_signal), asked, overdue, clock.next_share()]
-        loss, (stop, requested, clock_due, share) = take_step(training, controls, strategy.regularise)
-        skips_in_a_row = skips_in_a_row + 1 if math.isnan(loss) else 0
-        _report_skips(training, skips_in_a_row, listen)
-        _advance(training, strategy, share)
-        listen(Stepped(counters.step, counters.progress, loss, counters.gaussians))
-        if counters.progress == 1:
-            break
-        if stop:
-            _insist(training, lambda: save_checkpoint(training, folder, listen), folder, listen, None)
-            listen(Stopped(folder.path, counters.step))
-            return _agreed_signal(training, requests)
-        if requested or clock_due or (config.save_every and counters.step % config.save_every == 0):
-            requests.save &= not asked
+    try:
+        return _Loop(training, folder, listen, requests).run()
+    except (MemoryError, RuntimeError) as error:
+        # Outside a step, the other ranks cannot be told, so only a lone rank can still save.
+        if not (is_out_of_memory(error) and training.group.size == 1 and training.shard.is_whole):
+            raise
+    ending.give_up_for_memory(training, folder, listen)  # out here, where the failed work's tensors are freed
+
+
+class _Loop:
+    def __init__(self, training: Training, folder: RunFolder, listen: Listener, requests: Requests) -> None:
+        self._training, self._folder, self._listen, self._requests = training, folder, listen, requests
+        self._strategy, self._clock = choose_strategy(training), Clock(training)
+        self._history = History(training, folder, listen)
+        # A short time limit gets a checkpoint each quarter too.
+        self._save_interval = min(60 * training.config.save_minutes, (training.config.time_limit or math.inf) / 4)
+        self._save_at = time.monotonic() + self._save_interval
+        self._skips_in_a_row, self._warned_of_skips = 0, training.counters.skipped_steps > 0
+
+    def run(self) -> int:
+        training, listen = self._training, self._listen
+        self._requests.training = True
+        self._history.begin()
+        while training.progress < 1:
+            orders = self._step()
+            if training.progress == 1:
+                break
+            if orders.pause and not orders.stop:
+                orders = self._pause(orders)
+            if orders.stop:
+                return ending.stop(training, self._folder, listen, self._requests)
+            self._serve(orders)
+        release_idle()
+        if training.config.time_limit and training.counters.step < training.scene.queues.pass_steps:
+            listen(Note("the time limit left no time to train on every photo. Raise it, or --downscale.", True))
+        return ending.finish(training, self._folder, self._history, listen, self._requests)
+
+    def _step(self) -> Orders:
+        training, counters, steps = self._training, self._training.counters, self._training.plan.steps
+        before, save_every = training.progress, training.config.save_every
+        wishes = Orders.taken_from(self._requests, training.group.rank == 0 and time.monotonic() >= self._save_at)
+        reports = take_step(training, [*wishes, self._clock.next_share()], self._strategy.regularise)
+        scheduled = bool(save_every and counters.step % save_every == 0)
+        if scheduled or counters.step == steps or any(map(_calls_for_action, reports)):
+            reports += settle(training)
+        left = math.prod(1 - report.controls[-1] for report in reports)
+        counters.progress = counters.step / steps if steps else 1 - (1 - before) * left
+        if any(report.short_of_memory for report in reports):
+            ending.give_up_for_memory(training, self._folder, self._listen)
+        for report in reports:
+            self._note_loss(report)
+        if counters.progress < 1:
+            self._history.after_step(before)  # first, since the model is at its worst just after it has grown
+            self._control_density(before)
+        for report in reports:
+            progress = report.step / steps if steps else counters.progress
+            self._listen(Stepped(report.step, progress, report.loss, counters.gaussians))
+        orders = Orders.of_any([report.controls for report in reports])
+        return orders._replace(overdue=orders.overdue or scheduled)
+
+    def _control_density(self, before: float) -> None:
+        training, config, counters = self._training, self._training.config, self._training.counters
+        if counters.progress >= config.grow_from and crosses(config.grow_every, before, counters.progress):
+            could_grow = counters.most_that_fit is None
+            self._refine()
+            training.shard.tally[:, ROUND] = 0
+            rebalance(training)
+            if could_grow and counters.most_that_fit is not None:
+                self._listen(Note(f"memory is short, so growth stops at {counters.most_that_fit:,} Gaussians.", True))
+        self._strategy.after_step(Population(training), before)
+
+    def _refine(self) -> None:
+        """`Population.edit` copes with a lack of memory on any ranks. A lone rank can also leave a round undone."""
+        training = self._training
+        try:
+            self._strategy.refine(Population(training))
+        except (MemoryError, RuntimeError) as error:
+            if not (is_out_of_memory(error) and training.group.size == 1 and training.shard.is_whole):
+                raise
+            training.counters.most_that_fit = training.counters.gaussians
+
+    def _serve(self, orders: Orders) -> None:
+        training = self._training
+        if orders.preview and (model := gather_model(training, PREVIEW_GAUSSIANS, training.config.sh_degree)):
+            self._listen(Previewed(training.counters.step, model))
+        if orders.save or orders.overdue:
             began = time.monotonic()
-            failure = save_checkpoint(training, folder, listen, bool(requested))
-            clock.saved_in(time.monotonic() - began)
-            save_at = time.monotonic() + min(interval, 3 * RETRY_SECONDS if failure else math.inf)
+            failure = save_checkpoint(training, self._folder, self._listen, orders.save)
+            self._clock.saved_in(time.monotonic() - began)
+            retry = 3 * ending.RETRY_SECONDS if failure else math.inf
+            self._save_at = time.monotonic() + min(self._save_interval, retry)
             if failure:
-                listen(Note(f"{folder.checkpoints}: {failure}. Training goes on, and will try again.", warning=True))
-    release_idle()
-    if config.time_limit and counters.step < training.scene.queues.pass_steps:
-        listen(Note("the time limit left no time to train on every photo. Raise it, or --downscale.", warning=True))
-    return _finish(training, folder, listen, requests)
+                text = f"{self._folder.checkpoints}: {failure}. Training goes on, and will try again."
+                self._listen(Note(text, warning=True))
 
+    def _pause(self, orders: Orders) -> Orders:
+        """The run's clock stands still meanwhile."""
+        training = self._training
+        self._serve(orders)
+        self._listen(Paused(training.counters.step, True))
+        with self._clock.standing_still():
+            orders = wait_out_pause(training.group, self._requests, self._serve)
+        self._listen(Paused(training.counters.step, False))
+        return orders
 
-def _advance(training: Training, strategy: Strategy, share: float) -> None:
-    """Move the schedule on after a step, and do what has come due."""
-    counters, steps, before = training.counters, training.plan.steps, training.progress
-    counters.progress = counters.step / steps if steps else 1 - (1 - before) * (1 - share)
-    if counters.progress == 1:
-        return
-    if crosses(training.config.grow_every, before, counters.progress):
-        strategy.refine(Population(training))
-        training.shard.tally[:, ROUND] = 0
-        rebalance(training)
-    strategy.after_step(Population(training), before)
-
-
-def _finish(training: Training, folder: RunFolder, listen: Listener, requests: Requests) -> int:
-    """With a full disk the model exists only in memory, so wait for space until one copy of it is safe."""
-    counters = training.counters
-    saved = bool(counters.ties)  # resumed from the last checkpoint of all, which follows the survey
-    if not saved:
-        # The survey cannot be stopped, so a long one must not be all that stands before a checkpoint.
-        seconds_a_pass = training.seconds / counters.step * training.scene.queues.pass_steps
-        if training.group.from_first(lambda: seconds_a_pass > LONG_SURVEY_SECONDS):
-            save_checkpoint(training, folder, listen)
-        survey_and_prune(training)
-        saved = save_checkpoint(training, folder, listen) is None
-    metrics, tries = measure(training), 0
-
-    def attempt() -> str | None:
-        nonlocal saved, tries
-        failure, tries = save_results(training, folder, metrics), tries + saved
-        saved = saved or save_checkpoint(training, folder, listen) is None
-        if failure and saved and tries >= _RESULT_TRIES:
+    def _note_loss(self, report: Report) -> None:
+        self._history.add_loss(report.loss)
+        self._skips_in_a_row = self._skips_in_a_row + 1 if math.isnan(report.loss) else 0
+        if self._skips_in_a_row and not self._warned_of_skips:
+            self._warned_of_skips = True
+            self._listen(Note(f"step {report.step} was not finite, and was skipped.", warning=True))
+        if self._skips_in_a_row >= _MOST_SKIPS_IN_A_ROW:
             raise SplatError(
-                f"{folder.splats}: {failure}. The trained model is safe in its checkpoint.\n"
-                f"Free some space, then: splat train --resume {folder.path}"
+                f"{self._skips_in_a_row} steps in a row were not finite, so training has diverged. "
+                "Lower the learning rates or loss weights that you changed."
             )
-        return failure
-
-    if not _insist(training, attempt, folder, listen, requests):
-        return _agreed_signal(training, requests)
-    if not saved:
-        listen(Note(f"{folder.checkpoints}: the results are written, but the last checkpoint is not.", warning=True))
-    listen(Finished(folder.path, metrics))
-    return 0
 
 
-def _insist(
-    training: Training, write: Callable[[], str | None], folder: RunFolder, listen: Listener, until: Requests | None
-) -> bool:
-    """Retry `write` until it works, or until a stop is requested through `until`."""
-    warned = False
-    while failure := write():
-        if not warned:
-            listen(Note(f"{folder.path}: {failure}. Retrying: free some space, or give up with Ctrl-C.", warning=True))
-            warned = True
-        for _ in range(10):
-            time.sleep(RETRY_SECONDS / 10)
-            if until and _agreed_signal(training, until):
-                return False
-    return True
-
-
-def _agreed_signal(training: Training, requests: Requests) -> int:
-    numbers = training.group.all_values(requests.stop_signal)
-    return signal.SIGINT if signal.SIGINT in numbers else max(numbers)
-
-
-def _report_skips(training: Training, in_a_row: int, listen: Listener) -> None:
-    if in_a_row and training.counters.skipped_steps == 1:
-        listen(Note(f"step {training.counters.step} was not finite, and was skipped.", warning=True))
-    if in_a_row >= _MOST_SKIPS_IN_A_ROW:
-        raise SplatError(
-            f"{in_a_row} steps in a row were not finite, so training has diverged. "
-            "Lower the learning rates or loss weights that you changed."
-        )
+def _calls_for_action(report: Report) -> bool:
+    *wishes, share = report.controls
+    return any(wishes) or share >= 1 or report.short_of_memory

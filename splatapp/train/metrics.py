@@ -7,6 +7,7 @@ import torch
 
 from splatapp.core.version import __version__
 from splatapp.train.evaluate import score_views
+from splatapp.train.machine import describe_hardware, library_versions
 from splatapp.train.saving import update_peak_memory
 from splatapp.train.state import Training
 
@@ -34,5 +35,7 @@ def measure(training: Training) -> dict[str, Any]:
         "device": plan.engine,
         "ranks": plan.ranks,
         "origin": list(training.scene.coordinates.for_files().centre),
+        "hardware": describe_hardware(training.group, device),
+        "versions": library_versions(),
         "views": views,
     }

@@ -1,6 +1,7 @@
 """Which views each step trains on. It depends only on the seed and the batch size."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,18 +23,18 @@ class ViewQueues:
         self.queues: list[list[int]] = [deck[queue::batch_size] for queue in range(batch_size)]
         self.pass_steps = len(self.queues[0])
         self._borrowed = [deck[queue % len(deck)] for queue in range(batch_size)]  # by an empty queue
-        self._pass: tuple[int, list[list[int]]] = (-1, [])
+        self._orders = lru_cache(maxsize=8)(self._orders_of_pass)  # looking ahead reaches into later passes
 
     def batch(self, step: int) -> list[Visit]:
         """One view from each queue. Every pass takes each queue in a new order."""
         number, turn = divmod(step, self.pass_steps)
-        if self._pass[0] != number:
-            orders = [shuffled(self._seed, number + 1, np.array(queue, np.int64)) for queue in self.queues]
-            self._pass = number, [order.tolist() for order in orders]
         return [
             Visit(order[turn % len(order)] if order else borrowed, turn >= len(order))
-            for order, borrowed in zip(self._pass[1], self._borrowed, strict=True)
+            for order, borrowed in zip(self._orders(number), self._borrowed, strict=True)
         ]
+
+    def _orders_of_pass(self, number: int) -> list[list[int]]:
+        return [shuffled(self._seed, number + 1, np.array(queue, np.int64)).tolist() for queue in self.queues]
 
     def single_pass(self) -> list[list[int]]:
         """Batches that hold every view exactly once. Longer queues come first, so item q is of queue q."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from splatapp.core.framing import up_from_cameras
 from splatapp.core.gaussians import from_table
 from splatapp.core.indices import index_dtype
 from splatapp.core.table import table_width
@@ -40,7 +41,8 @@ def save_checkpoint(training: Training, folder: RunFolder, listen: Listener, req
         "coordinates": asdict(scene.coordinates),
         "counters": asdict(counters) | {"seconds": training.seconds},
         "corrections": training.corrections.state(),
-        "views": _described_views(training),
+        "strategy_state": training.shard.state_shapes(),
+        "views": described_views(training),
     }
 
     def write(parts: Parts) -> None:
@@ -59,16 +61,19 @@ def save_results(training: Training, folder: RunFolder, metrics: Mapping[str, An
     def write(parts: Parts) -> None:
         moved = (from_table(target.table(part["table"], source)) for part in parts)
         count, config = training.counters.gaussians, training.config
-        write_ply(folder.splats, moved, count, config.sh_degree, target.centre, config.antialiased)
+        up = up_from_cameras(training.plan.cameras)
+        write_ply(folder.splats, moved, count, config.sh_degree, target.centre, config.antialiased, up)
         write_atomically(folder.metrics, json.dumps(metrics, indent=2).encode() + b"\n")
 
     return _write_on_first(training, {"table": training.shard.table}, write)
 
 
-def restore_shard(checkpoint: Checkpoint | None, counters: Counters, plan: Plan, group: Group) -> Shard:
+def restore_shard(checkpoint: Checkpoint | None, state: Mapping[str, Any], plan: Plan, group: Group) -> Shard:
     """Rank 0, which alone has the `checkpoint`, deals each part out as cards."""
+    counters = Counters(**state["counters"])
     no_ids = torch.zeros(0, dtype=index_dtype(counters.next_id))
     empty = Shard.fresh(torch.zeros(0, table_width(plan.config.sh_degree)), no_ids, no_ids).columns
+    empty |= {name: torch.zeros(0, *shape) for name, shape in state.get("strategy_state", {}).items()}
     count = len(range(group.rank, counters.gaussians, group.size))
     columns = {name: x.new_empty(count, *x.shape[1:], device=group.device) for name, x in empty.items()}
     parts, dealt, filled = checkpoint.read_parts() if checkpoint else None, 0, 0
@@ -102,7 +107,7 @@ def _write_on_first(training: Training, columns: dict[str, Tensor], write: Calla
     return group.from_first(lambda: failure)
 
 
-def _described_views(training: Training) -> list[dict[str, Any]]:
+def described_views(training: Training) -> list[dict[str, Any]]:
     """Enough to look through a run's cameras without its capture."""
     held_out = set(training.plan.test_views)
     return [

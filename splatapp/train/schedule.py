@@ -27,7 +27,7 @@ def means_rate(config: Config, progress: float) -> float:
     return config.lr_means * config.lr_means_final**progress
 
 
-def adam_step(config: Config, progress: float, updates: int, batch_size: int) -> AdamStep:
+def adam_step(config: Config, progress: float, updates: int, batch_size: int, means_unit: float = 1.0) -> AdamStep:
     """The settings of update number `updates`, from 1.
 
     As in Grendel, a batch of B acts like B single steps: rates grow by the root of B, and betas are raised to B.
@@ -37,7 +37,7 @@ def adam_step(config: Config, progress: float, updates: int, batch_size: int) ->
     rates[LOG_SCALES], rates[QUATS], rates[LOGIT_OPACITY] = (config.lr_scales, config.lr_quats, config.lr_opacities)
     rates[sh_columns(degree)], rates[SH : SH + 3] = config.lr_sh, config.lr_colors
     rates *= config.lr_others_final**progress
-    rates[MEANS] = means_rate(config, progress)
+    rates[MEANS] = means_rate(config, progress) * means_unit
     beta1, beta2 = (beta**batch_size for beta in _BETAS)
     unbias = math.sqrt(1 - beta2**updates) / (1 - beta1**updates)
     return AdamStep(rates * (unbias * math.sqrt(batch_size)), beta1, beta2, _EPSILON / math.sqrt(batch_size))

@@ -1,8 +1,11 @@
 """One rank's share of the Gaussians, with everything that is kept for each."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from splatapp.core.devices import is_out_of_memory
 from splatapp.core.gaussians import Gaussians, from_table, to_table
 from splatapp.core.indices import index_dtype
 from splatapp.core.simd.threads import take_rows
@@ -10,6 +13,7 @@ from splatapp.core.table import sh_columns, table_sh_degree
 from splatapp.core.tally import PASS_DEGREE, PASS_VISIBILITY, TALLY_WIDTH
 
 _PARAMETERS = ("means", "log_scales", "quats", "logit_opacities", "sh")
+STATE_PREFIX = "state."  # of the columns that a user's strategy adds
 
 
 class Shard:
@@ -17,6 +21,7 @@ class Shard:
 
     def __init__(self, columns: dict[str, Tensor]) -> None:
         self.columns = columns
+        self.is_whole = True  # False while only some columns have been edited
 
     @staticmethod
     def fresh(table: Tensor, ids: Tensor, degrees: Tensor) -> "Shard":
@@ -60,8 +65,40 @@ class Shard:
 
     def take(self, rows: Tensor) -> None:
         """Keep these rows, in this order, with repeats. One column at a time, so the copy stays small."""
+        self.is_whole = False
         for name in self.columns:
+            self._take_column(name, rows)
+        self.is_whole = True
+
+    def grow(self, parents: Tensor, originals: Tensor, agree: Callable[[bool], bool]) -> bool:
+        """`take(parents)`, if that fits and `agree` confirms it. Otherwise keep just the `originals` among those."""
+        self.is_whole, grown = False, set()
+        try:
+            for name in self.columns:
+                self.columns[name] = take_rows(self.columns[name], parents)
+                grown.add(name)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        if not (fits := agree(len(grown) == len(self.columns))):
+            kept = parents[originals]
+            for name in self.columns:
+                self._take_column(name, originals if name in grown else kept)
+        self.is_whole = True
+        return fits
+
+    def _take_column(self, name: str, rows: Tensor) -> None:
+        """By way of the host if a GPU has no room for the old column beside the new."""
+        try:
             self.columns[name] = take_rows(self.columns[name], rows)
+            return
+        except torch.OutOfMemoryError:
+            device = self.columns[name].device
+        self.columns[name] = take_rows(self.columns[name].cpu(), rows.cpu())
+        self.columns[name] = self.columns[name].to(device)
+
+    def state_shapes(self) -> dict[str, list[int]]:
+        return {name: list(x.shape[1:]) for name, x in self.columns.items() if name.startswith(STATE_PREFIX)}
 
     def widen_ids(self, next_id: int) -> None:
         self.columns["ids"] = self.ids.to(index_dtype(next_id))

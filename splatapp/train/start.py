@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from splatapp.capture.capture import Capture, open_capture
 from splatapp.core.config import Config, recipe_differences
-from splatapp.core.config_file import Options, merge_options
 from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
 from splatapp.core.requests import Requests
@@ -20,10 +21,15 @@ from splatapp.parallel.group import Group
 from splatapp.render.choose import build_for_ranks, choose_engine
 from splatapp.render.engine import Engine
 from splatapp.render.trial import trial_step
+from splatapp.train.budget import gaussians_that_fit, room_for_photos
 from splatapp.train.corrections import Corrections
-from splatapp.train.events import Finished, Listener, Note, Planned
+from splatapp.train.density.population import Population
+from splatapp.train.earlier import Earlier, look_at
+from splatapp.train.events import Finished, Listener, Note, Planned, Working
 from splatapp.train.loop import run_loop
 from splatapp.train.plan import Plan, make_plan
+from splatapp.train.plugins import load_plugins
+from splatapp.train.preview import most_visible
 from splatapp.train.rebalance import rebalance
 from splatapp.train.run_folder import RunFolder
 from splatapp.train.saving import restore_shard
@@ -40,66 +46,86 @@ class Job:
     config: Config
     out: Path
     overwrite: bool = False
+    resuming: bool = False  # by --resume, which may lower what the run needs of memory
     dry_run: bool = False
     started: float = field(default_factory=time.monotonic)  # from when the run's seconds count
 
 
 def run_job(job: Job, group: Group, listen: Listener, requests: Requests) -> int:
     """Called on every rank. Returns 0, or the signal that stopped the run."""
-    config, folder = job.config, RunFolder(job.out)
+    folder = RunFolder(job.out)
+    with ExitStack() as stack:
+        stack.enter_context(using_threads(job.config.threads or max(1, available_cores() // group.local_size)))
+        stack.enter_context(on_first_compile(lambda: listen(Note(COMPILING))))
+        training = _start(job, folder, group, listen, stack)
+        return run_loop(training, folder, listen, requests) if training else 0
+
+
+def _start(job: Job, folder: RunFolder, group: Group, listen: Listener, stack: ExitStack) -> Training | None:
+    """None if there is nothing to train."""
+    config = job.config
 
     def warn(text: str) -> None:
         listen(Note(text, warning=True))
 
-    with ExitStack() as stack:
-        stack.enter_context(using_threads(config.threads or max(1, available_cores() // group.local_size)))
-        stack.enter_context(on_first_compile(lambda: listen(Note(COMPILING))))
-        choosing = time.monotonic()
-        engine = choose_engine(config.device, warn, group.local_rank, group.local_size)
-        building_seconds = one_time_seconds(choosing)
-        assert config.capture is not None
-        capture = open_capture(config.capture)
-        _check_ranks_agree(group, engine, capture)
-        group.connect(engine.device, config.timeout_seconds)
-        for warning in capture.warnings:
-            warn(warning)
-        if job.dry_run:
-            listen(Planned(make_plan(config, capture, engine.name, max(group.size, config.ranks or 1))))
-            return 0
+    plugins = load_plugins(config, lambda text: listen(Note(text)))
+    choosing = time.monotonic()
+    engine = choose_engine(config.device, warn, group.local_rank, group.local_size)
+    uncounted_seconds, opening = one_time_seconds(choosing), time.monotonic()
+    assert config.capture is not None
+    capture = open_capture(config.capture, config, lambda *state: listen(Working(*state)), prepare=not job.dry_run)
+    uncounted_seconds += one_time_seconds(opening)
+    _check_ranks_agree(group, engine, capture)
+    group.connect(engine.device, config.timeout_seconds)
+    for note in (*map(Note, capture.notes), *(Note(text, warning=True) for text in capture.warnings)):
+        listen(note)
 
-        found = _Earlier()
-        if group.rank == 0:
-            stack.enter_context(folder.locked())
-            if not job.overwrite:
-                found = _look_at(folder, config, capture, engine.name, group.size, warn)
-        batch_size, metrics, state = group.from_first(found.shared)
-        if metrics:
-            listen(Note(f"{folder.path} is finished already. Use --overwrite to train it again."))
-            listen(Finished(folder.path, metrics))
-            return 0
-        plan = make_plan(_with_batch_size(config, batch_size), capture, engine.name, group.size)
-        listen(Planned(plan))
+    def planned(options: Config) -> Plan:
+        return make_plan(options, capture, engine.name, max(group.size, config.ranks or 1))
 
-        # The config is written early, so that a run killed while loading can be resumed. But an earlier run is
-        # replaced only when the new one is known to start.
-        is_new = group.rank == 0 and folder.is_empty()
+    found = Earlier()
+    if group.rank == 0 and not job.dry_run:
+        stack.enter_context(folder.locked())
+        if not job.overwrite:
+            settle = ("batch_size",) if engine.free_memory() is None else ("batch_size", "max_gaussians")
+            found = look_at(folder, config, capture, lambda x: planned(x).config, settle, job.resuming, warn)
+    settled, metrics, state = group.from_first(found.shared)
+    if metrics:
+        listen(Note(f"{folder.path} is finished already. Use --overwrite to train it again."))
+        listen(Finished(folder.path, metrics))
+        return None
+    config = config.model_copy(update=settled)
+    plan = planned(config) if config.max_gaussians else _fitted_to_memory(planned(config), capture, engine, group)
+    listen(Planned(plan))
+    if job.dry_run:
+        return None
+
+    # The config is written early, so that a run killed while loading can be resumed. But an earlier run is
+    # replaced only when the new one is known to start.
+    is_new = group.rank == 0 and folder.is_empty()
+    if is_new:
+        folder.write_config(plan.config)
+    preparing = time.monotonic()
+    try:
+        training = prepare(plan, engine, group, capture, warn, state, found.checkpoint)
+    except InputError:
         if is_new:
-            folder.write_config(plan.config)
-        preparing = time.monotonic()
-        try:
-            training = prepare(plan, engine, group, capture, warn, state, found.checkpoint)
-        except InputError:
-            if is_new:
-                folder.config.unlink()
-            raise
-        if group.rank == 0 and job.overwrite:
-            folder.clear()
-        if group.rank == 0 and (job.overwrite or folder.read_config().capture != plan.config.capture):
-            folder.write_config(plan.config)
-        if state:
-            listen(Note(f"Resuming from step {training.counters.step:,}."))
-        training.started += job.started + building_seconds - preparing
-        return run_loop(training, folder, listen, requests)
+            folder.config.unlink()
+        raise
+    stack.callback(training.scene.close)
+    if group.rank == 0 and job.overwrite:
+        folder.clear()
+    if group.rank == 0 and (job.overwrite or _outdates(plan.config, folder.read_config())):
+        folder.write_config(plan.config)
+    if state:
+        listen(Note(f"Resuming from step {training.counters.step:,}."))
+    training.plugins = plugins
+    training.started += job.started + uncounted_seconds - preparing
+    return training
+
+
+def _outdates(config: Config, stored: Config) -> bool:
+    return config.capture != stored.capture or bool(recipe_differences(stored, config))
 
 
 def ready_engine(device: str, local_ranks: int, listen: Listener) -> bool:
@@ -109,7 +135,7 @@ def ready_engine(device: str, local_ranks: int, listen: Listener) -> bool:
 
 
 def one_time_seconds(since: float) -> float:
-    """The part of an engine's start that went on compiling, which a run's clock does not count."""
+    """The part of a start that went on compiling or recovering poses, which a run's clock does not count."""
     return max(0.0, time.monotonic() - since - _USUAL_START_SECONDS)
 
 
@@ -131,60 +157,30 @@ def prepare(
     scene = load_scene(capture, plan, coordinates, group)
     trying = time.monotonic()
     trial_step(engine)
+    if (free := engine.free_memory()) is not None:
+        engine.keep_photos(room_for_photos(plan, free))
     started += one_time_seconds(trying)
     corrections = Corrections(plan.config, scene.cameras, plan.train_views)
     if state:
         counters = Counters(**state["counters"])
         corrections.restore(state["corrections"])
-        shard = restore_shard(checkpoint, counters, plan, group)
+        shard = restore_shard(checkpoint, state, plan, group)
     else:
         shard, count = seed_shard(scene, plan, group, warn)
         counters = Counters(seeds=count, gaussians=count, next_id=count)
     training = Training(plan, engine, group, scene, shard, counters, corrections, started)
+    if counters.gaussians > plan.max_gaussians:  # resumed with a lower budget
+        Population(training).edit(most_visible(training, plan.max_gaussians), torch.zeros_like(shard.degrees))
     rebalance(training)
     return training
 
 
-@dataclass(frozen=True)
-class _Earlier:
-    """What the run folder holds of the same run."""
-
-    batch_size: int | None = None
-    metrics: dict[str, Any] | None = None
-    checkpoint: Checkpoint | None = None
-
-    def shared(self) -> tuple[Any, Any, Any]:
-        return self.batch_size, self.metrics, self.checkpoint and self.checkpoint.state
-
-
-def _with_batch_size(config: Config, earlier: int | None) -> Config:
-    """A resumed run keeps its batch size on any number of ranks."""
-    return config.model_copy(update={"batch_size": config.batch_size or earlier})
-
-
-def _look_at(
-    folder: RunFolder, config: Config, capture: Capture, engine: str, ranks: int, warn: Callable[[str], None]
-) -> _Earlier:
-    if folder.is_empty():
-        return _Earlier()
-    way_out = "Choose another --out, or replace it with --overwrite."
-    if not folder.config.is_file():
-        raise InputError(f"{folder.path}: not empty, and not a run.\n{way_out}")
-    stored = folder.read_config()
-    wanted = make_plan(_with_batch_size(config, stored.batch_size), capture, engine, ranks).config
-    metrics = folder.finished_metrics()
-    checkpoint = None if metrics else folder.newest_checkpoint(warn)
-    record = metrics or (checkpoint.state if checkpoint else None)
-    if record["capture_fingerprint"] != capture.fingerprint if record else stored.capture != wanted.capture:
-        raise InputError(f"{folder.path}: this run is of another capture, or the capture has changed.\n{way_out}")
-    if checkpoint:  # it has the last word, in case config.yaml was edited
-        stored = merge_options(Options(str(checkpoint.folder), checkpoint.state["config"]))
-    if differences := recipe_differences(stored, wanted):
-        raise InputError(
-            f"{folder.path}: this run has other options ({'; '.join(differences)}).\n"
-            f"{way_out} To continue it as it was: splat train --resume {folder.path}"
-        )
-    return _Earlier(stored.batch_size, metrics, checkpoint)
+def _fitted_to_memory(plan: Plan, capture: Capture, engine: Engine, group: Group) -> Plan:
+    """A default budget is no more than the fullest GPU has room for."""
+    if (free := engine.free_memory()) is None:
+        return plan
+    budget = min(plan.max_gaussians, gaussians_that_fit(plan, min(group.all_values(free))))
+    return make_plan(plan.config.model_copy(update={"max_gaussians": budget}), capture, engine.name, plan.ranks)
 
 
 def _check_ranks_agree(group: Group, engine: Engine, capture: Capture) -> None:

@@ -2,21 +2,29 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
+from splatapp.core.devices import beside, is_out_of_memory
 from splatapp.core.jagged import Jagged
 from splatapp.core.table import QUATS
 from splatapp.parallel.exchange import Exchange
-from splatapp.render.engine import Frame, LossWeights, Projection
+from splatapp.render.engine import Projection
 from splatapp.train.corrections import CORRECTION_WIDTH, GAINS, POSE, pose_gradient
+from splatapp.train.objective import ViewGradients, differentiate_view
 from splatapp.train.scene import shrunk_camera
 from splatapp.train.schedule import active_sh_degree, adam_step, shrink_factor
-from splatapp.train.state import Training
+from splatapp.train.state import StepRecord, Training
+
+T = TypeVar("T")
+Regulariser = Callable[[Tensor, Tensor], None]
+_STEPS_AHEAD = 4  # for which photos are decoded
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,10 @@ class Delivery:
 
 def deliver(training: Training, table: Tensor, ids: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Delivery:
     projection = training.engine.project(table, cameras, sh_degree, antialiased=training.config.antialiased)
+    return _exchanged(training, projection, ids)
+
+
+def _exchanged(training: Training, projection: Projection, ids: Tensor) -> Delivery:
     exchange = Exchange(training.group, projection.rows.offsets)
     segments = exchange.deliver(projection.rows.values, projection.index.gather(ids))
     arrived = [(item, *segment) for item, segment in zip(exchange.items, segments, strict=True)]
@@ -49,67 +61,121 @@ class Backward:
 
 
 def differentiate(training: Training, views: Sequence[int], sh_degree: int, shrink: int = 1) -> Backward:
-    engine, config, shard, corrections = (training.engine, training.config, training.shard, training.corrections)
-    weights = LossWeights(config.l1_weight, config.l2_weight, config.ssim_weight)
-    cameras = [shrunk_camera(corrections.camera(view), shrink) for view in views]
-    delivery = deliver(training, shard.table, shard.ids, cameras, sh_degree)
-    total, by_correction = shard.table.new_zeros(()), shard.table.new_zeros(len(views), CORRECTION_WIDTH)
-
-    def blend_and_back(item: int, rows: Tensor, ids: Tensor) -> Tensor:
-        frame, saved = engine.blend(rows, ids, cameras[item])
-        photo = training.scene.photo(views[item], shrink).color
-        if config.exposure:
-            gains = rows.new_tensor(corrections.gains(views[item]))
-            exposed = frame.color * gains
-            loss, by_exposed = engine.loss(exposed, photo, weights)
-            by_correction[item, GAINS], by_color = (by_exposed * exposed).sum((1, 2)), by_exposed * gains
-        else:
-            loss, by_color = engine.loss(frame.color, photo, weights)
-        total.add_(loss)
-        return engine.blend_backward(saved, Frame(by_color))
-
-    projection, results = delivery.projection, [blend_and_back(*arrival) for arrival in delivery.arrived]
+    engine, config, table = training.engine, training.config, training.shard.table
+    cameras = [shrunk_camera(training.corrections.camera(view), shrink) for view in views]
+    project = partial(engine.project, cameras=cameras, sh_degree=sh_degree, antialiased=config.antialiased)
+    projection = _if_it_fits(training, lambda: project(table)) or project(table[:0])
+    delivery = _exchanged(training, projection, training.shard.ids)
+    total, by_correction, results = table.new_zeros(()), table.new_zeros(len(views), CORRECTION_WIDTH), []
+    for item, rows, ids in delivery.arrived:
+        work = partial(differentiate_view, training, views[item], shrink, cameras[item], rows, ids)
+        found = _if_it_fits(training, work) or ViewGradients(table.new_zeros(()), torch.zeros_like(rows))
+        total += found.loss
+        results.append(found.by_row)
+        if found.by_gains is not None:
+            by_correction[item, GAINS] = found.by_gains
     row_gradients = delivery.exchange.send_back(results, like=projection.rows.values)
-    by_row = engine.project_backward(projection, row_gradients, 1 / len(views))
-    if config.refine_poses:
-        offsets, geometry = projection.rows.offsets, projection.index.gather(shard.table[:, : QUATS.stop])
-        for item, segments in enumerate(zip(Jagged(geometry, offsets), Jagged(by_row, offsets), strict=True)):
-            by_correction[item, POSE] = pose_gradient(cameras[item], *segments)
-    summed = projection.index.sum(by_row)
+
+    def back_to_table() -> Tensor:
+        by_row = engine.project_backward(projection, row_gradients, 1 / len(views))
+        if config.refine_poses:
+            offsets, geometry = projection.rows.offsets, projection.index.gather(table[:, : QUATS.stop])
+            for item, segments in enumerate(zip(Jagged(geometry, offsets), Jagged(by_row, offsets), strict=True)):
+                by_correction[item, POSE] = pose_gradient(cameras[item], *segments)
+        return projection.index.sum(by_row)
+
+    summed = _if_it_fits(training, back_to_table)
+    summed = table[:0] if summed is None else summed
     return Backward(cameras, projection, total / len(views), row_gradients, summed, by_correction)
 
 
+def _if_it_fits(training: Training, work: Callable[[], T]) -> T | None:
+    """A rank that runs out of memory must still make the step's collectives, so that all ranks can save."""
+    if not training.short_of_memory:
+        try:
+            return work()
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            training.short_of_memory = True
+    return None
+
+
+class Report(NamedTuple):
+    """What the host learns of a step, the same on every rank."""
+
+    step: int  # steps done with this one
+    loss: float  # NaN if the step was skipped
+    short_of_memory: bool
+    controls: list[float]  # summed over the ranks
+
+
 def take_step(
-    training: Training, controls: Sequence[float] = (), regularise: Callable[[Tensor, Tensor], None] | None = None
-) -> tuple[float, list[float]]:
-    """Returns the batch's loss, NaN if the step was skipped, and the sums of all ranks' `controls`."""
-    engine, shard, counters, config = training.engine, training.shard, training.counters, training.config
-    visits, progress = training.scene.queues.batch(counters.step), training.progress
-    shrink = shrink_factor(config, progress, training.scene.smallest_side)
+    training: Training, controls: Sequence[float] = (), regularise: Regulariser | None = None
+) -> list[Report]:
+    """Returns the reports that have come in: this step's on a CPU, and now and then earlier ones' on a GPU."""
+    counters, config, scene = training.counters, training.config, training.scene
+    visits, progress = scene.queues.batch(counters.step), training.progress
+    shrink = shrink_factor(config, progress, scene.smallest_side)
     backward = differentiate(training, [visit.view for visit in visits], active_sh_degree(config, progress), shrink)
+    _look_ahead(training, shrink)
 
     # A sum is finite only if every term is, and rows are small beside the gradients that come from them.
-    own = [backward.loss[None], backward.row_gradients.sum()[None], backward.loss.new_tensor(controls)]
-    loss, checksum, *rest = training.group.all_reduce(
-        torch.cat([*own, backward.correction_gradients.flatten()])
-    ).tolist()
-    if math.isfinite(loss) and math.isfinite(checksum):
-        index, offsets = backward.projection.index, backward.projection.rows.offsets
-        segments = Jagged(index.ids, offsets), Jagged(backward.row_gradients, offsets)
-        for visit, camera, rows, row_gradients in zip(visits, backward.cameras, *segments, strict=True):
-            engine.tally(shard.tally, rows, row_gradients, camera, shrink**2, visit.repeated)
-        if regularise:
-            regularise(index.distinct, backward.table_gradients)
-        settings = adam_step(config, progress, counters.step - counters.skipped_steps + 1, len(visits))
-        engine.adam(shard.table, shard.moments, index.distinct, backward.table_gradients, settings)
-        if training.corrections.enabled:
-            for visit, gradient in zip(visits, np.reshape(rest[len(controls) :], (len(visits), -1)), strict=True):
-                training.corrections.update(visit.view, gradient, progress)
-    else:
-        loss = math.nan
-        counters.skipped_steps += 1
+    flags = beside(backward.loss, [math.nan if training.short_of_memory else 0.0, *controls])
+    own = [backward.loss[None], backward.row_gradients.sum()[None], flags, backward.correction_gradients.flatten()]
+    packed = training.group.all_reduce(torch.cat(own))
+    _if_it_fits(training, lambda: _update(training, backward, shrink, packed[:3].sum().isfinite(), regularise))
     counters.step += 1
-    if counters.step % training.scene.queues.pass_steps == 0:
-        shard.end_pass()
-        training.corrections.recentre()
-    return loss, rest[: len(controls)]
+    if counters.step % scene.queues.pass_steps == 0:
+        training.shard.end_pass()
+    record = StepRecord(counters.step, progress, [visit.view for visit in visits])
+    return [_report(training, *arrival) for arrival in training.readback.exchange(record, packed)]
+
+
+def settle(training: Training) -> list[Report]:
+    """The reports that are still outstanding. After this the host's state is as far on as the device's."""
+    return [_report(training, *arrival) for arrival in training.readback.drain()]
+
+
+def _update(training: Training, backward: Backward, shrink: int, sound: Tensor, regularise: Regulariser | None) -> None:
+    """Nothing changes unless `sound` [], which stays on the device."""
+    engine, shard, config, step = training.engine, training.shard, training.config, training.counters.step
+    index, offsets, visits = (
+        backward.projection.index,
+        backward.projection.rows.offsets,
+        training.scene.queues.batch(step),
+    )
+    segments = Jagged(index.ids, offsets), Jagged(backward.row_gradients, offsets)
+    for visit, camera, rows, row_gradients in zip(visits, backward.cameras, *segments, strict=True):
+        engine.tally(shard.tally, rows, row_gradients, camera, shrink**2, visit.repeated, sound)
+    rows, gradients = index.distinct, backward.table_gradients
+    if not config.sparse_adam:
+        gradients = gradients.new_zeros(len(shard), gradients.shape[1]).index_copy_(0, rows.long(), gradients)
+        rows = torch.arange(len(shard), dtype=rows.dtype, device=rows.device)
+    if regularise:
+        regularise(rows, gradients)
+    settings = adam_step(config, training.progress, step + 1, len(visits), training.means_unit)
+    engine.adam(shard.table, shard.moments, rows, gradients, replace(settings, gate=sound))
+
+
+def _look_ahead(training: Training, shrink: int) -> None:
+    scene, group, step = training.scene, training.group, training.counters.step
+    batches = (scene.queues.batch(step + ahead)[group.rank :: group.size] for ahead in range(1, _STEPS_AHEAD + 1))
+    coming = [[(visit.view, shrink) for visit in batch] for batch in batches]
+    scene.expect([key for batch in coming for key in batch])
+    for key in coming[0]:
+        _if_it_fits(training, partial(training.engine.prefetch, key, partial(scene.photo, *key)))
+
+
+def _report(training: Training, record: StepRecord, values: list[float]) -> Report:
+    loss, checksum, memory, *rest = values
+    split, corrections = len(rest) - len(record.views) * CORRECTION_WIDTH, training.corrections
+    if not math.isfinite(loss + checksum + memory):
+        loss = math.nan
+        training.counters.skipped_steps += not math.isnan(memory)
+    elif corrections.enabled:
+        for view, gradient in zip(record.views, np.reshape(rest[split:], (len(record.views), -1)), strict=True):
+            corrections.update(view, gradient, record.progress)
+    if record.step % training.scene.queues.pass_steps == 0:
+        corrections.recentre()
+    return Report(record.step, loss, math.isnan(memory), rest[:split])

@@ -67,6 +67,7 @@ def survey_and_prune(training: Training) -> None:
     found, shard = survey(training), training.shard
     shard.degrees.copy_(found.degrees)
     shard.visibilities.copy_(found.visibilities)
-    shard.take(Population(training).survivors(shard.degrees > 0).nonzero()[:, 0])
+    wanted = (shard.degrees > 0) | (not training.config.prune_unseen)
+    shard.take(Population(training).survivors(wanted).nonzero()[:, 0])
     training.counters.gaussians = training.group.total(len(shard))
     training.counters.ties = {training.scene.capture.views[view].name: tie for view, tie in found.ties.items()}

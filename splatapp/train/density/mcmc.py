@@ -40,12 +40,14 @@ class McmcStrategy(Strategy):
 
     def after_step(self, population: Population, before: float) -> None:
         table = population.shard.table
-        rows = (table[:, LOGIT_OPACITY] < _STILL_ABOVE).nonzero()[:, 0]
+        moving = table[:, LOGIT_OPACITY] < _STILL_ABOVE
+        # Picking them out would wait for a GPU, where it is cheaper to move the others by nothing.
+        rows = torch.arange(len(table), device=table.device) if population.on_gpu else moving.nonzero()[:, 0]
         faint = table[:, : LOGIT_OPACITY + 1].index_select(0, rows).double()
         gate = (100 * (0.005 - faint[:, LOGIT_OPACITY].sigmoid())).sigmoid()
         axes = rotation_matrices(faint[:, QUATS])
         along_axes = (axes * population.noise(rows)[:, :, None]).sum(1) * (2 * faint[:, LOG_SCALES]).exp()
-        strength = gate * _NOISE * means_rate(population.config, before)
+        strength = gate * moving[rows] * (_NOISE * means_rate(population.config, before) * self._training.means_unit)
         moved = faint[:, MEANS] + (axes * along_axes[:, None]).sum(2) * strength[:, None]
         table[rows, MEANS] = moved.to(table.dtype)
 

@@ -1,9 +1,6 @@
 """The density control of Kerbl et al. 2023: clone or split above a gradient threshold, and reset opacities."""
 
 import math
-from functools import cached_property
-
-import numpy as np
 
 from splatapp.core import tally
 from splatapp.core.gaussians import rotation_matrices
@@ -19,24 +16,19 @@ _RESET_EVERY, _RESET_OPACITY = 0.1, 0.01
 
 
 class OriginalStrategy(Strategy):
-    @cached_property
-    def _extent(self) -> float:
-        positions = np.array([self._training.scene.cameras[v].position for v in self._training.plan.train_views])
-        return 1.1 * float(np.linalg.norm(positions - positions.mean(0), axis=1).max()) or 1.0
-
     def refine(self, population: Population) -> None:
         shard, config = population.shard, population.config
         if population.progress > config.grow_until:
             return
         wanted = population.opacities() >= self._prune_opacity
         if population.progress > _RESET_EVERY:
-            wanted &= shard.table[:, LOG_SCALES].amax(1) <= math.log(_PRUNE_ABOVE * self._extent)
+            wanted &= shard.table[:, LOG_SCALES].amax(1) <= math.log(_PRUNE_ABOVE * self._training.extent)
         keep = population.survivors(wanted)
         pulls = shard.tally[:, tally.PULL_SUM] / shard.tally[:, tally.VIEWS].clamp(min=1)
         room = self._training.budget - population.count(keep)
         families = population.edit(keep, population.highest(pulls * (keep & (pulls >= _THRESHOLD)), room))
 
-        large = shard.table[families.rows, LOG_SCALES].amax(1) > math.log(_CLONE_BELOW * self._extent)
+        large = shard.table[families.rows, LOG_SCALES].amax(1) > math.log(_CLONE_BELOW * self._training.extent)
         rows = families.rows[large]
         children = shard.table[rows].double()
         offsets = children[:, LOG_SCALES].exp() * population.noise(rows)

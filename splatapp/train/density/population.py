@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from splatapp.core.draws import normal, uniform
+from splatapp.core.draws import normal, normal_on_device, uniform
 from splatapp.core.table import LOGIT_OPACITY
 from splatapp.parallel.reduce import chunked_all_reduce, concatenated, global_positions
+from splatapp.train.budget import has_room_to_train
 from splatapp.train.state import Training
 
 MOST_COPIES = 50
@@ -29,6 +30,7 @@ class Population:
     def __init__(self, training: Training) -> None:
         self.shard, self.config, self.progress = training.shard, training.config, training.progress
         self._training, self._group, self._counters = training, training.group, training.counters
+        self.on_gpu = training.engine.name == "cuda"
 
     def opacities(self) -> Tensor:  # [n] float64
         return self.shard.table[:, LOGIT_OPACITY].double().sigmoid()
@@ -69,13 +71,16 @@ class Population:
 
     def noise(self, rows: Tensor) -> Tensor:  # [k] -> [k, 3] float64
         """Standard normal, and fixed by the seed, the step and each row's id. Not a collective."""
-        ids = self.shard.ids[rows].cpu().numpy()
-        return torch.from_numpy(normal(self.config.seed, self._counters.step, ids, 3)).to(rows.device)
+        seed, step, ids = self.config.seed, self._counters.step, self.shard.ids[rows]
+        if self.on_gpu:
+            return normal_on_device(seed, step, ids, 3)
+        return torch.from_numpy(normal(seed, step, ids.numpy(), 3))
 
     def edit(self, keep: Tensor, copies: Tensor) -> Families:  # [n] bool, [n] integers or bool
         """Drop the rows not in `keep`, and follow each of the others with its number of exact `copies`.
 
-        Copies get new ids. Lying beside their parents, they keep the table in its spatial order.
+        Copies get new ids. Lying beside their parents, they keep the table in its spatial order. If any rank
+        lacks the memory for them, none are made, and growth is over.
         """
         shard, counters = self.shard, self._counters
         sizes = keep * (1 + copies.long().clamp(max=MOST_COPIES))
@@ -83,9 +88,13 @@ class Population:
         if not 0 < total <= self._training.plan.max_gaussians:
             raise ValueError(f"a strategy asked for {total} Gaussians, which is none or over the budget")
         parents = torch.repeat_interleave(sizes)
-        if (sizes != 1).any():
-            shard.take(parents)
         places = torch.arange(len(parents), device=keep.device) - (sizes.cumsum(0) - sizes)[parents]
+        if total <= counters.gaussians:
+            if (sizes != 1).any():
+                shard.take(parents)
+        elif not shard.grow(parents, (places == 0).nonzero()[:, 0], self._all_have_room):
+            counters.most_that_fit, counters.gaussians = counters.gaussians, self._group.total(len(shard))
+            return Families(*[parents[:0]] * 3)
         born = (places > 0).nonzero()[:, 0]
         keys = shard.ids[born].long() * (MOST_COPIES + 1) + places[born]
         order, born_count = global_positions(self._group, keys, self.config.slice_bytes)
@@ -94,3 +103,6 @@ class Population:
         counters.next_id, counters.gaussians = counters.next_id + born_count, total
         rows = (sizes[parents] > 1).nonzero()[:, 0]
         return Families(rows, sizes[parents[rows]], places[rows])
+
+    def _all_have_room(self, grew: bool) -> bool:
+        return self._group.total(not (grew and has_room_to_train(self._training))) == 0

@@ -1,0 +1,161 @@
+"""The public calls that reach through the layers. Like the command line, they only assemble them."""
+
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from splatapp.capture.capture import View, open_capture
+from splatapp.capture.photos import load_photos
+from splatapp.core.camera import downscaled
+from splatapp.core.config import Config
+from splatapp.core.config_file import Options, merge_options, read_options
+from splatapp.core.errors import InputError
+from splatapp.core.model import Model, Viewpoint
+from splatapp.core.requests import Requests
+from splatapp.experiments.recorder import Recorder
+from splatapp.parallel.environment import placement_from_environment
+from splatapp.parallel.group import joined_group
+from splatapp.train.evaluate import backdrop
+from splatapp.train.events import Event, Finished, Note, Stepped
+from splatapp.train.plan import split_views
+from splatapp.train.start import Job, run_job
+from splatapp.train.stored import open_model
+
+AnyPath = str | PathLike[str]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Capture:
+    """Posed photos, undistorted, in the capture's own coordinates."""
+
+    path: Path
+    views: tuple[Viewpoint, ...] = field(repr=False)  # sorted by name
+    points: np.ndarray = field(repr=False)  # [P, 3] float64
+    colors: np.ndarray = field(repr=False)  # [P, 3] uint8
+    _sources: dict[str, View] = field(repr=False)
+    _config: Config = field(repr=False)
+
+    def photo(self, view: Viewpoint) -> Tensor:  # [H, W, 3] float32 from 0 to 1
+        """The photo of one of `views`, or of a view of a model trained on them, at the size of its camera."""
+        if view.name not in self._sources:
+            raise InputError(f"{self.path}: there is no photo {view.name!r}.")
+        (photo,) = load_photos([self._sources[view.name]], [view.camera], 1)
+        return photo.over(backdrop(self._config, photo)).permute(1, 2, 0) / 255
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """What a training callback is told."""
+
+    number: int  # steps done
+    progress: float  # the fraction of the run that is done
+    loss: float
+    gaussians: int
+    _requests: Requests = field(repr=False)
+
+    def stop(self) -> None:
+        """Save and stop within a few steps. The same call to `train_scene` resumes."""
+        self._requests.stop_signal = signal.SIGTERM
+
+
+def load_capture(path: AnyPath, **options: Any) -> Capture:
+    """Open anything that `splat train` takes. `options` are a config's, such as `downscale` or `holdout`."""
+    config = merge_options(Options("load_capture", options))
+    found = open_capture(Path(path).expanduser(), config)
+    for warning in found.warnings:
+        _warn(warning)
+    held_out = set(split_views(config.holdout, found)[1])
+    views = tuple(
+        Viewpoint(name=view.name, camera=downscaled(view.camera, config.downscale or 1), held_out=number in held_out)
+        for number, view in enumerate(found.views)
+    )
+    sources = {view.name: view for view in found.views}
+    return Capture(
+        path=found.root, views=views, points=found.points, colors=found.colors, _sources=sources, _config=config
+    )
+
+
+def load_model(path: AnyPath) -> Model:
+    """Open a run, a checkpoint or a splat file. No code that a run's config names is imported."""
+    return open_model(Path(path).expanduser(), _warn)
+
+
+def train_scene(
+    capture: AnyPath | Capture | None = None,
+    *,
+    out: AnyPath,
+    config: AnyPath | None = None,
+    callback: Callable[[Step], object] | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> dict[str, Any] | None:
+    """Do what `splat train` does. `options` win over the `config` file, and `callback` is called after each step.
+
+    Returns the content of metrics.json, or None if the callback stopped the run.
+    """
+    layers = [read_options(Path(config).expanduser())] if config else []
+    if isinstance(capture, Capture):
+        layers.append(Options("load_capture", capture._config.model_dump(exclude_unset=True)))
+        capture = capture.path
+    if capture is not None:
+        options["capture"] = Path(capture).expanduser()
+    merged, placement = merge_options(*layers, Options("train_scene", options)), placement_from_environment()
+    if merged.capture is None:
+        raise InputError("no capture is given, as an argument or in the config.")
+    if merged.ranks not in (None, placement.size if placement else 1):
+        raise InputError(f"train_scene starts no processes. For {merged.ranks} ranks, run this script with torchrun.")
+    job, requests, metrics = Job(config=merged, out=Path(out).expanduser(), overwrite=overwrite), Requests(), None
+
+    def listen(event: Event) -> None:
+        nonlocal metrics
+        if group.rank == 0:
+            recorder(event)
+        match event:
+            case Note(text, warning=True) if group.rank == 0:
+                _warn(text)
+            case Stepped(number, progress, loss, gaussians) if callback:
+                callback(Step(number=number, progress=progress, loss=loss, gaussians=gaussians, _requests=requests))
+            case Finished():
+                metrics = event.metrics
+
+    with (
+        joined_group(placement, merged.timeout_seconds) as group,
+        Recorder(job.out, _warn) as recorder,
+        _saving_on_interrupt(requests),
+    ):
+        if run_job(job, group, listen, requests) == signal.SIGINT:
+            raise KeyboardInterrupt
+    return metrics
+
+
+@contextmanager
+def _saving_on_interrupt(requests: Requests) -> Iterator[None]:
+    """The first Ctrl-C in training saves before it interrupts. A caller's own handler is left alone."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+
+    def interrupt(number: int, _: object) -> None:
+        if requests.stop_signal or not requests.training:
+            raise KeyboardInterrupt
+        requests.stop_signal = number
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=2)

@@ -1,0 +1,42 @@
+"""Requests from outside become orders on which all ranks agree."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from splatapp.core.requests import Requests
+from splatapp.parallel.group import Group
+
+_PAUSED_SECONDS = 0.05  # between exchanges
+
+
+class Orders(NamedTuple):
+    stop: bool = False
+    save: bool = False
+    preview: bool = False
+    pause: bool = False
+    overdue: bool = False  # rank 0's clock calls for a checkpoint
+
+    @staticmethod
+    def taken_from(requests: Requests, overdue: bool = False) -> "Orders":
+        """This rank's wishes. One that is made while this runs stays for the next time."""
+        save, preview = requests.save, requests.preview
+        if save:
+            requests.save = False
+        if preview:
+            requests.preview = False
+        return Orders(bool(requests.stop_signal), save, preview, requests.pause, overdue)
+
+    @staticmethod
+    def of_any(wishes: Sequence[Sequence[float]]) -> "Orders":
+        return Orders(*(any(wish[column] for wish in wishes) for column in range(len(Orders._fields))))
+
+
+def wait_out_pause(group: Group, requests: Requests, serve: Callable[[Orders], None]) -> Orders:
+    """Ranks go on exchanging wishes, so that none times out. Returns the orders that ended the pause."""
+    while True:
+        time.sleep(_PAUSED_SECONDS)
+        orders = Orders.of_any(group.all_counts(Orders.taken_from(requests)).tolist())
+        if orders.stop or not orders.pause:
+            return orders
+        serve(orders)
