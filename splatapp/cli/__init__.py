@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import sys
 from typing import Annotated
 
@@ -19,7 +18,7 @@ from splatapp.cli.render import render
 from splatapp.cli.sweep import sweep
 from splatapp.cli.train import train
 from splatapp.cli.view import view
-from splatapp.core.errors import InputError, PeerError, SplatError
+from splatapp.core.errors import InputError, PeerError, SplatError, is_out_of_memory
 from splatapp.core.version import __version__
 from splatapp.parallel.environment import STORE_VARIABLE
 from splatapp.parallel.launch import PEER_LOST_STATUS
@@ -53,8 +52,8 @@ def main() -> None:
         if not (follows_another and os.environ["RANK"] == "0"):
             typer.echo(f"error: {error}", err=True)
         sys.exit(PEER_LOST_STATUS if follows_another else 2 if isinstance(error, InputError) else 1)
-    except (MemoryError, RuntimeError) as error:  # torch's allocators raise RuntimeError
-        if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
             raise
         typer.echo("error: out of memory. Lower --max-gaussians or --batch-size, or raise --downscale.", err=True)
         sys.exit(1)

@@ -1,6 +1,5 @@
-"""Small things that differ between the host and a GPU."""
+"""Puts a few numbers on a device."""
 
-import re
 from typing import Any
 
 import torch
@@ -11,10 +10,3 @@ def beside(tensor: Tensor, values: Any) -> Tensor:
     """`tensor.new_tensor(values)`, without the wait for the device that a copy from pageable memory makes."""
     host = torch.tensor(values, dtype=tensor.dtype)
     return host if tensor.is_cpu else host.pin_memory().to(tensor.device, non_blocking=True)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """torch's allocators raise RuntimeError."""
-    if isinstance(error, RuntimeError):
-        return bool(re.search("out of memory|can't allocate memory", str(error)))
-    return isinstance(error, MemoryError)

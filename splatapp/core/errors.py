@@ -1,5 +1,7 @@
 """The errors that are shown to users as a message, with no traceback."""
 
+import re
+
 
 class SplatError(Exception):
     """A failure with a known cause. The message names the cause and the way out."""
@@ -11,3 +13,10 @@ class InputError(SplatError):
 
 class PeerError(SplatError):
     """Another rank failed or went silent. That rank reports the cause, if it can."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch's allocators raise RuntimeError."""
+    if isinstance(error, RuntimeError):
+        return bool(re.search("out of memory|can't allocate memory", str(error)))
+    return isinstance(error, MemoryError)

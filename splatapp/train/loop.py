@@ -3,8 +3,7 @@
 import math
 import time
 
-from splatapp.core.devices import is_out_of_memory
-from splatapp.core.errors import SplatError
+from splatapp.core.errors import SplatError, is_out_of_memory
 from splatapp.core.requests import Requests
 from splatapp.core.simd.buffers import release_idle
 from splatapp.core.tally import ROUND

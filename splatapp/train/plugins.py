@@ -14,8 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from splatapp.core.config import STRATEGIES, Config, split_plugin
-from splatapp.core.devices import is_out_of_memory
-from splatapp.core.errors import InputError, SplatError
+from splatapp.core.errors import InputError, SplatError, is_out_of_memory
 
 
 @dataclass(frozen=True)

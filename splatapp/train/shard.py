@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from splatapp.core.devices import is_out_of_memory
+from splatapp.core.errors import is_out_of_memory
 from splatapp.core.gaussians import Gaussians, from_table, to_table
 from splatapp.core.indices import index_dtype
 from splatapp.core.simd.threads import take_rows

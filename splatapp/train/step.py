@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.devices import beside, is_out_of_memory
+from splatapp.core.devices import beside
+from splatapp.core.errors import is_out_of_memory
 from splatapp.core.jagged import Jagged
 from splatapp.core.table import QUATS
 from splatapp.parallel.exchange import Exchange

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from splatapp.core.errors import InputError, SplatError
-from splatapp.train import loop
+from splatapp.train import ending
 from splatapp.train.events import Finished, Note, Saved, Stepped
 from tests.support import SAMPLE, checkpoint_steps, metrics_of, train, train_until
 
@@ -47,8 +47,8 @@ def test_lost_results_are_written_again_without_training(tmp_path, wanted):
 
 def test_a_long_survey_comes_after_a_checkpoint(tmp_path, wanted, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "LONG_SURVEY_SECONDS", 0)
-        patch.setattr(loop, "survey_and_prune", lambda _: 1 / 0)
+        patch.setattr(ending, "LONG_SURVEY_SECONDS", 0)
+        patch.setattr(ending, "survey_and_prune", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             train(tmp_path)
     assert not any(isinstance(event, Stepped) for event in train(tmp_path))
@@ -89,7 +89,7 @@ class Disk:
             replace(source, target)
 
         monkeypatch.setattr(os, "replace", maybe_replace)
-        monkeypatch.setattr(loop, "RETRY_SECONDS", 0.01)
+        monkeypatch.setattr(ending, "RETRY_SECONDS", 0.01)
 
     def __call__(self, event):
         if isinstance(event, Stepped):

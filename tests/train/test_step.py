@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+from splatapp.core.photo import Photo
 from splatapp.core.table import SH
 from splatapp.train.evaluate import score_views
 from splatapp.train.queues import ViewQueues
@@ -40,7 +41,7 @@ def test_a_non_finite_step_is_skipped_and_counted(monkeypatch):
     before = {name: column.clone() for name, column in training.shard.columns.items()}
     real = training.engine.loss
     monkeypatch.setattr(training.engine, "loss", lambda *a: (real(*a)[0], real(*a)[1] * torch.nan))
-    assert math.isnan(take_step(training, [])[0])
+    assert math.isnan(take_step(training, [])[0].loss)
     assert (training.counters.step, training.counters.skipped_steps) == (2, 1)
     torch.testing.assert_close(training.shard.columns, before, rtol=0, atol=0)
 
@@ -74,3 +75,39 @@ def test_batches_scale_as_in_grendel():
     assert (four.beta1, four.beta2, four.epsilon) == pytest.approx((0.9**4, 0.999**4, one.epsilon / 2), abs=0)
     torch.testing.assert_close(four.rates, 2 * one.rates)
     assert one.rates[: SH + 3].all()
+
+
+def with_photos(training, monkeypatch, change):
+    real = type(training.scene).photo
+    monkeypatch.setattr(type(training.scene), "photo", lambda *arguments: change(real(*arguments)))
+
+
+def test_what_a_mask_ignores_has_no_effect_on_gradients_or_scores(monkeypatch):
+    training, outcomes = tiny_training(downscale=16, ssim_weight=0), []  # its window reaches across the mask's edge
+    kept = torch.full((21, 28), 255, dtype=torch.uint8)
+    kept[:, :10] = 0
+    for fill in (0, 255):
+        with monkeypatch.context() as patch:
+            with_photos(training, patch, lambda photo, x=fill: Photo(photo.color.masked_fill(kept == 0, x), kept=kept))
+            outcomes.append((dense_gradients(training, [1])[1], [view["psnr"] for view in score_views(training)]))
+    assert outcomes[0][0].any() and torch.equal(outcomes[0][0], outcomes[1][0])
+    assert outcomes[0][1] == pytest.approx(outcomes[1][1])
+
+
+@pytest.mark.parametrize("exposure", [False, True])
+def test_transparent_pixels_are_trained_empty(monkeypatch, exposure):
+    training = tiny_training(downscale=16, max_gaussians=200, exposure=exposure)
+    with_photos(training, monkeypatch, lambda photo: Photo(0 * photo.color, 0 * photo.color[0]))
+    before = score_views(training)
+    for _ in range(100):
+        take_step(training)
+    assert all(old["psnr"] < 15 and new["psnr"] > 25 for old, new in zip(before, score_views(training), strict=True))
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_dense_adam_moves_what_is_out_of_view_too(sparse):
+    training = tiny_training(downscale=16, sparse_adam=sparse)
+    training.shard.moments[:] = 1
+    before = training.shard.table[:, 0].clone()
+    take_step(training)
+    assert bool((training.shard.table[:, 0] != before).all()) == (not sparse)
