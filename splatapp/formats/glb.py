@@ -12,10 +12,9 @@ from splatapp.core.gaussians import SH_DC
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.core.version import __version__
+from splatapp.formats.axes import GLTF_SIGNS, flipped, flipped_vector
 from splatapp.formats.packing import unit_quats
 
-# From a PLY's axes (y down) to glTF's (y up): half a turn about z, which PlayCanvas's tools also use.
-HALF_TURN = np.array([-1, -1, 1], np.float32)
 _SPLATS = "KHR_gaussian_splatting"
 _COMPONENT_TYPES = {"uint16": 5123, "uint32": 5125, "float32": 5126}
 _VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
@@ -69,23 +68,20 @@ def vertex_colors(srgb: np.ndarray, alphas: np.ndarray) -> np.ndarray:  # [N, 3]
 
 
 def encode_glb(model: Model, warn: Warn) -> Iterator[bytes]:
-    g = model.gaussians
+    g = flipped(model.gaussians, GLTF_SIGNS)
     if model.antialiased:
         warn("glTF has no antialiased flag. It is noted in the file's extras, but viewers may draw thin parts bolder.")
-    w, x, y, z = unit_quats(g.quats).numpy().T
     sh, opacities = g.sh.numpy(), g.logit_opacities.sigmoid().numpy()
     attributes = {
-        "POSITION": g.means.numpy() * HALF_TURN,
+        "POSITION": g.means.numpy(),
         "COLOR_0": vertex_colors(0.5 + SH_DC * sh[:, 0], opacities),  # for viewers that can only draw points
-        f"{_SPLATS}:ROTATION": np.column_stack([-y, x, w, -z]),  # xyzw, after the half turn
+        f"{_SPLATS}:ROTATION": unit_quats(g.quats).roll(-1, 1).numpy(),  # xyzw
         f"{_SPLATS}:SCALE": g.log_scales.exp().numpy(),
         f"{_SPLATS}:OPACITY": opacities[:, None],
     }
     for degree in range(g.sh_degree + 1):
         for n in range(2 * degree + 1):
-            values = sh[:, degree**2 + n]
-            # The half turn negates the harmonics of odd order.
-            attributes[f"{_SPLATS}:SH_DEGREE_{degree}_COEF_{n}"] = -values if (n - degree) % 2 else values
+            attributes[f"{_SPLATS}:SH_DEGREE_{degree}_COEF_{n}"] = sh[:, degree**2 + n]
     primitive = {"mode": _POINTS, "extensions": {_SPLATS: {"kernel": "ellipse", "colorSpace": "srgb_rec709_display"}}}
-    facts = {"origin": (model.origin * HALF_TURN.astype(float) + 0.0).tolist(), "antialiased": model.antialiased}
+    facts = {"origin": flipped_vector(model.origin, GLTF_SIGNS), "antialiased": model.antialiased}
     return glb_pieces(attributes, None, primitive, {"extensionsUsed": [_SPLATS]}, facts)

@@ -14,11 +14,12 @@ from splatapp.formats.glb import encode_glb
 from splatapp.formats.guards import drawable
 from splatapp.formats.ply import encode_ply, read_ply
 from splatapp.formats.ply_layout import read_header
+from splatapp.formats.spz_writer import encode_spz, within_range
 
 _ENCODERS: dict[str, Callable[[Model, Warn], Iterator[bytes]]] = {
     ".ply": encode_ply,
     ".compressed.ply": encode_compressed_ply,
-    ".spz": spz.encode_spz,
+    ".spz": encode_spz,
     ".splat": encode_dot_splat,
     ".glb": encode_glb,
 }
@@ -92,4 +93,4 @@ def splat_file_bytes(model: Model, suffix: str, warn: Warn) -> bytes:
 
 def _storable(model: Model, suffix: str, target: object, warn: Warn) -> Model:
     model = drawable(model, target, warn)
-    return spz.within_range(model, warn) if suffix == ".spz" else model
+    return within_range(model, warn) if suffix == ".spz" else model
