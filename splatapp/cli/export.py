@@ -1,5 +1,49 @@
 """`splat export`."""
 
+from pathlib import Path
+from typing import Annotated
 
-def export() -> None:
-    raise NotImplementedError
+import typer
+
+from splatapp.cli.outputs import CropFlag, SourceArgument, UpFlag, open_source, say_origin, tidy_on_sigterm
+from splatapp.cli.terminal import say, size_in_words, warn
+
+
+def export(
+    source: SourceArgument,
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A .ply, .compressed.ply, .spz, .splat or .glb.")],
+    crop: CropFlag = None,
+    min_opacity: Annotated[
+        float, typer.Option(metavar="A", min=0, max=1, help="Leave out fainter Gaussians.", show_default=False)
+    ] = 0.0,
+    min_degree: Annotated[
+        int, typer.Option(metavar="K", min=0, help="Leave out Gaussians that fewer photos see.", show_default=False)
+    ] = 0,
+    max_gaussians: Annotated[int | None, typer.Option(metavar="N", min=1, help="Keep the N most visible.")] = None,
+    sh_degree: Annotated[
+        int | None, typer.Option(metavar="D", min=0, max=3, help="Leave out view-dependent colour above this degree.")
+    ] = None,
+    upright: Annotated[bool, typer.Option("--upright", help="Turn the scene to stand in other viewers.")] = False,
+    up: UpFlag = None,
+) -> None:
+    """Write a model as a splat file for another tool."""
+    from splatapp.export.splats import export_splats
+    from splatapp.formats.splat_files import splat_suffix
+
+    splat_suffix(out)
+    model = open_source(source, out, up)
+    with tidy_on_sigterm():
+        count = export_splats(
+            model,
+            out,
+            crop=crop,
+            min_opacity=min_opacity,
+            min_degree=min_degree,
+            max_gaussians=max_gaussians,
+            sh_degree=sh_degree,
+            upright=upright,
+            warn=warn,
+        )
+    of_all = f" of {len(model.gaussians):,}" if count < len(model.gaussians) else ""
+    say(f"Wrote {out}: {count:,}{of_all} Gaussians, {size_in_words(out.stat().st_size)}")
+    say_origin(model)

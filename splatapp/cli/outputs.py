@@ -1,0 +1,103 @@
+"""What `export`, `mesh` and `render` share: their flags, and care for the files around them."""
+
+import math
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from splatapp.cli.terminal import say, warn
+from splatapp.core.errors import InputError
+
+if TYPE_CHECKING:
+    from splatapp.core.model import Model, Vector
+    from splatapp.render.painter import Painter
+
+
+class Device(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+SourceArgument = Annotated[Path, typer.Argument(metavar="RUN|FILE", help="A run folder, a checkpoint or a splat file.")]
+CropFlag = Annotated[
+    str | None,
+    typer.Option(
+        metavar="REGION",
+        help="Keep `subject`, `scene` (all but far outliers), or a box in the capture's frame: X0,Y0,Z0,X1,Y1,Z1.",
+    ),
+]
+UpFlag = Annotated[
+    str | None,
+    typer.Option(metavar="AXIS", help="Which way is up in the source, such as z, -y or 0,0.6,0.8. Default: its own."),
+]
+DeviceFlag = Annotated[Device, typer.Option(help="auto takes a GPU if one works.")]
+ThreadsFlag = Annotated[int | None, typer.Option(metavar="T", min=1, max=1024, help="CPU threads. Default: all cores.")]
+
+
+def require_number(flag: str, value: float | None) -> None:
+    """NaN passes every range check."""
+    if value is not None and not math.isfinite(value):
+        raise InputError(f"{flag} is {value}. Give a number.")
+
+
+def open_source(source: Path, out: Path, up: str | None) -> "Model":
+    """Refuses an `out` that would replace the source, or the model of a run."""
+    from splatapp.train.stored import open_model, run_of
+
+    run = run_of(out) if out.is_file() else None
+    if out.is_file() and source.exists() and out.samefile(source):
+        raise InputError(f"{out}: this is the input, which is never overwritten. Give another name.")
+    if run and run.splats.is_file() and out.samefile(run.splats):
+        raise InputError(f"{out}: this is a run's own model, which is never overwritten. Give another name.")
+    stated = None if up is None else _direction(up)
+    model = open_model(source, warn)
+    return replace(model, up=stated) if stated else model
+
+
+def _direction(text: str) -> "Vector":
+    axes = {"x": "1,0,0", "y": "0,1,0", "z": "0,0,1", "-x": "-1,0,0", "-y": "0,-1,0", "-z": "0,0,-1"}
+    try:
+        x, y, z = map(float, axes.get(text.lower().removeprefix("+"), text).split(","))
+    except ValueError:
+        x = y = z = 0.0
+    if not 0 < (length := math.hypot(x, y, z)) < math.inf:
+        raise InputError(f"--up {text}: give one of {', '.join(axes)}, or a direction such as 0,0.6,0.8.")
+    return x / length, y / length, z / length
+
+
+@contextmanager
+def painting(model: "Model", device: Device, threads: int | None) -> Iterator["Painter"]:
+    from splatapp.core.simd.jit import on_first_compile
+    from splatapp.core.simd.threads import available_cores, using_threads
+    from splatapp.render.choose import choose_engine
+    from splatapp.render.painter import Painter
+
+    def announce() -> None:
+        typer.echo("Compiling kernels for this machine, which happens once.", err=True)
+
+    with using_threads(threads or available_cores()), on_first_compile(announce):
+        yield Painter(model, choose_engine(device.value, warn))
+
+
+@contextmanager
+def tidy_on_sigterm() -> Iterator[None]:
+    """Unwind as Ctrl-C does, so that no partial file stays behind."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def say_origin(model: "Model") -> None:
+    if any(model.origin):
+        place = ", ".join(f"{value:.15g}" for value in model.origin)
+        say(f"Its coordinates are measured from ({place}) in the capture. Other tools will not add that back.")
