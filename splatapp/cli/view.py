@@ -1,5 +1,41 @@
 """`splat view`."""
 
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
 
-def view() -> None:
-    raise NotImplementedError
+import typer
+
+from splatapp.cli.terminal import say, warn
+from splatapp.core.errors import InputError
+from splatapp.viewer.access import DEFAULT_HOST, DEFAULT_PORT
+
+
+def view(
+    path: Annotated[Path, typer.Argument(metavar="RUN|FILE", help="A run, a checkpoint or a splat file.")],
+    port: Annotated[int, typer.Option(metavar="P", help="If it is busy, the next free one is used.")] = DEFAULT_PORT,
+    host: Annotated[
+        str, typer.Option(metavar="H", help="The address to listen on; 0.0.0.0 lets in anyone who can reach it.")
+    ] = DEFAULT_HOST,
+    capture: Annotated[Path | None, typer.Option(metavar="MOVED", help="Where the run's capture is now.")] = None,
+    device: Annotated[str, typer.Option(metavar="D", help="What draws the exact picture: cpu, cuda or auto.")] = "cpu",
+) -> None:
+    """Look at a scene in the browser."""
+    if device not in ("cpu", "cuda", "auto"):
+        raise InputError(f"--device {device}: it should be cpu, cuda or auto.")
+    from splatapp.core.simd.threads import available_cores, using_threads
+    from splatapp.render.choose import choose_engine
+    from splatapp.viewer.app import Viewer
+    from splatapp.viewer.stored import StoredSource
+
+    with using_threads(available_cores()):
+        source = StoredSource(path, capture, choose_engine(device, warn), warn)
+        with Viewer(source, host, port, warn) as viewer, suppress(KeyboardInterrupt):
+            say(f"Viewer at {viewer.url}   (Ctrl-C ends it)")
+            _wait_for_interrupt()
+
+
+def _wait_for_interrupt() -> None:
+    while True:
+        time.sleep(3600)  # on Windows, Ctrl-C ends a sleep but not a wait on a lock

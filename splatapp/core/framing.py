@@ -13,8 +13,8 @@ _SAMPLED_POINTS, _SAMPLED_VIEWS = 20_000, 64
 _SPANS_A_PLANE = 0.05  # the share of the variance that a second direction must hold
 _AXES_CROSS = 0.03  # the mean squared sine between the optical axes and their main direction: 10 degrees
 _MOST_PHOTOS = 0.6
-_CORE, _CORE_ROUNDS = 0.25, 5  # the share of the points that is the core
-_THINS_OUT = 4.0  # times the core's radius. A ball's points end at 1.6, a disc's at 2 and a rod's at 3.8
+_CORE, _CORE_ROUNDS = 0.1, 5  # the share of the points that is the core
+_SCENE_GROWTH = 3.0  # in the size of Gaussians, from the core to the outer quarter
 
 _Ball = tuple[np.ndarray, float]
 
@@ -27,20 +27,22 @@ class Framing:
 
 
 def frame_model(model: Model) -> Framing:
-    """The subject is what the photos have in their middle; without cameras, the dense part of the solid Gaussians."""
+    """The subject is what the photos have in their middle; without cameras, where the solid Gaussians gather."""
     up = np.array(model.up or FILE_UP)
     cameras = [view.camera for view in model.views[:: max(1, len(model.views) // _SAMPLED_VIEWS)]]
-    points = _solid_points(model)
-    centre, radius = _around_focus(cameras) or _along_path(cameras, points) or _around_bulk(points)
+    points, log_sizes = _solid_points(model)
+    centre, radius = _around_focus(cameras) or _along_path(cameras, points) or _around_bulk(points, log_sizes)
     return Framing(centre, radius or 1.0, up)
 
 
-def _solid_points(model: Model) -> np.ndarray:  # [n, 3]
+def _solid_points(model: Model) -> tuple[np.ndarray, np.ndarray]:  # [n, 3], and the log size [n] of each
     step = max(1, len(model.gaussians) // _SAMPLED_POINTS)
     points = model.gaussians.means[::step].detach().double().numpy()
-    finite = np.isfinite(points).all(1)
+    log_sizes = np.median(model.gaussians.log_scales[::step].detach().numpy(), axis=1)
+    finite = np.isfinite(points).all(1) & np.isfinite(log_sizes)
     solid = finite & (model.gaussians.logit_opacities[::step].detach().numpy() > -1)
-    return points[solid if solid.sum() >= 10 else finite]
+    kept = solid if solid.sum() >= 10 else finite
+    return points[kept], log_sizes[kept]
 
 
 def _around_focus(cameras: Sequence[Camera]) -> _Ball | None:
@@ -72,19 +74,22 @@ def _along_path(cameras: Sequence[Camera], points: np.ndarray) -> _Ball | None:
     return centre, float(np.quantile(np.linalg.norm(targets - centre, axis=1), 0.8) + np.median(reaches))
 
 
-def _around_bulk(points: np.ndarray) -> _Ball:
-    """An object is taken whole. Of a scene that thins out into its surroundings, only the core is."""
+def _around_bulk(points: np.ndarray, log_sizes: np.ndarray) -> _Ball:
+    """An object is taken whole. In a scene, Gaussians grow with distance from the subject, where the finest gather."""
     if len(points) == 0:
         return np.zeros(3), 1.0
-    centre = np.median(points, axis=0)
-    near, far = np.quantile(np.linalg.norm(points - centre, axis=1), [_CORE, 0.95])
-    if far <= _THINS_OUT * near or near == 0:
-        return np.quantile(points, [0.02, 0.98], axis=0).mean(0), float(far)
+    fine = points[log_sizes <= np.quantile(log_sizes, _CORE)]
+    centre = np.median(fine, axis=0)
     for _ in range(_CORE_ROUNDS):
-        distances = np.linalg.norm(points - centre, axis=1)
-        near = np.quantile(distances, _CORE)
-        centre = np.median(points[distances <= near], axis=0)
-    return centre, float(1.5 * near)
+        distances = np.linalg.norm(fine - centre, axis=1)
+        centre = np.median(fine[distances <= np.median(distances)], axis=0)
+    distances = np.linalg.norm(points - centre, axis=1)
+    near, far = np.quantile(distances, [_CORE, 0.75])
+    growth = np.median(log_sizes[distances >= far]) - np.median(log_sizes[distances <= near])
+    if growth > np.log(_SCENE_GROWTH) and near > 0:
+        return centre, float(1.3 * near)
+    centre = np.quantile(points, [0.02, 0.98], axis=0).mean(0)
+    return centre, float(np.quantile(np.linalg.norm(points - centre, axis=1), 0.95))
 
 
 def _middle(camera: Camera, points: np.ndarray, share: float) -> np.ndarray:

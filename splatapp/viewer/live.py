@@ -1,29 +1,111 @@
-"""The viewer of `splat train --viewer`."""
+"""The viewer of `splat train --viewer`. It draws copies of the model, on the CPU, and never calls a collective."""
 
+import time
 from pathlib import Path
 from typing import Self
 
 from splatapp.core.progress import Warn
 from splatapp.core.requests import Requests
-from splatapp.train.events import Event, Stepped
-from splatapp.viewer.server import Server
+from splatapp.formats.curves import read_curves
+from splatapp.render.cpu.engine import CpuEngine
+from splatapp.train.events import Began, Event, Finished, Paused, Planned, Previewed, Recorded, Stepped, Stopped
+from splatapp.train.run_folder import RunFolder
+from splatapp.viewer.album import Album
+from splatapp.viewer.app import Viewer
+from splatapp.viewer.source import Moment, Source, Standing
+
+_REST = 10  # between previews, in times what the last one cost to gather and to show
+_LEAST_REST_SECONDS, _MOST_REST_SECONDS = 1.0, 20.0
+_LOOK_EVERY_SECONDS = 1.0
+
+
+class LiveSource(Source):
+    """`hear` runs on the training thread and only stores what it is given. `refresh` does the work."""
+
+    def __init__(self, run: Path, requests: Requests, warn: Warn) -> None:
+        super().__init__(run.resolve().name, RunFolder(run), CpuEngine(), warn)
+        self._requests = requests
+        self._step = self._gaussians = 0
+        self._progress: float | None = None
+        self._state = "Preparing"
+        self._preview: tuple[Previewed, int, float] | None = None  # with the whole model's count, and its cost
+        self._heard_at = self._looked_at = self._shown_at = -_MOST_REST_SECONDS
+        self._gather_seconds = self._worked_before = 0.0
+        self._asked = self._stale_curve = self._ended = False
+
+    def hear(self, event: Event) -> None:
+        now = time.monotonic()
+        match event:
+            case Stepped():
+                self._step, self._progress, self._gaussians = event.step, event.progress, event.gaussians
+            case Previewed():
+                cost = 0.0 if self._state == "Paused" else now - self._heard_at
+                self._preview = event, self._gaussians, cost
+            case Recorded():
+                self._stale_curve = True
+            case Planned():
+                self.album = Album(event.plan.config, run=self.run)
+            case Began():
+                self._step, self._state, self._stale_curve = event.step, "Training", True
+            case Paused():
+                self._state = "Paused" if event.paused else "Training"
+            case Stopped() | Finished():
+                self._state = type(event).__name__
+        self._heard_at = now
+
+    def set_paused(self, paused: bool) -> None:
+        self._requests.pause = paused
+
+    def refresh(self) -> None:
+        assert self.run is not None
+        state, paused, now = self._state, self._requests.pause, time.monotonic()
+        running = state in ("Training", "Paused")
+        self.standing = Standing(state, self._step, self._progress, running, paused)
+        if state == "Preparing":  # the folder may still hold a run that is to be overwritten
+            return
+        if self._stale_curve:
+            self._stale_curve, self.curve = False, read_curves(self.run.curves)
+        if running:
+            self._take_preview(now)
+            self._ask_for_preview(now, state == "Paused")
+        elif not self._ended and (steps := self.stored_steps()):
+            self._ended = True
+            self.newest = self.load(*steps.popitem())
+        if now - self._looked_at > _LOOK_EVERY_SECONDS or not running:
+            self._looked_at = now
+            self.list_earlier()
+
+    def _take_preview(self, now: float) -> None:
+        if self._asked and self._preview:
+            (preview, whole, self._gather_seconds), self._preview = self._preview, None
+            caveat = "partial preview" if len(preview.model.gaussians) < whole else ""
+            self.newest = Moment(preview.model, self.engine, preview.step, caveat)
+            self._asked, self._shown_at, self._worked_before = False, now, time.thread_time()
+
+    def _ask_for_preview(self, now: float, paused: bool) -> None:
+        if self._asked or (self.newest and self.newest.step == self._step):
+            return
+        cost = self._gather_seconds + time.thread_time() - self._worked_before
+        rest = min(max(_REST * cost, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
+        if paused or self.newest is None or now - self._shown_at >= rest:
+            self._asked = self._requests.preview = True
 
 
 class LiveViewer:
     """A `Listener` that shows a run as it trains."""
 
     def __init__(self, run: Path, requests: Requests, host: str, port: int, warn: Warn) -> None:
-        self._server = Server(host, port, warn)
-        self._server.gui.configure_theme(show_share_button=False)
-        self._status = self._server.gui.add_text(run.name, "", disabled=True)
-        self.url = self._server.url
+        self.source = LiveSource(run, requests, warn)
+        self.viewer = Viewer(self.source, host, port, warn)
+        self.url = self.viewer.url
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.stop()
+        self.viewer.close()
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, Stepped) and self._server.get_clients():
-            self._status.value = f"step {event.step:,}"
+        self.source.hear(event)
+        if isinstance(event, Previewed | Paused):
+            self.viewer.wake()

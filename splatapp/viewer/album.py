@@ -1,0 +1,77 @@
+"""A run's photos, and how well a model matches each."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splatapp.capture.capture import View, open_capture
+from splatapp.capture.photos import load_photos
+from splatapp.core.config import Config
+from splatapp.core.errors import InputError
+from splatapp.core.model import Viewpoint
+from splatapp.render.engine import BLACK
+from splatapp.render.painter import Painter
+from splatapp.train.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Comparison:
+    render: Tensor  # [3, H, W] from 0 to 1
+    photo: Tensor | None = None  # likewise
+    error: np.ndarray | None = None  # [H, W] the root mean square over the channels; 0 where a mask hides the photo
+    psnr: float | None = None
+
+
+class Album:
+    """The capture is opened when it is first needed."""
+
+    def __init__(
+        self, config: Config | None = None, fingerprint: str = "", run: RunFolder | None = None, absence: str = ""
+    ) -> None:
+        self._config, self._fingerprint, self._run = config, fingerprint, run
+        self._views: dict[str, View] | None = None
+        self.problem = absence  # why there are no photos
+
+    def open(self) -> bool:
+        """Whether there are photos."""
+        if self._views is None:
+            self._views = {}
+            try:
+                self._views = self._read_views()
+            except InputError as error:
+                self.problem = str(error)
+        return bool(self._views)
+
+    def _read_views(self) -> dict[str, View]:
+        if self._config is None or (path := self._config.capture) is None:
+            return {}
+        if not path.exists():
+            raise InputError(f"{path}: the capture is not there. If it has moved, name it with --capture.")
+        capture = open_capture(path, self._config, prepare=False)
+        if self._fingerprint and capture.fingerprint != self._fingerprint:
+            raise InputError(f"{path}: not the capture that this run was trained on. Name that one with --capture.")
+        return {view.name: view for view in capture.views}
+
+    def recorded_scores(self) -> dict[str, float]:
+        """Of the held-out photos, from when the run finished."""
+        with suppress(KeyError, TypeError, ValueError):
+            if metrics := self._run and self._run.finished_metrics():
+                return {view["name"]: float(view["psnr"]) for view in metrics["views"]}
+        return {}
+
+    def compare(self, painter: Painter, viewpoint: Viewpoint) -> Comparison:
+        """As training scores its held-out photos."""
+        if not (self.open() and self._views and self._config and viewpoint.name in self._views):
+            return Comparison(painter.draw(viewpoint.camera).color.clamp(0, 1))
+        (photo,) = load_photos([self._views[viewpoint.name]], [viewpoint.camera], 1)
+        white = photo.alpha is not None and self._config.background == "white"
+        background = (1.0, 1.0, 1.0) if white else BLACK
+        render, truth = painter.draw(viewpoint.camera, background).color.clamp(0, 1), photo.over(background) / 255
+        weights = torch.ones(render.shape[1:]) if photo.kept is None else photo.kept / 255
+        squares = ((render - truth) * weights).square_().mean(0).numpy()
+        psnr = -10 * math.log10(max(squares.sum(dtype=np.float64) / max(float(weights.sum()), 1), 1e-10))
+        return Comparison(render, truth, np.sqrt(squares), psnr)
