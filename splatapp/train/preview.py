@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from splatapp.core.coordinates import Coordinates
 from splatapp.core.gaussians import from_table
 from splatapp.core.model import Model
 from splatapp.core.table import table_width
@@ -28,7 +27,7 @@ def gather_model(training: Training, most: int, sh_degree: int) -> Model | None:
     )
     if group.rank > 0:
         return None
-    target: Coordinates = source.for_files()
+    target = source.for_files()
     x, y, z = target.centre
     finite = table.sum(1).isfinite()
     if not finite.all():

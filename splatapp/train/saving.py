@@ -111,6 +111,6 @@ def described_views(training: Training) -> list[dict[str, Any]]:
     """Enough to look through a run's cameras without its capture."""
     held_out = set(training.plan.test_views)
     return [
-        {"name": view.name, "held_out": number in held_out, **asdict(camera), "viewmat": camera.viewmat.tolist()}
+        {"name": view.name, "held_out": number in held_out, **vars(camera), "viewmat": camera.viewmat.tolist()}
         for number, (view, camera) in enumerate(zip(training.scene.capture.views, training.plan.cameras, strict=True))
     ]
