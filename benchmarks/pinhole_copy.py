@@ -20,7 +20,7 @@ def write_pinhole_copy(capture: Capture, numbers: Sequence[int], width: int, fol
     for number, (view, k, photo) in enumerate(zip(views, cameras, load_photos(views, cameras, 2), strict=True), 1):
         name = Path(view.name).with_suffix(".png").as_posix()
         (folder / "images" / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(photo.permute(1, 2, 0).numpy()).save(folder / "images" / name, compress_level=1)
+        Image.fromarray(photo.color.permute(1, 2, 0).numpy()).save(folder / "images" / name, compress_level=1)
         lens = {"model": "PINHOLE", "width": k.width, "height": k.height, "params": [k.fx, k.fy, k.cx, k.cy]}
         model.add_camera_with_trivial_rig(pycolmap.Camera(camera_id=number, **lens))
         image = pycolmap.Image(name=name, camera_id=number, image_id=number)

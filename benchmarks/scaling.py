@@ -14,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch.nn.functional import interpolate
 
 from benchmarks.profile import reopened
 from splatapp.core.simd.threads import using_threads
@@ -24,6 +23,7 @@ from splatapp.parallel.group import joined_group
 from splatapp.parallel.launch import run_ranks
 from splatapp.train.corrections import Corrections
 from splatapp.train.memory import peak_memory_bytes
+from splatapp.train.scene import load_scene
 from splatapp.train.state import Training
 from splatapp.train.step import take_step
 
@@ -51,10 +51,12 @@ def multiply_gaussians(training: Training, count: int) -> None:
 
 def multiply_pixels(training: Training, factor: float) -> None:
     zoom, scene = math.sqrt(factor), training.scene
-    cameras = tuple(k.resized(round(k.width * zoom), round(k.height * zoom)) for k in scene.cameras)
-    photos = {v: interpolate(x[None], (cameras[v].height, cameras[v].width))[0] for v, x in scene.photos.items()}
-    training.scene = replace(scene, cameras=cameras, photos=photos)
-    training.corrections = Corrections(training.config, cameras, training.plan.train_views)
+    cameras = tuple(k.resized(round(k.width * zoom), round(k.height * zoom)) for k in training.plan.cameras)
+    scene.close()
+    training.scene = load_scene(
+        scene.capture, replace(training.plan, cameras=cameras), scene.coordinates, training.group
+    )
+    training.corrections = Corrections(training.config, training.scene.cameras, training.plan.train_views)
 
 
 def measure(run: Path, case: dict[str, int], result: Path) -> None:

@@ -54,13 +54,14 @@ def score_ply(
     dtype: torch.dtype = torch.float64,
     pictures: Path | None = None,
 ) -> Score:
-    """With `pictures`, saves each photo beside its render there."""
+    """Transparent photos are scored on white. With `pictures`, saves each photo beside its render there."""
     gaussians, origin, antialiased = read_ply(path, dtype)
     cameras = [Coordinates(origin).camera(downscaled(view.camera, downscale)) for view in views]
     psnrs, ssims = [], []
     for view, camera, photo in zip(views, cameras, load_photos(views, cameras, 2), strict=True):
-        image = render_view(gaussians, camera, antialiased=antialiased).color.clamp(0, 1).permute(2, 0, 1)
-        target = photo.to(dtype) / 255
+        frame, level = render_view(gaussians, camera, antialiased=antialiased), float(photo.alpha is not None)
+        image = (frame.color.permute(2, 0, 1) + level * (1 - frame.alpha)).clamp(0, 1)
+        target = photo.over((level, level, level)).to(dtype) / 255
         psnrs.append(-10 * math.log10((image - target).square().mean()))
         ssims.append(float(ssim(image, target)))
         if pictures:

@@ -1,39 +1,30 @@
-"""Opens a capture: its posed views and seed points. No pixels are decoded and torch is not imported."""
+"""Opens a capture of any kind: its posed views and seed points. A posed capture's pixels are not decoded."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from splatapp.capture import colmap
-from splatapp.capture.decode import photo_size, quiet_pillow
+from splatapp.capture.colmap_capture import read_colmap_capture
 from splatapp.capture.fingerprint import fingerprint
-from splatapp.capture.lens import Lens
-from splatapp.capture.matching import match_photos
-from splatapp.capture.model import Model, Shot
-from splatapp.capture.undistort import PinholeFit, fit_pinhole
-from splatapp.core.camera import Camera
+from splatapp.capture.model import Skipped
+from splatapp.capture.posed import Posed
+from splatapp.capture.recovery.footage import Footage
+from splatapp.capture.source import ColmapSource, TransformsSource, identify
+from splatapp.capture.transforms import read_transforms_capture
+from splatapp.capture.views import View, make_views
 from splatapp.core.config import Config
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress, unreported
 
-# Ordinary lenses lose a few percent of the photo to undistortion, which is not worth a warning.
-_WARN_BELOW_KEPT = 0.8
-
-
-@dataclass(frozen=True, eq=False)
-class View:
-    name: str
-    path: Path
-    camera: Camera  # undistorted, at the photo's full size, in the capture's coordinates
-    lens: Lens  # what the stored pixels were taken through, at the same size
+__all__ = ["Capture", "View", "file_errors_explained", "open_capture"]
 
 
 @dataclass(frozen=True, eq=False)
 class Capture:
-    root: Path
+    root: Path  # as it was given
     views: tuple[View, ...]  # sorted by name
     points: np.ndarray  # [P, 3] float64
     colors: np.ndarray  # [P, 3] uint8
@@ -41,95 +32,70 @@ class Capture:
     warnings: tuple[str, ...]
     test_views: tuple[int, ...] = ()  # the capture's own split, if it has one
     notes: tuple[str, ...] = ()  # worth telling, though nothing is wrong
+    skipped: tuple[Skipped, ...] = ()
+    kind: str = "colmap"  # or transforms, photos or video
+    poses: Path | None = None  # the model's folder, or the JSON file
 
 
 def open_capture(
     path: Path, config: Config | None = None, progress: Progress = unreported, *, prepare: bool = True
 ) -> Capture:
-    """Read the model and the photos' headers. Anything missing or damaged is an InputError."""
+    """Read the poses and the photos' headers. Anything missing or damaged is an InputError.
+
+    Plain photos or a video get their poses from the cache. If it has none, they are recovered now, which takes
+    minutes; without `prepare`, that is an InputError instead.
+    """
+    config = config or Config()
+    with file_errors_explained(path):
+        match identify(path, config):
+            case ColmapSource(root, model):
+                posed = read_colmap_capture(root, model, config)
+            case TransformsSource(file):
+                posed = read_transforms_capture(file, config)
+            case footage:
+                posed = _recovered(path, footage, config, progress, prepare)
+        views, warnings, notes = make_views(posed, config.exif_rotation)
+        model, matches = posed.model, posed.matches
+        return Capture(
+            root=path,
+            views=views,
+            points=model.points,
+            colors=model.colors,
+            fingerprint=fingerprint(model, matches.found),
+            warnings=(*model.warnings, *matches.warnings, *posed.warnings, *warnings),
+            test_views=tuple(number for number, view in enumerate(views) if view.name in posed.test_names),
+            notes=(*posed.notes, *notes),
+            skipped=(*(Skipped(name, "the photo is missing") for name in matches.missing), *posed.skipped),
+            kind=posed.kind,
+            poses=posed.poses,
+        )
+
+
+@contextmanager
+def file_errors_explained(path: Path) -> Iterator[None]:
     try:
-        model, photo_folder = _read_source(path)
-        photos, photo_warnings = match_photos(photo_folder, [shot.name for shot in model.shots])
-        with quiet_pillow():
-            views, lens_warnings = _make_views(model, photos)
-        warnings = (*model.warnings, *photo_warnings, *lens_warnings)
-        return Capture(path, views, model.points, model.colors, fingerprint(model, photos), warnings)
+        yield
     except OSError as error:
         raise InputError(
-            f"{error.filename or path}: {error.strerror or error}.\nCheck the path and its permissions."
+            f"{error.filename or path}: {error.strerror or error}.\nCheck the path, its permissions and the free space."
         ) from None
 
 
-def _read_source(root: Path) -> tuple[Model, Path]:
-    """The model, and the folder that its photo names are relative to."""
-    if not root.is_dir():
-        cause = "this is a file, not a capture folder" if root.exists() else "no such folder"
-        raise InputError(f"{root}: {cause}.\nGive the folder that holds images/ and sparse/.")
-    model_folder = colmap.find_model(root)
-    if model_folder is None:
-        aside = " (transforms.json is not read)" if any(root.glob("transforms*.json")) else ""
-        raise InputError(
-            f"{root}: a COLMAP model is needed{aside}, and there is none in sparse/0, sparse, "
-            "colmap/sparse/0 or the folder itself.\nPut the photos in images/ and make one there with: "
-            "colmap automatic_reconstructor --workspace_path . --image_path images --dense 0"
-        )
-    model = colmap.read_model(model_folder)
-    for photo_folder in (root / "images", root / "colmap" / "images"):
-        if photo_folder.is_dir():
-            return model, photo_folder
-    raise InputError(
-        f"{root / 'images'}: no such folder.\n"
-        "Put the model's photos there, or give the folder that holds both images/ and sparse/."
+def _recovered(given: Path, footage: Footage, config: Config, progress: Progress, prepare: bool) -> Posed:
+    from splatapp.capture.recovery.prepare import cached_capture, is_prepared, prepare_capture  # loads FFmpeg
+
+    folder = cached_capture(footage, config)
+    if not is_prepared(folder):
+        if not prepare:
+            raise InputError(
+                f"{given}: this has no poses yet, and the cache, {folder.parent}, holds none for it.\n"
+                "`splat train` or `splat prepare` recovers them. If a run has done so, set SPLATAPP_CACHE to its cache."
+            )
+        prepare_capture(given, footage, folder, config, progress)
+    posed = read_colmap_capture(folder, folder / "sparse" / "0", config.model_copy(update={"images": None}))
+    return replace(
+        posed,
+        kind="video" if footage.is_video else "photos",
+        skipped=(*posed.skipped, *footage.skipped),
+        notes=(*footage.notes, *posed.notes, f"The recovered poses are kept in {folder}."),
     )
-
-
-def _make_views(model: Model, photos: Mapping[str, Path]) -> tuple[tuple[View, ...], list[str]]:
-    views = []
-    fits: dict[Lens, PinholeFit] = {}
-    for shot in model.shots:
-        if shot.name not in photos:
-            continue
-        lens = _lens_at_photo_size(shot, photos[shot.name])
-        if lens not in fits:
-            fit = fit_pinhole(lens)
-            if fit is None:
-                raise InputError(
-                    f"{model.lens_file}: the {lens.model.name} distortion of {shot.name!r} is too extreme "
-                    "to undo.\nRun COLMAP again with a simpler camera model, or one camera for all photos."
-                )
-            fits[lens] = fit
-        k = fits[lens].pinhole
-        camera = Camera(viewmat=shot.viewmat, fx=k.fx, fy=k.fy, cx=k.cx, cy=k.cy, width=k.width, height=k.height)
-        views.append(View(shot.name, photos[shot.name], camera, lens))
-    return tuple(views), _cropping_warnings(model.lens_file, [fits[view.lens] for view in views])
-
-
-def _lens_at_photo_size(shot: Shot, path: Path) -> Lens:
-    lens, (width, height) = shot.lens, photo_size(path)
-    if _is_rescale(lens, width, height):
-        return lens.resized(width, height)
-    cause = "rotated" if _is_rescale(lens, height, width) else "cropped or stretched"
-    raise InputError(
-        f"{path}: the photo is {width}x{height} but its camera is {lens.width}x{lens.height}, "
-        f"so it seems to have been {cause}.\nUse the photos that the model was made from, at any scale."
-    )
-
-
-def _is_rescale(lens: Lens, width: int, height: int) -> bool:
-    """Whether one factor gives both sides, each rounded up or down."""
-    lowest = max((width - 1) / lens.width, (height - 1) / lens.height)
-    highest = min((width + 1) / lens.width, (height + 1) / lens.height)
-    return lowest < highest
-
-
-def _cropping_warnings(lens_file: Path, fits: list[PinholeFit]) -> list[str]:
-    cropped = [fit for fit in fits if fit.kept < _WARN_BELOW_KEPT]
-    if not cropped:
-        return []
-    worst = min(cropped, key=lambda fit: fit.kept)
-    k = worst.pinhole
-    degrees = math.degrees(math.atan(k.cx / k.fx) + math.atan((k.width - k.cx) / k.fx))
-    return [
-        f"{lens_file}: undistorting {len(cropped)} wide-angle photos loses up to {1 - worst.kept:.0%} "
-        f"of their area, at the edges, and leaves a view {degrees:.0f} degrees wide."
-    ]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from splatapp.capture import colmap_binary, colmap_text
+from splatapp.capture.listing import child_named, subfolders
 from splatapp.capture.model import Model, collect_lenses, collect_shots, damaged
 
 _STEMS = ("cameras", "images", "points3D")
@@ -11,22 +12,22 @@ _STEMS = ("cameras", "images", "points3D")
 def find_model(root: Path) -> Path | None:
     """The folder of the model with the most photos: COLMAP's first one is often a small fragment."""
     folders: list[Path] = []
-    for sparse in (root / "sparse", root / "colmap" / "sparse"):
-        if sparse.is_dir():
-            folders += [*sorted(child for child in sparse.iterdir() if child.is_dir()), sparse]
+    for parent in (root, root / "colmap"):
+        if sparse := child_named(parent, "sparse"):
+            folders += [*subfolders(sparse), sparse]
     present = {folder: _count_present(_model_files(folder)) for folder in [*folders, root]}
     # A lone images.txt is more likely someone's list of photos than a model.
     models = [folder for folder in present if present[folder] > 1]
     if len(models) > 1:
         return max(models, key=_count_images)
-    return next(iter(models or [folder for folder in present if present[folder]]), None)
+    return next(iter(models or [folder for folder in folders if present[folder]]), None)
 
 
 def read_model(folder: Path) -> Model:
     cameras, images, points3d = files = _model_files(folder)
     for path in files:
         _require(path)
-    reader = colmap_binary if cameras.suffix == ".bin" else colmap_text
+    reader = colmap_binary if cameras.suffix.lower() == ".bin" else colmap_text
     lenses = collect_lenses(reader.read_cameras(cameras))
     if not lenses:
         raise damaged(cameras, "the file holds no cameras")
@@ -46,8 +47,9 @@ def read_model(folder: Path) -> Model:
 
 def _model_files(folder: Path) -> list[Path]:
     """The more complete of the two formats; binary if they tie."""
-    formats = [[folder / f"{stem}{suffix}" for stem in _STEMS] for suffix in (".bin", ".txt")]
-    return max(formats, key=_count_present)
+    there = {child.name.lower(): child for child in folder.iterdir()}  # some exporters write points3d
+    names = [[f"{stem}{suffix}" for stem in _STEMS] for suffix in (".bin", ".txt")]
+    return max(([there.get(name.lower(), folder / name) for name in each] for each in names), key=_count_present)
 
 
 def _count_present(files: list[Path]) -> int:
@@ -57,7 +59,7 @@ def _count_present(files: list[Path]) -> int:
 def _count_images(folder: Path) -> int:
     _, images, _ = _model_files(folder)
     _require(images)
-    reader = colmap_binary if images.suffix == ".bin" else colmap_text
+    reader = colmap_binary if images.suffix.lower() == ".bin" else colmap_text
     return sum(1 for _ in reader.read_images(images))
 
 

@@ -1,5 +1,6 @@
 """COLMAP's .bin files. No count is trusted before it is checked against the bytes left."""
 
+import mmap
 import struct
 from array import array
 from collections.abc import Iterator
@@ -89,7 +90,9 @@ def read_images(path: Path) -> Iterator[ImageRecord]:
 def read_points(path: Path) -> tuple[np.ndarray, np.ndarray]:  # [P, 3] float64, [P, 3] uint8
     with _whole_file(path) as cursor:
         count = cursor.count("points", _POINT.itemsize + _COUNT.size)
-        data = cursor.file.read()
+        # Mapped, so that a huge damaged file is refused without being read.
+        data = memoryview(mmap.mmap(cursor.file.fileno(), 0, access=mmap.ACCESS_READ))[_COUNT.size :]
+        cursor.skip(len(data))
     starts = _point_starts(path, data, count)
     # Records start at any byte, so view one at every byte and pick the real ones in a single gather.
     at_every_byte = np.ndarray(max(0, len(data) - _POINT.itemsize + 1), f"V{_POINT.itemsize}", data, strides=(1,))
@@ -97,7 +100,7 @@ def read_points(path: Path) -> tuple[np.ndarray, np.ndarray]:  # [P, 3] float64,
     return collect_points(path, records["id"], records["xyz"].astype(np.float64), records["rgb"])
 
 
-def _point_starts(path: Path, data: bytes, count: int) -> np.ndarray:  # [P] int64
+def _point_starts(path: Path, data: memoryview, count: int) -> np.ndarray:  # [P] int64
     """Hop over the tracks. This loop runs millions of times, so it does nothing else."""
     starts = array("q")
     track_length_at, head_bytes = _COUNT.unpack_from, _POINT.itemsize

@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from splatapp.capture.lens import Lens
 from splatapp.capture.model import ImageRecord, collect_points, damaged, find_lens_model, make_lens
 from splatapp.core.errors import InputError
 
+_LONGEST_LINE = 20_000_000  # room for 400,000 keypoints
 _STATED_COUNT = re.compile(r"#\s*Number of (?:cameras|images|points):\s*([0-9]{1,18})")
 
 
@@ -81,7 +83,9 @@ def check_stated_count(path: Path, found: int) -> list[str]:
 def _data_lines(path: Path) -> Iterator[tuple[int, str]]:
     # Bytes that are not UTF-8 are harmless in a comment, and are refused where a field is parsed.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(file, start=1):
+        for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), start=1):
+            if len(line) == _LONGEST_LINE:
+                raise damaged(f"{path}, line {number}", f"the line is over {_LONGEST_LINE:,} characters long")
             line = line.strip()
             if line and line[0] != "#":
                 yield number, line

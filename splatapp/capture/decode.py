@@ -1,105 +1,114 @@
-"""Reads photo files with Pillow, as the pixels are stored: COLMAP's poses ignore EXIF rotation."""
+"""Opens photo files with Pillow, and gives their pixels as stored: EXIF rotation is the caller's choice."""
 
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pi_heif
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from splatapp.capture.orientation import Size, unturned
 from splatapp.core.errors import InputError
 
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "PPM")
-# Pillow's decoders report damage in all of these ways.
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, OverflowError, struct.error)
-_UNDO_ORIENTATION = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_90,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_270,
-}
+MOST_PIXELS = 250_000_000  # phones take 200 million
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "PPM", "HEIF")
+# The decoders report damage in all of these ways.
+_DAMAGE = (
+    *(OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError),
+    *(OverflowError, RuntimeError, struct.error),
+)
+_LEVELS = np.arange(256) / 255
+_SRGB_OF_LINEAR = np.where(_LEVELS > 0.0031308, 1.055 * _LEVELS ** (1 / 2.4) - 0.055, 12.92 * _LEVELS)
+
+pi_heif.register_heif_opener()
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS // 2)  # Pillow refuses at twice this
+# Pillow warns of large photos and odd metadata. Photos load on threads, so the filter cannot be a temporary one.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+@dataclass(frozen=True)
+class Header:
+    size: Size  # as stored
+    orientation: int  # EXIF's, from 1 to 8
+    has_alpha: bool
+    linear: bool  # the file says that its values are linear light
+
+
+def read_header(path: Path) -> Header:
+    with opened(path) as image:
+        return header_of(image)
+
+
+def header_of(image: Image.Image) -> Header:
+    size = image.size
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        size = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+    return Header(size, _orientation(image), image.has_transparency_data, _is_linear(image))
 
 
 @contextmanager
-def quiet_pillow() -> Iterator[None]:
-    """Hide warnings about unused metadata and large photos. Filters are global: enter outside threads."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.")
-        yield
-
-
-def photo_size(path: Path) -> tuple[int, int]:
-    """Width and height, from the header alone."""
-    with _opened(path) as image:
-        return _stored_size(image)
-
-
-def decode_photo(path: Path, stored_size: tuple[int, int], size: tuple[int, int]) -> np.ndarray:
-    """The photo at `size`, as [H, W, 3] uint8."""
-    with _opened(path) as image:
-        if _stored_size(image) != stored_size:
-            raise InputError(f"{path}: the photo changed size after the capture was opened.\nStart again.")
-        # JPEG can shrink while decoding. Stopping at twice the size leaves the antialiasing to Lanczos.
-        draft = image.draft(None, (2 * size[0], 2 * size[1]))
-        rgb = _to_rgb(path, _stored_pixels(image))
-        if size != stored_size:
-            rgb = rgb.resize(size, Image.Resampling.LANCZOS, box=draft[1] if draft else None)
-        return np.asarray(rgb)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Damage, whether it is found on opening or inside the block, becomes an InputError."""
     try:
         with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):
+                raise InputError(
+                    f"{path}: 32-bit, signed and floating-point pixels have no known white level.\n"
+                    "Export the photos as 8-bit or 16-bit sRGB."
+                )
             yield image
     except Image.DecompressionBombError:
         raise InputError(
-            f"{path}: the header claims more pixels than can safely be decoded.\n"
+            f"{path}: the header claims more pixels than the limit of {MOST_PIXELS // 10**6} million.\n"
             "If the photo really is that large, scale it down."
         ) from None
     except UnidentifiedImageError:
         raise InputError(
-            f"{path}: not a JPEG, PNG, TIFF, BMP, WebP or PPM photo, or its header is damaged.\n"
+            f"{path}: not a JPEG, PNG, TIFF, WebP, HEIC, BMP or PPM photo, or its header is damaged.\n"
             "Copy it again, or remove it to train without it."
         ) from None
     except _DAMAGE as error:
         raise InputError(
-            f"{path}: the photo cannot be read ({getattr(error, 'strerror', None) or error}).\n"
+            f"{path}: the photo cannot be read ({str(getattr(error, 'strerror', None) or error).strip()}).\n"
             "Copy it again, or remove it to train without it."
         ) from None
 
 
-def _stored_size(image: Image.Image) -> tuple[int, int]:
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        return image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
-    return image.size
+def exif_of(image: Image.Image) -> Image.Exif:
+    """Empty if it is damaged, since the pixels may still be sound."""
+    try:
+        return Image.Image.getexif(image)  # PNG's own method would decode the whole photo to look behind it
+    except _DAMAGE:
+        return Image.Exif()
 
 
-def _stored_pixels(image: Image.Image) -> Image.Image:
-    """TIFF is the one format that Pillow turns upright unasked."""
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        undo = _UNDO_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        if undo is not None:
-            return image.transpose(undo)
+def stored_pixels(image: Image.Image) -> Image.Image:
+    """As 8-bit sRGB, in mode RGB or RGBA."""
+    linear, mode = _is_linear(image), "RGBA" if image.has_transparency_data else "RGB"
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # the one format that Pillow turns upright unasked
+        image = unturned(image, _orientation(image))
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips at 255 instead of scaling.
+        image = Image.fromarray(((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8))
+    image = image if image.mode == mode else image.convert(mode)
+    if linear:
+        curve = np.rint(255 * _SRGB_OF_LINEAR).astype(int).tolist()
+        image = image.point(3 * curve + list(range(256)) * (mode == "RGBA"))
+    image.load()
     return image
 
 
-def _to_rgb(path: Path, image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        # Pillow's own conversion clips at 255 instead of scaling.
-        image = Image.fromarray(((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise InputError(
-            f"{path}: 32-bit, signed and floating-point pixels have no known white level.\n"
-            "Export the photos as 8-bit or 16-bit sRGB."
-        )
-    if image.has_transparency_data:
-        rgba = image.convert("RGBA")
-        image = Image.new("RGB", rgba.size)
-        image.paste(rgba, mask=rgba)
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _orientation(image: Image.Image) -> int:
+    tag = exif_of(image).get(ExifTags.Base.Orientation)
+    return tag if isinstance(tag, int) and 1 <= tag <= 8 else 1
+
+
+def _is_linear(image: Image.Image) -> bool:
+    return image.info.get("gamma") == 1 and not {"srgb", "icc_profile"} & image.info.keys()

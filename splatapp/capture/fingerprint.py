@@ -26,14 +26,14 @@ def fingerprint(model: Model, photos: Mapping[str, Path]) -> str:
             intrinsics = (lens.width, lens.height, lens.fx, lens.fy, lens.cx, lens.cy, *lens.coefficients)
             add(shot.name.encode())
             add(lens.model.name.encode())
-            add(np.array([*shot.quaternion, *shot.translation, *intrinsics], "<f8").tobytes())
-            add(_sample(photos[shot.name]))
+            add(np.array(shot.as_read or [*shot.quaternion, *shot.translation, *intrinsics], "<f8").tobytes())
+            add(file_sample(photos[shot.name]))
     add(model.points.astype("<f8", copy=False).tobytes())
     add(model.colors.tobytes())
     return digest.hexdigest()
 
 
-def _sample(path: Path) -> bytes:
+def file_sample(path: Path) -> bytes:
     """The file's size, start, middle and end. The start alone can be nothing but metadata."""
     size = path.stat().st_size
     sample = struct.pack("<Q", size)

@@ -116,6 +116,8 @@ LENS_MODELS = (
     LensModel("FISHEYE", 2, 0, _radial, fisheye=True),
     LensModel("EUCM", 2, 2, _enhanced_unified),
 )
+# nerfstudio's OPENCV, whose k3 and k4 carry the polynomial on. COLMAP has no such model.
+EIGHTH_ORDER = LensModel("OPENCV_K4", 2, 6, lambda x, y, k: _thin_prism(x, y, (*k, 0.0, 0.0)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,9 @@ class Shot:
 
     name: str
     lens: Lens
-    quaternion: tuple[float, ...]  # w x y z, as read
+    quaternion: tuple[float, ...]  # w x y z
     translation: tuple[float, ...]
+    as_read: tuple[float, ...] = ()  # the file's own numbers, where the pose and the lens are derived from them
 
     @property
     def viewmat(self) -> np.ndarray:  # [4, 4]
@@ -44,6 +46,11 @@ class Model:
     points: np.ndarray  # [P, 3] float64
     colors: np.ndarray  # [P, 3] uint8
     warnings: tuple[str, ...] = ()
+
+
+class Skipped(NamedTuple):
+    name: str
+    reason: str
 
 
 def damaged(where: object, cause: str) -> InputError:
@@ -71,7 +78,7 @@ def make_lens(where: str, model: LensModel, width: int, height: int, parameters:
         raise damaged(where, f"{model.name} takes {model.parameter_count} parameters, not {len(parameters)}")
     if not (0 < width <= _MAX_SIDE and 0 < height <= _MAX_SIDE):
         raise damaged(where, f"the camera's size, {width}x{height}, is impossible")
-    _check_finite(where, "the camera's parameters", parameters)
+    check_finite(where, "the camera's parameters", parameters)
     fx, fy = parameters[0], parameters[model.focal_count - 1]
     if min(fx, fy) < 1 / _MAX_MAGNITUDE:
         raise damaged(where, f"the focal length must be positive, but is {min(fx, fy):g}")
@@ -103,14 +110,14 @@ def collect_shots(records: Iterable[ImageRecord], lenses: Mapping[int, Lens]) ->
     shots: dict[str, Shot] = {}
     image_ids: set[int] = set()
     for record in records:
-        where, name, pose = record.where, _relative_name(record.where, record.name), tuple(record.pose)
+        where, name, pose = record.where, relative_name(record.where, record.name), tuple(record.pose)
         if record.image_id in image_ids:
             raise damaged(where, f"image id {record.image_id} is used twice")
         if name in shots:
             raise damaged(where, f"the name {name!r} is used twice")
         if record.camera_id not in lenses:
             raise damaged(where, f"{name!r} uses camera {record.camera_id}, which the cameras file lacks")
-        _check_finite(where, f"the pose of {name!r}", pose)
+        check_finite(where, f"the pose of {name!r}", pose)
         if math.hypot(*pose[:4]) < 1e-8:
             raise damaged(where, f"the rotation of {name!r} is a zero quaternion")
         image_ids.add(record.image_id)
@@ -137,13 +144,13 @@ def collect_points(
     return points[order], colors[order]
 
 
-def _check_finite(where: str, what: str, values: Sequence[float]) -> None:
+def check_finite(where: str, what: str, values: Sequence[float]) -> None:
     for value in values:
         if not abs(value) <= _MAX_MAGNITUDE:
             raise damaged(where, f"there is a NaN, infinite or absurdly large value ({value:g}) in {what}")
 
 
-def _relative_name(where: str, name: str) -> str:
+def relative_name(where: str, name: str) -> str:
     if "\ufffd" in name or any(character < " " for character in name):
         raise InputError(
             f"{where}: the photo name {name[:80]!r} is not UTF-8 text.\n"

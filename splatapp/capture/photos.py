@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch.nn.functional import grid_sample
 
-from splatapp.capture.capture import View
-from splatapp.capture.decode import decode_photo, quiet_pillow
 from splatapp.capture.lens import Lens
+from splatapp.capture.pixels import read_pixels
+from splatapp.capture.views import View
 from splatapp.core.camera import Camera
 from splatapp.core.photo import Photo
 
@@ -20,6 +20,7 @@ from splatapp.core.photo import Photo
 _PREFILTER_BELOW_SCALE = 0.9
 _BAND_PIXELS = 1 << 16
 _CACHED_GRIDS = 2
+_WHOLLY_KEPT = 250  # a pixel that is partly masked holds some of what was to be ignored
 
 
 class _Mapping(NamedTuple):
@@ -34,32 +35,51 @@ class _Mapping(NamedTuple):
     height: int
 
 
+def _mapping(view: View, k: Camera) -> _Mapping:
+    return _Mapping(view.lens, k.fx, k.fy, k.cx, k.cy, k.width, k.height)
+
+
 def load_photos(views: Sequence[View], cameras: Sequence[Camera], threads: int) -> list[Photo]:
     """Each view's photo, for the size and intrinsics of the matching camera."""
-    mappings = [
-        _Mapping(view.lens, k.fx, k.fy, k.cx, k.cy, k.width, k.height) for view, k in zip(views, cameras, strict=True)
-    ]
-    # Photos that share a grid are loaded together, so a tiny cache is enough however they interleave.
-    groups: dict[_Mapping, list[int]] = {}
-    for index, mapping in enumerate(mappings):
-        groups.setdefault(mapping, []).append(index)
-    order = [index for group in groups.values() for index in group]
-    undistorter_for, cache_lock = lru_cache(_CACHED_GRIDS)(_Undistorter), threading.Lock()
-
-    def load(index: int) -> torch.Tensor:
-        view, mapping = views[index], mappings[index]
-        stored_size = (view.lens.width, view.lens.height)
-        if view.lens.is_pinhole:
-            pixels = decode_photo(view.path, stored_size, (mapping.width, mapping.height))
-            return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
-        with cache_lock:
-            undistort = undistorter_for(mapping)
-        return undistort(decode_photo(view.path, stored_size, _prefiltered_size(mapping)))
-
+    load, order = PhotoLoader(), loading_order(views, cameras)
     # When a photo fails, `map` cancels those not yet started, so the error comes at once.
-    with quiet_pillow(), ThreadPoolExecutor(max(1, threads)) as pool:
-        photos = dict(zip(order, pool.map(load, order), strict=True))
-    return [Photo(photos[index]) for index in range(len(views))]
+    with ThreadPoolExecutor(max(1, threads)) as pool:
+        photos = dict(zip(order, pool.map(lambda index: load(views[index], cameras[index]), order), strict=True))
+    return [photos[index] for index in range(len(views))]
+
+
+def loading_order(views: Sequence[View], cameras: Sequence[Camera]) -> list[int]:
+    """Photos that share a sampling grid come together, so that a tiny cache is enough however they interleave."""
+    groups: dict[_Mapping, list[int]] = {}
+    for index, (view, camera) in enumerate(zip(views, cameras, strict=True)):
+        groups.setdefault(_mapping(view, camera), []).append(index)
+    return [index for group in groups.values() for index in group]
+
+
+class PhotoLoader:
+    """May be called from many threads."""
+
+    def __init__(self) -> None:
+        self._undistorter_for, self._lock = lru_cache(_CACHED_GRIDS)(_Undistorter), threading.Lock()
+
+    def __call__(self, view: View, camera: Camera) -> Photo:
+        if view.lens.is_pinhole:
+            planes, kept = read_pixels(view, (camera.width, camera.height))
+        else:
+            mapping = _mapping(view, camera)
+            with self._lock:
+                undistort = self._undistorter_for(mapping)
+            planes, kept = read_pixels(view, _prefiltered_size(mapping))
+            planes, kept = undistort(planes), None if kept is None else undistort(kept[None])[0]
+        color, alpha = planes[:3], planes[3].copy() if len(planes) == 4 else None
+        # Sharp filters overshoot, and no colour can be brighter than its own coverage.
+        color = color.copy() if alpha is None else np.minimum(color, alpha, order="C")
+        kept = None if kept is None else (kept >= _WHOLLY_KEPT) * np.uint8(255)
+        return Photo(torch.from_numpy(color), _unless_full(alpha), _unless_full(kept))
+
+
+def _unless_full(plane: np.ndarray | None) -> torch.Tensor | None:
+    return None if plane is None or plane.min() == 255 else torch.from_numpy(plane)
 
 
 def _prefiltered_size(mapping: _Mapping) -> tuple[int, int]:
@@ -79,16 +99,16 @@ class _Undistorter:
         self._lock = threading.Lock()
         self._grids: list[torch.Tensor] = []  # [1, rows, W, 2] float32 for each band
 
-    def __call__(self, pixels: np.ndarray) -> torch.Tensor:  # [h, w, 3] uint8 -> [3, H, W] uint8
+    def __call__(self, planes: np.ndarray) -> np.ndarray:  # [C, h, w] uint8 -> [C, H, W] uint8
         with self._lock:
             self._grids = self._grids or _sampling_grids(self._mapping)
         # Conversions stay in numpy: torch would start a team of threads inside each of ours.
-        source = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))[None]
+        source = torch.from_numpy(planes.astype(np.float32, order="C"))[None]
         bands = []
         for grid in self._grids:
             band = grid_sample(source, grid, mode="bicubic", padding_mode="border", align_corners=False)
             bands.append(np.rint(band.numpy()[0]).clip(0, 255).astype(np.uint8))
-        return torch.from_numpy(np.concatenate(bands, axis=1))
+        return np.concatenate(bands, axis=1)
 
 
 def _sampling_grids(mapping: _Mapping) -> list[torch.Tensor]:

@@ -1,26 +1,104 @@
 """`splat inspect`."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from splatapp.cli.terminal import say, size_in_words, warn
+
 _MOST_LISTED = 10
+_SPLAT_SUFFIXES = (".ply", ".spz", ".splat", ".glb", ".gltf", ".sog", ".ksplat")
+_FORMATS = {"colmap": "a COLMAP model", "transforms": "transforms.json", "photos": "plain photos", "video": "a video"}
 
 
 def inspect(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    path: Annotated[Path, typer.Argument(metavar="CAPTURE|RUN|FILE", help="A capture, a run or a splat file.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Read a capture as training would with this option."),
+    ] = None,
 ) -> None:
-    """Report on a run, and on how well its photos cover the scene."""
-    from splatapp.train.coverage import describe_run
+    """Say what a capture holds and needs, how well a run's photos cover the scene, or what is in a splat file."""
+    if (path / "config.yaml").is_file() and not _holds_a_capture(path):
+        from splatapp.train.coverage import describe_run
 
-    report = describe_run(run, lambda text: typer.echo(f"warning: {text}", err=True))
-    typer.echo(json.dumps(report, indent=2) if as_json else "\n".join(_lines(report)))
+        report = {"kind": "run", **describe_run(path, warn)}
+        lines = _run_lines(report)
+    elif path.suffix.lower() in _SPLAT_SUFFIXES and not path.is_dir():
+        from splatapp.export.describe import describe_splat_file, splat_file_lines
+
+        report = describe_splat_file(path, warn)
+        lines = splat_file_lines(report)
+    else:
+        report = _capture_report(path, assignments or [])
+        lines = _capture_lines(report)
+    say(json.dumps(report, indent=2) if as_json else "\n".join(lines))
 
 
-def _lines(report: dict[str, Any]) -> list[str]:
+def _holds_a_capture(folder: Path) -> bool:
+    """People keep a config.yaml of their own beside their photos."""
+    return not (folder / "checkpoints").is_dir() and any(
+        any(folder.glob(pattern)) for pattern in ("images*", "sparse", "transforms*.json")
+    )
+
+
+def _capture_report(path: Path, assignments: list[str]) -> dict[str, Any]:
+    from splatapp.capture.describe import describe_capture, open_as_it_is
+    from splatapp.core.config_file import merge_options, parse_assignments
+    from splatapp.train.plan import make_plan
+
+    config = merge_options(parse_assignments(assignments))
+    capture = open_as_it_is(path, config)
+    for warning in capture.warnings:
+        warn(warning)
+    plans = {engine: make_plan(config, capture, engine, config.ranks or 1) for engine in ("cpu", "cuda")}
+    estimates = {
+        engine: {
+            "memory_bytes": plan.memory_bytes,
+            "photo_bytes": plan.photo_bytes,
+            "downscale": plan.config.downscale,
+            "max_gaussians": plan.max_gaussians,
+        }
+        for engine, plan in plans.items()
+    }
+    split = {"train_views": len(plans["cpu"].train_views), "test_views": len(plans["cpu"].test_views)}
+    return describe_capture(capture) | split | {"estimates": estimates}
+
+
+def _capture_lines(report: dict[str, Any]) -> list[str]:
+    sizes = [f"{size['width']}x{size['height']}" for size in report["sizes"]]
+    others = f" and {len(sizes) - 3} other sizes" if len(sizes) > 3 else ""
+    alpha = f", {report['transparent']:,} with alpha" if report["transparent"] else ""
+    lines = [
+        f"Capture   {report['path']}: {_FORMATS[report['format']]}",
+        f"Photos    {report['views']:,} usable{alpha}, of {', '.join(sizes[:3])}{others}; "
+        f"{report['train_views']:,} to train on, {report['test_views']:,} held out",
+    ]
+    if report["poses"]:
+        lines += [
+            f"Poses     {report['poses']}",
+            f"Cameras   {', '.join(f'{count} {model}' for model, count in report['cameras'].items())}",
+            f"Points    {report['points']:,}" if report["points"] else "Points    none, so seeds will come from stereo",
+        ]
+    skipped = defaultdict(list)
+    for each in report["skipped"]:
+        skipped[each["reason"]].append(each["name"])
+    for reason, names in skipped.items():
+        more = f" and {len(names) - 3:,} more, which --json lists" if len(names) > 3 else ""
+        lines.append(f"Skipped   {len(names):,} ({reason}): {', '.join(names[:3])}{more}")
+    for device, plan in zip(("a CPU", "a GPU"), report["estimates"].values(), strict=True):
+        lines.append(
+            f"Memory    about {size_in_words(plan['memory_bytes'])} with {device}: up to {plan['max_gaussians']:,} "
+            f"Gaussians, and {size_in_words(plan['photo_bytes'])} of photos at downscale {plan['downscale']:g}"
+        )
+    return lines + [f"Note      {note}" for note in report["notes"]]
+
+
+def _run_lines(report: dict[str, Any]) -> list[str]:
     coverage = report["coverage"]
     state = "finished" if report["finished"] else "unfinished"
     lines = [

@@ -1,5 +1,43 @@
 """`splat prepare`."""
 
+from pathlib import Path
+from typing import Annotated
 
-def prepare() -> None:
-    raise NotImplementedError
+import typer
+
+from splatapp.cli.signals import handling_signals
+from splatapp.cli.terminal import Bars, say, warn
+
+
+def prepare(
+    source: Annotated[Path, typer.Argument(metavar="PHOTOS|VIDEO", help="A folder of photos, or a video file.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder for the capture.")],
+    frames: Annotated[
+        int | None, typer.Option(metavar="N", help="Frames to take from a video. Default: 3 a second, 60 to 300.")
+    ] = None,
+    matching: Annotated[
+        str, typer.Option(metavar="auto|exhaustive|sequential", help="Which pairs of photos to compare.")
+    ] = "auto",
+    threads: Annotated[int | None, typer.Option(metavar="T", help="CPU threads. Default: all cores.")] = None,
+) -> None:
+    """Recover the poses of photos or a video, as a COLMAP capture. The same command again resumes."""
+    with handling_signals():
+        from splatapp.capture.capture import file_errors_explained, open_capture
+        from splatapp.capture.recovery.prepare import prepare_capture
+        from splatapp.capture.source import find_footage
+        from splatapp.core.config_file import Options, merge_options
+
+        config = merge_options(
+            Options("the command line", {"frames": frames, "matching": matching, "threads": threads})
+        )
+        with file_errors_explained(source), Bars() as bars:
+            footage = find_footage(source, config)
+            if frames and not footage.is_video:
+                warn(f"{source}: --frames is for a video, so every photo is used.")
+            prepare_capture(source, footage, out, config, bars)
+        capture = open_capture(out)
+    for warning in capture.warnings:
+        warn(warning)
+    for note in capture.notes:
+        say(note)
+    say(f"Wrote {out}, with {len(capture.points):,} points. Next: splat train {out}")

@@ -1,7 +1,11 @@
 """Fills in the options left open, from the capture and the device, and estimates what the run will need."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
 
 from splatapp.capture.capture import Capture
 from splatapp.core.camera import Camera, downscaled
@@ -12,6 +16,8 @@ from splatapp.core.table import sh_columns, table_width
 _HOLDOUT_EVERY, _MOST_HELD_OUT = 8, 50
 _SMALLEST_SIDE = 8
 _PRUNE_OPACITY, _PAPERS_PRUNE_OPACITY = 0.05, 0.005
+_PHOTO_SHARE = 0.25
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Plan:
     cameras: tuple[Camera, ...]  # of every view, at training size, in the capture's coordinates
     train_views: tuple[int, ...]
     test_views: tuple[int, ...]
+    photo_bytes: int  # of every view, decoded at training size
 
     @property
     def memory_bytes(self) -> int:
@@ -49,7 +56,8 @@ class Plan:
         pixels = [camera.width * camera.height for camera in self.cameras]
         row = 4 * table_width(self.config.sh_degree)
         per_gaussian = 5 * row + self.batch_size * (row + 100)
-        shared = 3 * sum(pixels) + self.max_gaussians * per_gaussian
+        photos = min(self.photo_bytes, self.ranks * photo_memory_cap(self.config, self.ranks))
+        shared = photos + self.max_gaussians * per_gaussian
         return int(5.5e8 + shared / self.ranks + 250 * self.max_gaussians + 400 * max(pixels))
 
     @property
@@ -86,6 +94,7 @@ def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan
     prune_opacity = _PAPERS_PRUNE_OPACITY if config.strategy in ("original", "mcmc") else _PRUNE_OPACITY
     chosen = {
         "capture": capture.root.resolve(),
+        "init": config.init and config.init.resolve(),
         "steps": steps,
         "max_gaussians": max_gaussians,
         "downscale": downscale,
@@ -95,7 +104,19 @@ def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan
         "save_every": config.save_every or (steps and math.ceil(steps / 4)),
     }
     resolved = config.model_copy(update=chosen)
-    return Plan(resolved, engine, ranks, steps, batch_size, max_gaussians, cameras, train_views, test_views)
+    photos = sum(view.planes * k.width * k.height for view, k in zip(capture.views, cameras, strict=True))
+    return Plan(resolved, engine, ranks, steps, batch_size, max_gaussians, cameras, train_views, test_views, photos)
+
+
+def photo_memory_cap(config: Config, local_ranks: int) -> int:
+    """The bytes of photos that one rank may hold. By default, the ranks share a part of the machine's memory."""
+    if config.photo_memory_gb:
+        return round(1e9 * config.photo_memory_gb)
+    total = psutil.virtual_memory().total
+    for limit in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            total = min(total, int(limit.read_text()))
+    return round(_PHOTO_SHARE * total / local_ranks)
 
 
 def split_views(holdout: int | None, capture: Capture) -> tuple[int | None, tuple[int, ...]]:

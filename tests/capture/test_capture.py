@@ -57,7 +57,7 @@ def test_opening_imports_neither_torch_nor_pycolmap(tmp_path):
     [
         (".", "no such folder"),
         ("images", "images: no such folder"),
-        ("sparse", "COLMAP model is needed(.|\n)*colmap automatic_reconstructor"),
+        ("sparse", "no poses yet"),
         ("sparse/0/points3D.bin", "points3D.bin: the file is missing"),
     ],
 )
@@ -65,15 +65,7 @@ def test_a_missing_part_is_named(tmp_path, removed, message):
     root = write_capture(tmp_path / "capture")
     (root / removed).rename(tmp_path / "elsewhere")
     with pytest.raises(InputError, match=message):
-        open_capture(root)
-
-
-def test_transforms_json_is_explained(tmp_path):
-    (tmp_path / "transforms.json").write_text("{}")
-    with pytest.raises(InputError, match=r"COLMAP model is needed \(transforms.json is not read\)"):
-        open_capture(tmp_path)
-    with pytest.raises(InputError, match="not a capture folder"):
-        open_capture(tmp_path / "transforms.json")
+        open_capture(root, prepare=False)
 
 
 def test_missing_photos_are_skipped_down_to_half(tmp_path):

@@ -21,9 +21,9 @@ def load_first(root, factor=1):
     view = open_capture(root).views[0]
     camera = downscaled(view.camera, factor)
     (photo,) = load_photos([view], [camera], threads=1)
-    assert photo.dtype == torch.uint8 and photo.is_contiguous()
-    assert photo.shape == (3, camera.height, camera.width)
-    return camera, photo.permute(1, 2, 0).numpy()
+    assert photo.color.dtype == torch.uint8 and photo.color.is_contiguous()
+    assert photo.color.shape == (3, camera.height, camera.width)
+    return camera, photo.color.permute(1, 2, 0).numpy()
 
 
 def capture_with(root, image, spec=None, **save_options):
@@ -87,14 +87,14 @@ def test_mixed_lenses_give_the_same_bytes_for_any_thread_count_with_one_grid_eac
     specs = EVERY_MODEL[1:6]
     images = random_images([f"{index:02}.png" for index in range(15)], [spec.id for spec in specs])
     views = open_capture(write_capture(tmp_path, specs, images)).views
-    alone = [load_photos([view], [view.camera], 1)[0] for view in views]
+    alone = [load_photos([view], [view.camera], 1)[0].color for view in views]
     built, build = [], photos._sampling_grids
     monkeypatch.setattr(photos, "_sampling_grids", lambda mapping: built.append(mapping) or build(mapping))
     monkeypatch.setattr(photos, "_BAND_PIXELS", 1000)
     moved = [replace(view.camera, viewmat=np.eye(4)) for view in views]
     for threads in (4, 1):
         built.clear()
-        assert all(map(torch.equal, load_photos(views, moved, threads), alone))
+        assert all(map(torch.equal, [photo.color for photo in load_photos(views, moved, threads)], alone))
     assert len(built) == 4
 
 
@@ -171,6 +171,7 @@ def test_a_photo_replaced_or_removed_after_opening_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("file_format", ["JPEG", "PNG", "TIFF", "BMP", "WEBP", "PPM"])
+@pytest.mark.filterwarnings(r"ignore:::PIL.TiffImagePlugin")
 def test_a_mutated_photo_loads_or_is_an_input_error(tmp_path, file_format):
     path = capture_with(tmp_path, Image.fromarray(noise(12, 8)), format=file_format)
     original = path.read_bytes()

@@ -39,6 +39,7 @@ def fuse(maps: Sequence[DepthMap], known: np.ndarray, count: int, seed: int) -> 
         odds = np.concatenate([each.ravel() for each in copies])
         taken = np.zeros(len(odds), bool)
         taken[(uniform(seed, 0, np.arange(len(odds)), stream=1) * odds).argsort()[:count]] = True
+        taken &= np.isfinite(odds)
         by_map = np.split(taken, np.cumsum([each.size for each in copies])[:-1])
 
         def place(number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -50,6 +51,33 @@ def fuse(maps: Sequence[DepthMap], known: np.ndarray, count: int, seed: int) -> 
     return np.concatenate(points), np.concatenate(colors)
 
 
+def outside_silhouettes(points: np.ndarray, maps: Sequence[DepthMap]) -> np.ndarray:  # [K, 3] -> [K]
+    """Whether photos show empty space where each point is. One may have a wrong mask, so it takes two."""
+    objections = np.zeros(len(points), np.int64)
+    for witness in (each for each in maps if each.empty.any()):
+        inside, rows, columns, _ = _landing(points, witness)
+        objections[inside] += witness.empty[rows, columns]
+    return objections >= 2
+
+
+def colors_seen(points: np.ndarray, maps: Sequence[DepthMap]) -> np.ndarray:  # [K, 3] -> [K, 3] uint8
+    """For a scan with no colour: the mean over the photos of each point, above all those with a surface there."""
+    total, weight = np.full((len(points), 3), 128e-6), np.full((len(points), 1), 1e-6)
+    for witness in maps:
+        inside, rows, columns, in_front = _landing(points, witness)
+        trust = (witness.solid[rows, columns] * np.where(np.abs(in_front) <= _TOLERANCE, 1, 0.01))[:, None]
+        total[inside] += trust * witness.colors[:, rows, columns].T
+        weight[inside] += trust
+    return np.rint(total / weight).astype(np.uint8)
+
+
+def _landing(points: np.ndarray, witness: DepthMap) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Which points the map holds; and for those, the row, the column, and how many planes before its surface."""
+    pixels, depths, inside = locate(witness.camera, points)
+    columns, rows = pixels[inside].astype(np.int64).T
+    return inside, rows, columns, (1 / depths[inside] - witness.nearness[rows, columns]) / witness.spacing
+
+
 def _points(own: DepthMap, rows: np.ndarray, columns: np.ndarray, nearness: np.ndarray) -> np.ndarray:  # [K, 3]
     return unproject(own.camera, np.stack([columns, rows], axis=1) + 0.5, 1 / nearness)
 
@@ -58,11 +86,9 @@ def _votes(points: np.ndarray, witnesses: Sequence[DepthMap]) -> tuple[np.ndarra
     """For each point, how many maps have a surface there, and how many see through it to one behind."""
     agree, see_through = np.zeros((2, len(points)), np.int64)
     for witness in witnesses if len(points) else ():
-        pixels, depths, inside = locate(witness.camera, points)
-        x, y = pixels[inside].astype(np.int64).T
-        in_front = (1 / depths[inside] - witness.nearness[y, x]) / witness.spacing
+        inside, rows, columns, in_front = _landing(points, witness)
         agree[inside] += np.abs(in_front) <= _TOLERANCE
-        see_through[inside] += in_front > 2 * _TOLERANCE
+        see_through[inside] += (in_front > 2 * _TOLERANCE) | witness.empty[rows, columns]
     return agree, see_through
 
 
@@ -74,7 +100,8 @@ def _confirmed(own: DepthMap, witnesses: Sequence[DepthMap]) -> tuple[DepthMap, 
     sound = agree > see_through
     height, width = own.nearness.shape
     kept = np.where(sound.repeat(_STRIDE, 0).repeat(_STRIDE, 1)[:height, :width], own.nearness, np.nan)
-    return replace(own, nearness=kept), np.where(sound, 1 + agree, _GUESS_RARITY)
+    copies = np.where(sound, 1 + agree, _GUESS_RARITY)
+    return replace(own, nearness=kept), np.where(own.solid[rows, columns], copies, np.inf)
 
 
 def _placed(

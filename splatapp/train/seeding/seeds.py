@@ -1,41 +1,70 @@
-"""The capture's points, and points from stereo where it has none, as this rank's first shard."""
+"""This rank's first shard: the capture's points or those of `--init`, and points from stereo where it has none."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import torch
 from scipy.spatial import KDTree
+from torch import Tensor
 
+from splatapp.capture.point_cloud import Cloud
 from splatapp.core.camera import locate
 from splatapp.core.draws import shuffled
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import SH_DC, Gaussians, to_table
 from splatapp.core.indices import index_dtype
+from splatapp.core.model import Model
+from splatapp.core.progress import Warn
 from splatapp.core.simd.threads import thread_count
-from splatapp.core.table import sh_count
+from splatapp.core.table import MEANS, sh_count
 from splatapp.parallel.balance import deal_by_load
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import chunked_all_reduce
 from splatapp.train.plan import Plan
 from splatapp.train.rebalance import loads
 from splatapp.train.scene import Scene
-from splatapp.train.seeding.fusion import fuse
-from splatapp.train.seeding.stereo import depth_maps
+from splatapp.train.seeding.fusion import colors_seen, fuse, outside_silhouettes
+from splatapp.train.seeding.given import cleaned, read_init, table_from
+from splatapp.train.seeding.stereo import FAR, depth_maps
 from splatapp.train.shard import Shard
 
 _MOST_FROM_CAPTURE = 0.4  # of the budget, which leaves room to grow
 _SAMPLED_POINTS = 10_000
+_FEWEST_CONSIDERED, _CONSIDERED_BUDGETS = 500_000, 2  # of a huge cloud: each point is tested against every camera
 _LONE_SCALE = 0.1  # for a seed with no neighbour
+_SAME_FRAME = "It must be in the same coordinates as the capture's cameras."
 
 
-def seed_shard(scene: Scene, plan: Plan, group: Group, warn: Callable[[str], None]) -> tuple[Shard, int]:
+def seed_shard(scene: Scene, plan: Plan, group: Group, warn: Warn) -> tuple[Shard, int]:
     """This rank's seeds, and the count on all ranks. Every rank derives the same points."""
-    config = plan.config
-    points, colors = _seed_points(scene, plan, group, warn)
+    given = read_init(plan.config.init, warn) if plan.config.init else None
+    if isinstance(given, Model):
+        table = _given_table(given, scene, plan, warn)
+        points = table[:, MEANS].double().numpy()
+    else:
+        points, colors = _seed_points(given, scene, plan, group, warn)
     degrees = torch.from_numpy(_frustum_degrees(scene, plan, points, group))
+    if given and not degrees.any():
+        raise InputError(f"{plan.config.init}: no photo faces any of its Gaussians.\n{_SAME_FRAME}")
     ids = (deal_by_load(loads(degrees, len(plan.train_views)), group.size) == group.rank).nonzero()[:, 0]
-    own = ids.numpy()
+    own = table[ids] if isinstance(given, Model) else _round_seeds(points, colors, ids.numpy(), scene, plan)
+    return Shard.fresh(own.to(group.device), ids.to(index_dtype(len(points))), degrees[ids]), len(points)
+
+
+def _given_table(model: Model, scene: Scene, plan: Plan, warn: Warn) -> Tensor:  # [N, P]
+    config = plan.config
+    table = table_from(model, scene.coordinates, config.sh_degree, plan.max_gaussians, config.seed)
+    if len(table) < len(model.gaussians):
+        warn(
+            f"{config.init}: {len(table):,} of its {len(model.gaussians):,} Gaussians are used. "
+            "Raise --max-gaussians to keep them all."
+        )
+    return table[torch.from_numpy(_morton_order(table[:, MEANS].numpy()))]
+
+
+def _round_seeds(points: np.ndarray, colors: np.ndarray, own: np.ndarray, scene: Scene, plan: Plan) -> Tensor:
+    """The table [len(own), P] of the points `own`, each as large as the gaps around it."""
+    config = plan.config
     distances = KDTree(points).query(points[own], k=[2, 3, 4], workers=thread_count())[0]
     spacing = np.sqrt((np.where(np.isfinite(distances), distances, _LONE_SCALE) ** 2).mean(1))
     scales = np.minimum(config.seed_scale * spacing, config.largest_seed * scene.camera_distances(points[own]))
@@ -48,32 +77,59 @@ def seed_shard(scene: Scene, plan: Plan, group: Group, warn: Callable[[str], Non
         logit_opacities=torch.full((len(own),), math.log(config.seed_opacity / (1 - config.seed_opacity))),
         sh=sh,
     )
-    table = to_table(gaussians).to(group.device)
-    return Shard.fresh(table, ids.to(index_dtype(len(points))), degrees[ids]), len(points)
+    return to_table(gaussians)
 
 
-def _seed_points(scene: Scene, plan: Plan, group: Group, warn: Callable[[str], None]) -> tuple[np.ndarray, np.ndarray]:
+def _seed_points(
+    given: Cloud | None, scene: Scene, plan: Plan, group: Group, warn: Warn
+) -> tuple[np.ndarray, np.ndarray]:  # [N, 3] each
     config, capture = plan.config, scene.capture
-    points = scene.coordinates.points(capture.points)
-    seen = np.flatnonzero(_frustum_degrees(scene, plan, points, group))
     stereo_count = math.ceil(config.stereo_seeds * plan.max_gaussians)
-    if len(seen) == 0:
-        cause = f"no photo faces any of its {len(points):,} points" if len(points) else "the model has no points"
+    room = min(math.ceil(plan.max_gaussians * _MOST_FROM_CAPTURE), plan.max_gaussians - stereo_count)
+    cloud = _seen(given or Cloud(capture.points, capture.colors), scene, plan, group)
+    if given:
+        if len(cloud.points) == 0:
+            raise InputError(f"{config.init}: no photo faces any of its {len(given.points):,} points.\n{_SAME_FRAME}")
+        cloud = cleaned(cloud, max(room, 1))
+    elif len(cloud.points) == 0:
+        count = len(capture.points)
+        cause = f"no photo faces any of its {count:,} points" if count else "the model has no points"
         if stereo_count == 0:
             raise InputError(f"{capture.root}: {cause}. Check the poses, or set stereo_seeds above 0.")
         warn(f"{capture.root}: {cause}, so all seeds come from stereo between the photos.")
-    room = min(math.ceil(plan.max_gaussians * _MOST_FROM_CAPTURE), plan.max_gaussians - stereo_count)
-    chosen = np.sort(shuffled(config.seed, 0, seen)[:room])
-    parts = [(points[chosen], capture.colors[chosen])]
+    sample = cloud.points[:: max(1, len(cloud.points) // _SAMPLED_POINTS)]
+    cloud = cloud.take(np.sort(shuffled(config.seed, 0, np.arange(len(cloud.points)))[:room]))
+    points, colors = cloud.points, cloud.colors_or_grey
     if stereo_count:
-        sample = points[seen[:: max(1, len(seen) // _SAMPLED_POINTS)]]
+        if len(sample) == 0:
+            sample = _scouted(scene, plan, group)
         maps = depth_maps(scene, plan.train_views, sample, group, config.slice_bytes)
-        parts.append(fuse(maps, sample, stereo_count, config.seed))
-    points, colors = (np.concatenate(column) for column in zip(*parts, strict=True))
+        colors = colors_seen(points, maps) if cloud.colors is None else colors
+        found, found_colors = fuse(maps, sample, stereo_count, config.seed)
+        points, colors = np.concatenate([points, found]), np.concatenate([colors, found_colors])
+        inside = ~outside_silhouettes(points, maps)
+        points, colors = points[inside], colors[inside]
     if len(points) == 0:
-        raise InputError(f"{capture.root}: stereo found nothing that the photos agree on. Check the poses.")
+        raise InputError(f"{capture.root}: stereo found nothing that the photos agree on. Check the poses and masks.")
     order = _morton_order(points)
     return points[order], colors[order]
+
+
+def _seen(cloud: Cloud, scene: Scene, plan: Plan, group: Group) -> Cloud:
+    """The points that some training photo faces, in training coordinates."""
+    most = max(_FEWEST_CONSIDERED, _CONSIDERED_BUDGETS * plan.max_gaussians)
+    if len(cloud.points) > most:
+        cloud = cloud.take(np.sort(shuffled(plan.config.seed, 0, np.arange(len(cloud.points)), stream=3)[:most]))
+    cloud = Cloud(scene.coordinates.points(cloud.points), cloud.colors)
+    return cloud.take(_frustum_degrees(scene, plan, cloud.points, group) > 0)
+
+
+def _scouted(scene: Scene, plan: Plan, group: Group) -> np.ndarray:  # [K, 3]
+    """A first round of stereo, over a guessed range of depths, to tell the second where to search."""
+    nothing = np.zeros((0, 3))
+    maps = depth_maps(scene, plan.train_views, nothing, group, plan.config.slice_bytes)
+    points = fuse(maps, nothing, _SAMPLED_POINTS, plan.config.seed)[0]
+    return points[(scene.camera_distances(points) < FAR / 2) & ~outside_silhouettes(points, maps)]
 
 
 def _frustum_degrees(scene: Scene, plan: Plan, points: np.ndarray, group: Group) -> np.ndarray:  # [N]

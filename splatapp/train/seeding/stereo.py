@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from PIL import Image
+from scipy.ndimage import maximum_filter
+from torch import Tensor
 
 from splatapp.core.camera import Camera, downscaled, locate, unproject
+from splatapp.core.photo import Photo
 from splatapp.core.simd.threads import thread_count
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import shared_arrays
@@ -21,6 +23,8 @@ _FEWEST_MAPS, _MOST_MAPS = 48, 400
 _NEIGHBOURS, _CANDIDATES = 4, 48
 _BEST_ANGLE = math.radians(10)
 _SUBSTEPS = 256  # planes travel between ranks as integers, with 0 for unknown
+_UNSURE, _SOLID, _EMPTY = range(3)
+_CLEAR = 4  # of 255: alpha below this is noise
 FAR = 50.0  # typical viewing distances: where the plane at infinity is put
 
 
@@ -30,6 +34,8 @@ class DepthMap:
     colors: np.ndarray  # [3, h, w] uint8
     nearness: np.ndarray  # [h, w] 1 / depth; NaN where unknown
     spacing: float  # of the planes, in nearness
+    solid: np.ndarray  # [h, w] whether the photo is opaque here, and not masked
+    empty: np.ndarray  # [h, w] whether it shows that nothing is here, nor right beside
 
 
 def depth_maps(
@@ -44,11 +50,12 @@ def depth_maps(
     neighbours = {view: _neighbours(view, ranges[view][1], cameras, positions) for view in chosen}
 
     needed = sorted({*chosen, *(other for others in neighbours.values() for other in others)})
-    own = {view: _thumbnail(scene.photos[view].color, cameras[view]) for view in needed if view in scene.photos}
-    thumbnails = shared_arrays(group, own, {v: (3, cameras[v].height, cameras[v].width) for v in needed}, slice_bytes)
+    held = [view for view in needed if view in scene.photos]
+    own = {view: _thumbnail(photo, cameras[view]) for view, photo in zip(held, scene.photos.each(held), strict=True)}
+    thumbnails = shared_arrays(group, own, {v: (4, cameras[v].height, cameras[v].width) for v in needed}, slice_bytes)
 
     def described(view: int) -> np.ndarray:
-        return features(thumbnails[view].astype(np.float32) / 255)
+        return features(thumbnails[view][:3].astype(np.float32) / 255)
 
     def sweep(view: int) -> np.ndarray:
         warps = [_warp(cameras[view], cameras[other], spacings[view]) for other in neighbours[view]]
@@ -61,22 +68,28 @@ def depth_maps(
         known = dict(zip(used, pool.map(described, used), strict=True))
         own = dict(zip(share, pool.map(sweep, share), strict=True))
     planes = shared_arrays(group, own, {view: thumbnails[view].shape[1:] for view in chosen}, slice_bytes)
-    return [DepthMap(cameras[v], thumbnails[v], _nearness(planes[v], spacings[v]), spacings[v]) for v in chosen]
+    return [_depth_map(cameras[view], thumbnails[view], planes[view], spacings[view]) for view in chosen]
 
 
-def _nearness(coded: np.ndarray, spacing: float) -> np.ndarray:
-    return np.where(coded > 0, np.maximum((coded / _SUBSTEPS - 1) * spacing, 1 / FAR), np.nan)
+def _depth_map(camera: Camera, thumbnail: np.ndarray, coded: np.ndarray, spacing: float) -> DepthMap:
+    solid, empty = thumbnail[3] == _SOLID, thumbnail[3] == _EMPTY
+    nearness = np.where(solid & (coded > 0), np.maximum((coded / _SUBSTEPS - 1) * spacing, 1 / FAR), np.nan)
+    return DepthMap(camera, thumbnail[:3], nearness, spacing, solid, empty)
 
 
 def _thumbnail_camera(camera: Camera) -> Camera:
     return downscaled(camera, max(1, math.sqrt(camera.width * camera.height / _THUMBNAIL_PIXELS)))
 
 
-def _thumbnail(photo: torch.Tensor, camera: Camera) -> np.ndarray:  # [3, h, w]
-    size = camera.width, camera.height
-    return np.stack(
-        [np.array(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR)) for plane in photo.numpy()]
-    )
+def _thumbnail(photo: Photo, camera: Camera) -> np.ndarray:  # [4, h, w] colour, then what each pixel tells
+    def small(plane: Tensor | None) -> np.ndarray:
+        if plane is None:
+            return np.full((camera.height, camera.width), 255, np.uint8)
+        return np.array(Image.fromarray(plane.numpy()).resize((camera.width, camera.height), Image.Resampling.BILINEAR))
+
+    alpha, counts = small(photo.alpha), small(photo.kept) > 127
+    state = np.select([counts & (alpha > 127), counts & (maximum_filter(alpha, 3) < _CLEAR)], [_SOLID, _EMPTY], _UNSURE)
+    return np.stack([*map(small, photo.color), state.astype(np.uint8)])
 
 
 def _depth_range(camera: Camera, points: np.ndarray) -> tuple[float, float]:

@@ -1,0 +1,69 @@
+"""What `splat inspect` says of a capture. No poses are recovered for it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from splatapp.capture.capture import Capture, View, file_errors_explained, open_capture
+from splatapp.capture.decode import Header, read_header
+from splatapp.capture.lens import LENS_MODELS, Lens
+from splatapp.capture.masks import Mask
+from splatapp.capture.orientation import turned_size
+from splatapp.capture.recovery.footage import Footage
+from splatapp.capture.recovery.prepare import cached_capture, is_prepared
+from splatapp.capture.recovery.video import probe_video
+from splatapp.capture.source import identify
+from splatapp.core.camera import Camera
+from splatapp.core.config import Config
+
+
+def open_as_it_is(path: Path, config: Config) -> Capture:
+    """The capture; or if it has no poses yet, a stand-in with `poses` None, whose views have only their sizes."""
+    with file_errors_explained(path):
+        source = identify(path, config)
+        if isinstance(source, Footage) and not is_prepared(cached_capture(source, config)):
+            return _stand_in(path, source, config)
+    return open_capture(path, config, prepare=False)
+
+
+def describe_capture(capture: Capture) -> dict[str, Any]:
+    views = capture.views
+    sizes = Counter((view.camera.width, view.camera.height) for view in views)
+    return {
+        "kind": "capture",
+        "format": capture.kind,
+        "path": str(capture.root),
+        "poses": capture.poses and str(capture.poses),
+        "views": len(views),
+        "points": len(capture.points),
+        "sizes": [{"width": width, "height": height, "views": n} for (width, height), n in sizes.most_common()],
+        "cameras": dict(Counter(lens.model.name for lens in {view.lens: 0 for view in views})) if capture.poses else {},
+        "masks": sum(view.mask is not None for view in views),
+        "transparent": sum(view.has_alpha for view in views),
+        "skipped": [each._asdict() for each in capture.skipped],
+        "warnings": list(capture.warnings),
+        "notes": list(capture.notes),
+        "fingerprint": capture.fingerprint or None,
+    }
+
+
+def _stand_in(path: Path, footage: Footage, config: Config) -> Capture:
+    notes = [*footage.notes, "It has no poses yet. `splat train` recovers them first; `splat prepare` does only that."]
+    if footage.is_video:
+        facts = probe_video(footage.path)
+        count = facts.frames_to_take(config.frames)
+        headers = {str(number): Header(facts.size, 1, False, False) for number in range(count)}
+        notes.insert(0, f"{count} of the video's {facts.frames:,} frames ({facts.seconds:.0f} s) would be used.")
+    else:
+        headers = {name: read_header(footage.path / name) for name in footage.names}
+    views = []
+    for name, header in headers.items():
+        width, height = turned_size(header.size, 1 if config.exif_rotation == "ignore" else header.orientation)
+        k: dict[str, Any] = {"fx": width, "fy": width, "cx": 0, "cy": 0, "width": width, "height": height}
+        camera, lens = Camera(viewmat=np.eye(4), **k), Lens(model=LENS_MODELS[1], coefficients=(), **k)
+        mask = Mask(footage.masks[name]) if name in footage.masks else None
+        views.append(View(name, footage.path / name, camera, lens, has_alpha=header.has_alpha, mask=mask))
+    points, kind = np.zeros((0, 3)), "video" if footage.is_video else "photos"
+    return Capture(path, tuple(views), points, points.astype(np.uint8), "", (), (), tuple(notes), footage.skipped, kind)

@@ -1,0 +1,86 @@
+"""Which files in a folder are photos, and which folders hold them."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from splatapp.core.errors import InputError
+
+PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".heif", ".bmp", ".ppm", ".pgm")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".3gp")
+RAW_SUFFIXES = (".exr", ".hdr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
+_SCALED_COPY = re.compile(r"images_(\d+)", re.IGNORECASE)
+# What other tools and systems leave among photos.
+_NOT_PHOTOS = re.compile(r"\..*|__MACOSX|@eaDir|(masks?|depths?|normals?)(_\d+)?", re.IGNORECASE)
+_NAMES_SHOWN = 5
+
+# Unlike Path's methods, these are simply false for a name that the file system cannot hold.
+is_file, is_folder = os.path.isfile, os.path.isdir
+
+
+def list_files(folder: Path) -> list[str]:
+    """Sorted paths from `folder`, without hidden files, masks, or the pictures of a run that was put there."""
+    return sorted(_walk(folder, "", set()))
+
+
+def _walk(folder: Path, prefix: str, visited: set[Path]) -> Iterator[str]:
+    visited.add(folder.resolve())  # links may form a loop
+    with os.scandir(folder) as scan:
+        entries = sorted(scan, key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.is_file() and not entry.name.startswith("."):
+            yield prefix + entry.name
+        elif entry.is_dir() and not _NOT_PHOTOS.fullmatch(entry.name) and os.access(entry, os.R_OK | os.X_OK):
+            child = folder / entry.name
+            if child.resolve() not in visited and not (child / "config.yaml").is_file():
+                yield from _walk(child, f"{prefix}{entry.name}/", visited)
+
+
+def list_photos(folder: Path) -> list[str]:
+    return [file for file in list_files(folder) if is_photo(file)]
+
+
+def is_photo(name: str) -> bool:
+    return name.lower().endswith(PHOTO_SUFFIXES)
+
+
+def spelling(name: str) -> str:
+    """Letter case and the encoding of accents change between systems."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def child_named(parent: Path, name: str) -> Path | None:
+    """The folder of that name, in any letter case."""
+    if is_folder(parent / name):
+        return parent / name
+    return next((child for child in subfolders(parent) if spelling(child.name) == spelling(name)), None)
+
+
+def subfolders(parent: Path) -> list[Path]:
+    return sorted(child for child in parent.iterdir() if child.is_dir()) if is_folder(parent) else []
+
+
+def images_folder(root: Path, chosen: str | None) -> Path | None:
+    """The one that the `images` option names; else images/, or the largest of its scaled copies."""
+    if chosen:
+        if folder := child_named(root, chosen):
+            return folder
+        there = [child.name for child in subfolders(root)]
+        raise InputError(
+            f"{root / chosen}: no such folder.\nSet images to one that holds the photos"
+            + (f": there is {some_of(there)}." if there else ".")
+        )
+    copies = {int(found[1]): child for child in subfolders(root) if (found := _SCALED_COPY.fullmatch(child.name))}
+    candidates = [
+        *(child_named(parent, "images") for parent in (root, root / "colmap")),
+        *(copies[factor] for factor in sorted(copies)),
+        child_named(root, "input"),
+    ]
+    present = [folder for folder in candidates if folder]
+    return next((folder for folder in present if any(folder.iterdir())), next(iter(present), None))
+
+
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")

@@ -1,0 +1,132 @@
+"""Reads point clouds. Coordinates stay in float64, since surveys count in the millions."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from splatapp.core.errors import InputError
+from splatapp.core.progress import Warn
+from splatapp.formats.open3d_loader import import_open3d
+from splatapp.formats.ply_layout import read_header, row_blocks, stated_facts
+
+CLOUD_SUFFIXES = (".ply", ".las", ".laz", ".pcd", ".pts", ".xyz", ".xyzn", ".xyzrgb")
+MOST_POINTS = 10_000_000  # of a larger PLY or LAS file, an even share is read
+_FARTHEST = 1e15
+_COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
+_LAS_BLOCK = 1 << 18
+_BEST_PACKING = 20  # points a byte: more than a compressed PCD can hold
+
+
+@dataclass(frozen=True)
+class Cloud:
+    points: np.ndarray  # [P, 3] float64
+    colors: np.ndarray | None  # [P, 3] uint8
+
+    @property
+    def colors_or_grey(self) -> np.ndarray:
+        return np.full(self.points.shape, 128, np.uint8) if self.colors is None else self.colors
+
+    def take(self, rows: np.ndarray) -> "Cloud":
+        return Cloud(self.points[rows], None if self.colors is None else self.colors[rows])
+
+
+def read_cloud(path: Path, warn: Warn) -> Cloud:
+    suffix = path.suffix.lower()
+    reader = {".ply": read_ply_cloud, ".las": _read_las, ".laz": _read_las}.get(suffix, _read_with_open3d)
+    cloud = reader(path, warn)
+    if len(cloud.points) == 0:
+        raise _damaged(path, "no points can be read from it")
+    return cloud
+
+
+def is_splat_ply(path: Path) -> bool:
+    with path.open("rb") as file:
+        vertex = read_header(file, path).elements.get("vertex")
+    return vertex is not None and bool({"scale_0", "packed_scale"} & set(vertex.names))
+
+
+def read_ply_cloud(path: Path, warn: Warn) -> Cloud:
+    """With our own reader: Open3D makes up the points that a truncated file lacks."""
+    with path.open("rb") as file:
+        header = read_header(file, path)
+        vertex = header.elements.get("vertex")
+        if vertex is None or not {"x", "y", "z"} <= set(vertex.names):
+            raise _damaged(path, "it has no vertices with x, y and z")
+        channels = next((names for names in _COLOR_NAMES if set(names) <= set(vertex.names)), ())
+        step, columns = -(-vertex.count // MOST_POINTS), ("x", "y", "z", *channels)
+        with np.errstate(invalid="ignore"):
+            blocks = [
+                np.stack([block[name][::step] for name in columns], axis=1, dtype=np.float64)
+                for block in row_blocks(file, header, "vertex")
+            ]
+    rows = np.concatenate([np.zeros((0, len(columns))), *blocks])
+    points = rows[:, :3] + stated_facts(header).get("origin", 0.0)
+    in_bytes = bool(channels) and vertex.row is not None and vertex.row[channels[0]].itemsize == 1
+    return _finite(path, points, rows[:, 3:] if channels else None, warn, 255 if in_bytes else None)
+
+
+def _read_las(path: Path, warn: Warn) -> Cloud:
+    import laspy
+
+    blocks, count = [], 0
+    try:
+        with laspy.open(path, read_evlrs=False) as file:
+            stated, colored = file.header.point_count, "red" in file.header.point_format.dimension_names
+            columns, step = ("x", "y", "z", *("red", "green", "blue") * colored), -(-stated // MOST_POINTS)
+            for block in file.chunk_iterator(_LAS_BLOCK):
+                blocks.append(np.stack([np.asarray(block[name])[::step] for name in columns], axis=1))
+                count += len(block)
+    except (laspy.LaspyException, ValueError, RuntimeError, EOFError, OverflowError) as error:
+        raise _damaged(path, f"not a LAS file, or one that is damaged or cut short ({error})") from None
+    if count < stated:
+        raise _damaged(path, f"the file is cut short: it holds {count:,} of its {stated:,} points")
+    rows = np.concatenate([np.zeros((0, len(columns))), *blocks])
+    return _finite(path, rows[:, :3], rows[:, 3:] if rows[:, 3:].any() else None, warn)
+
+
+def _read_with_open3d(path: Path, warn: Warn) -> Cloud:
+    stated = _stated_count(path)
+    open3d = import_open3d()
+    with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
+        cloud = open3d.io.read_point_cloud(str(path), format=path.suffix[1:].lower())
+    if stated is not None and len(cloud.points) < stated:
+        raise _damaged(path, f"the file is damaged or cut short: not all of its {stated:,} points can be read")
+    return _finite(path, np.array(cloud.points), np.array(cloud.colors) if cloud.has_colors() else None, warn, 1)
+
+
+def _stated_count(path: Path) -> int | None:
+    """Checked against the file, because Open3D allocates whatever a header asks for, and fills in missing rows."""
+    suffix = path.suffix.lower()
+    if suffix not in (".pcd", ".pts"):
+        return None
+    with path.open("rb") as file:
+        start = file.read(4096)
+        found = re.search(rb"^POINTS[ \t]+(\d{1,30})" if suffix == ".pcd" else rb"\A\s*(\d{1,30})\s*$", start, re.M)
+        if not found:
+            raise _damaged(path, "its header gives no count of points")
+        room, data = path.stat().st_size * _BEST_PACKING, re.search(rb"^DATA[ \t]+(\w+)", start, re.M)
+        if not data or data[1] == b"ascii":
+            file.seek((data or found).end())
+            room = sum(1 for line in file if line.strip())
+    if int(found[1]) > room:
+        raise _damaged(path, f"the file is cut short: its header promises {int(found[1]):,} points")
+    return int(found[1])
+
+
+def _finite(path: Path, points: np.ndarray, levels: np.ndarray | None, warn: Warn, white: int | None = None) -> Cloud:
+    """Without a known `white`, colours run to 1, 255 or 65535, whichever first holds them all."""
+    colors = None
+    if levels is not None:
+        levels = np.nan_to_num(levels, posinf=0, neginf=0)
+        white = white or next((limit for limit in (1, 255) if levels.max(initial=0) <= limit), 65535)
+        colors = np.rint(levels.clip(0, white) * (255 / white)).astype(np.uint8)
+    sound = (np.abs(points) <= _FARTHEST).all(axis=1)
+    if not sound.all():
+        warn(f"{path}: {len(sound) - sound.sum():,} points have no finite position, and are left out.")
+    return Cloud(points, colors).take(sound)
+
+
+def _damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path}: {cause}.\nCopy or export the point cloud again.")

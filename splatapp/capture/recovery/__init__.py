@@ -1,0 +1,1 @@
+"""Pose recovery: from plain photos or a video to a COLMAP capture."""

@@ -1,0 +1,179 @@
+"""Turns footage into a COLMAP capture, stage by stage. A stage that has finished is never run again."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+
+from splatapp.capture.decode import read_header
+from splatapp.capture.folders import CACHE_VARIABLE, cache_folder, is_inside
+from splatapp.capture.recovery.child import ColmapError, require_pycolmap, run_stage
+from splatapp.capture.recovery.footage import Footage
+from splatapp.capture.recovery.pairs import choose_matching
+from splatapp.capture.recovery.record import RECORD_NAME, Record, read_record
+from splatapp.capture.recovery.staging import stage_photos, stage_video
+from splatapp.capture.recovery.vetting import is_enough
+from splatapp.capture.recovery.video import probe_video
+from splatapp.core.config import Config
+from splatapp.core.errors import InputError
+from splatapp.core.progress import Progress
+from splatapp.formats.atomic import PARTIAL_SUFFIX, write_atomically
+
+_LOCK, _WORK = ".lock", ".work"
+_BYTES_A_THREAD = 1 << 30  # of finding features in one working copy
+_LOOK_ALIKES_IN_VIDEO, _LOOK_ALIKES = 5, 20  # photos may be in no order at all
+_GOOD_SHARE = 0.9  # if the global mapper registers less, the incremental one gets a try
+
+
+def cached_capture(footage: Footage, config: Config) -> Path:
+    """Where the cache keeps this footage's capture. Only contents and options decide, so either may be moved."""
+    frames = config.frames if footage.is_video else None
+    key = f"{footage.digest()} {frames} {config.matching} {config.exif_rotation == 'ignore'}"
+    return cache_folder() / "captures" / hashlib.sha256(key.encode()).hexdigest()[:24]
+
+
+def is_prepared(folder: Path) -> bool:
+    record = read_record(folder)
+    return bool(record and record.mapper)
+
+
+def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, progress: Progress) -> None:
+    if given.is_dir() and is_inside(out, given):
+        fix = f"Set {CACHE_VARIABLE} to a folder" if is_inside(out, cache_folder()) else "Choose one"
+        raise InputError(f"{out}: this is inside the input, which is never written to.\n{fix} outside {given}.")
+    facts = probe_video(footage.path) if footage.is_video else None
+    for name in footage.names:
+        read_header(footage.path / name)
+    count = facts.frames_to_take(config.frames) if facts else len(footage.names)
+    wanted = Record(
+        footage=footage.digest(),
+        frames=count if facts else None,
+        upright=config.exif_rotation != "ignore",
+        matching=choose_matching(config.matching, count, footage.is_video),
+    )
+    threads, work = config.threads or _available_cores(), out / _WORK
+    with _locked(out, progress):
+        record = _resumed(out, wanted)
+        if record.mapper:
+            return
+        require_pycolmap(given)
+        record.write(out)
+
+        def finished(stage: str) -> None:
+            record.done.append(stage)
+            record.write(out)
+
+        if "photos" not in record.done:
+            for folder in (out / "images", out / "masks", work):
+                shutil.rmtree(folder, ignore_errors=True)
+            if facts:
+                staged = stage_video(footage.path, facts, count, out, work, progress)
+            else:
+                staged = stage_photos(footage, record.upright, out, work, threads, progress)
+            write_atomically(work / "photos.json", json.dumps([asdict(photo) for photo in staged]).encode())
+            record.photos = len(staged)
+            if facts and facts.is_hdr:
+                record.warnings = ["the video is HDR, so its colours will look flat. Export it as SDR to avoid that."]
+            finished("photos")
+        _write_job(work, record, threads)
+        for stage, label in (("features", "Finding features"), ("matches", "Matching photos")):
+            if stage not in record.done:
+                run_stage(stage, work, threads, label, progress)
+                finished(stage)
+        mapper, record.left_out = _map(work, record.photos, threads, progress)
+        if not is_enough(record.photos - len(record.left_out), record.photos):
+            raise InputError(_advice(given, record))
+        shutil.rmtree(out / "sparse", ignore_errors=True)
+        shutil.copytree(work / mapper, out / "sparse" / "0")
+        record.mapper = mapper
+        finished("poses")
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def _resumed(out: Path, wanted: Record) -> Record:
+    """What `out` holds that is still of use."""
+    earlier = read_record(out)
+    if earlier is None:
+        return wanted
+    same_photos = (earlier.footage, earlier.frames, earlier.upright) == (wanted.footage, wanted.frames, wanted.upright)
+    if earlier.mapper:
+        if same_photos and earlier.matching == wanted.matching:
+            return earlier
+        cause = "with other options" if earlier.footage == wanted.footage else "from another input"
+        raise InputError(f"{out}: this holds a capture prepared {cause}.\nChoose another folder, or delete this one.")
+    if not same_photos or not (out / _WORK / "photos.json").is_file():
+        return wanted
+    if earlier.matching != wanted.matching:
+        earlier.matching, earlier.done = wanted.matching, [stage for stage in earlier.done if stage != "matches"]
+        for mapper in ("global", "incremental"):
+            (out / _WORK / f"{mapper}.json").unlink(missing_ok=True)
+    return earlier
+
+
+def _write_job(work: Path, record: Record, threads: int) -> None:
+    job = {
+        "photos": json.loads((work / "photos.json").read_bytes()),
+        "matching": record.matching,
+        "look_alikes": _LOOK_ALIKES_IN_VIDEO if record.frames else _LOOK_ALIKES,
+        "threads": threads,
+        "feature_threads": max(1, min(threads, psutil.virtual_memory().available // _BYTES_A_THREAD)),
+    }
+    write_atomically(work / "job.json", json.dumps(job).encode())
+
+
+def _map(work: Path, photos: int, threads: int, progress: Progress) -> tuple[str, dict[str, str]]:
+    """The mapper that registered the most, and what it left out."""
+    results: dict[str, dict[str, str]] = {}
+    for mapper, label in (("global", "Recovering poses"), ("incremental", "Recovering poses one by one")):
+        try:
+            if not (work / f"{mapper}.json").is_file():
+                run_stage(mapper, work, threads, label, progress)
+        except ColmapError:
+            if mapper == "incremental" and not results:
+                raise
+            continue
+        results[mapper] = json.loads((work / f"{mapper}.json").read_bytes())
+        if photos - len(results[mapper]) >= _GOOD_SHARE * photos:
+            break
+    return min(results.items(), key=lambda result: len(result[1]))
+
+
+def _advice(given: Path, record: Record) -> str:
+    options = ["more --frames"] * bool(record.frames) + ["--matching exhaustive"] * (record.matching != "exhaustive")
+    return (
+        f"{given}: only {record.photos - len(record.left_out)} of {record.photos} photos could be posed.\n"
+        "Walk around the subject in small steps instead of turning on the spot, so that each part is in three photos "
+        "or more. Keep it still and sharp, and avoid blank or shiny surfaces."
+        + (f" Or try `splat prepare` with {' or '.join(options)}." if options else "")
+    )
+
+
+@contextmanager
+def _locked(out: Path, progress: Progress) -> Iterator[None]:
+    """Waits for any other run that is preparing the same folder."""
+    ours = {_LOCK, RECORD_NAME + PARTIAL_SUFFIX, ".DS_Store"}
+    held = {child.name for child in out.iterdir()} - ours if out.is_dir() else set()
+    if out.is_file() or (held and not (out / RECORD_NAME).is_file()):
+        raise InputError(f"{out}: not empty, and not a prepared capture.\nChoose a new folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(out / _LOCK)
+    while not lock.is_locked:
+        with suppress(Timeout):
+            lock.acquire(timeout=0.5)
+        if not lock.is_locked:
+            progress("Waiting for another run that is preparing this capture", 0, 0)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _available_cores() -> int:
+    return len(psutil.Process().cpu_affinity()) if hasattr(psutil.Process, "cpu_affinity") else os.cpu_count() or 1

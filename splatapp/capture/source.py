@@ -1,0 +1,116 @@
+"""Works out what kind of capture a path is."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from splatapp.capture import colmap
+from splatapp.capture.listing import (
+    RAW_SUFFIXES,
+    VIDEO_SUFFIXES,
+    images_folder,
+    is_photo,
+    list_files,
+    some_of,
+    subfolders,
+)
+from splatapp.capture.masks import find_masks, mask_folder
+from splatapp.capture.model import Skipped
+from splatapp.capture.recovery.footage import FEWEST_PHOTOS, MOST_PHOTOS, Footage
+from splatapp.capture.recovery.record import read_record
+from splatapp.capture.transforms_files import find_transforms
+from splatapp.core.config import Config
+from splatapp.core.errors import InputError
+
+_KINDS = "a folder of photos, a video, or a folder with a COLMAP model or transforms.json"
+
+
+@dataclass(frozen=True)
+class ColmapSource:
+    root: Path
+    model: Path
+
+
+@dataclass(frozen=True)
+class TransformsSource:
+    file: Path
+
+
+def identify(path: Path, config: Config) -> ColmapSource | TransformsSource | Footage:
+    if path.is_file() and path.suffix.lower() == ".json":
+        return TransformsSource(path)
+    if path.is_dir():
+        if (record := read_record(path)) and not record.mapper:
+            raise InputError(f"{path}: preparing this capture did not finish.\nRun the same `splat prepare` again.")
+        if model := colmap.find_model(path):
+            return ColmapSource(path, model)
+        if file := find_transforms(path):
+            return TransformsSource(file)
+    return find_footage(path, config)
+
+
+def find_footage(path: Path, config: Config) -> Footage:
+    """The photos or the video at `path`, whether or not it has poses too."""
+    if path.is_file():
+        if is_photo(path.name):
+            raise InputError(f"{path}: one photo is not a capture.\nGive the folder that holds them all.")
+        if path.suffix.lower() in (".zip", ".gz", ".tar", ".7z", ".rar"):
+            raise InputError(f"{path}: this is an archive.\nUnpack it, and give the folder.")
+        if path.suffix.lower() in (".bin", ".txt", ".yaml", ".ply"):
+            raise InputError(f"{path}: this file is not a capture.\nGive {_KINDS}.")
+        return Footage(path)
+    if not path.is_dir():
+        raise InputError(f"{path}: no such folder or file.\nGive {_KINDS}.")
+    folder = images_folder(path, config.images) or path
+    if folder == path and (inside := _captures_inside(path)):
+        raise InputError(f"{path}: this is not a capture, but it holds {some_of(inside)}.\nGive the capture itself.")
+    files = list_files(folder)
+    names = [file for file in files if is_photo(file)]
+    videos, raw = ([f for f in files if f.lower().endswith(suffixes)] for suffixes in (VIDEO_SUFFIXES, RAW_SUFFIXES))
+    if len(names) < FEWEST_PHOTOS:
+        if len(videos) == 1 and not raw:
+            return Footage(folder / videos[0])
+        raise InputError(_without_photos(folder, names, videos, raw))
+    if len(names) > MOST_PHOTOS:
+        raise InputError(f"{folder}: {len(names):,} photos, and the limit is {MOST_PHOTOS:,}.\nGive a part of them.")
+    skipped = [Skipped(file, "a video among photos") for file in videos]
+    skipped += [Skipped(file, "raw and HDR files are not read") for file in raw]
+    masks = {} if config.masks == "off" else find_masks(mask_folder(folder), names)
+    return Footage(folder, tuple(names), masks, tuple(skipped), _poses_beside(path))
+
+
+def _has_poses(folder: Path) -> bool:
+    try:
+        return bool(colmap.find_model(folder) or find_transforms(folder))
+    except InputError:
+        return True
+    except OSError:
+        return False
+
+
+def _captures_inside(folder: Path) -> list[str]:
+    """As when an archive unpacks into a folder of its own. Their photos need no poses recovered."""
+    near = [each for child in subfolders(folder) for each in (child, *subfolders(child))]
+    posed = [each for each in near if images_folder(each, None) or any(each.glob("transforms*.json"))]
+    return [each.relative_to(folder).as_posix() for each in posed if _has_poses(each)]
+
+
+def _poses_beside(path: Path) -> tuple[str, ...]:
+    folder = path.resolve()
+    if folder.name.lower().startswith("images") and _has_poses(folder.parent):
+        return (f"{folder.parent} has poses for these photos. Give that folder to use them.",)
+    return ()
+
+
+def _without_photos(folder: Path, names: list[str], videos: list[str], raw: list[str]) -> str:
+    if raw:
+        return (
+            f"{folder}: raw and HDR files ({some_of(raw)}) hold linear light, and are not read.\n"
+            "Export them as sRGB JPEG, PNG or TIFF, all with the same settings."
+        )
+    if videos:
+        return f"{folder}: there are {len(videos)} videos here ({some_of(videos)}).\nGive one of them."
+    if names:
+        return (
+            f"{folder}: only {some_of(names)} here, and at least {FEWEST_PHOTOS} photos are needed.\nTake 30 or more."
+        )
+    return f"{folder}: there are no photos here.\nGive {_KINDS}."
