@@ -1,11 +1,12 @@
 """Picks the engine for a device option."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
 
 from splatapp.core.errors import InputError, SplatError
-from splatapp.render.cuda.build import require_gsplat
+from splatapp.render.cuda.build import first_cause, require_gsplat
 from splatapp.render.engine import Engine
 from splatapp.render.trial import trial_step
 
@@ -18,7 +19,7 @@ def choose_engine(device: str, warn: Callable[[str], None], gpu: int = 0, gpus: 
     check_gpu_count(device, gpus)
     if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
         try:
-            return _working_cuda_engine(gpu)
+            return _working_cuda_engine(gpu, warn)
         except SplatError as error:
             _give_up_on_gpu(device, error, warn)
     return engine_for(torch.device("cpu"), torch.float32)
@@ -52,13 +53,14 @@ def check_gpu_count(device: str, gpus: int) -> None:
         )
 
 
-def engine_for(device: torch.device, dtype: torch.dtype) -> Engine:
+def engine_for(device: torch.device, dtype: torch.dtype, warn: Callable[[str], None] = warnings.warn) -> Engine:
     """The engine that computes on such tensors. Imports are late because each engine's are heavy."""
     if (device.type, dtype) == ("cuda", torch.float32):
         require_gsplat()
         from splatapp.render.cuda.engine import CudaEngine
+        from splatapp.render.cuda.selfcheck import working_kernels
 
-        return CudaEngine(device)
+        return CudaEngine(device, working_kernels(device, warn))
     if (device.type, dtype) == ("cpu", torch.float32):
         from splatapp.render.cpu.engine import CpuEngine
 
@@ -70,14 +72,15 @@ def engine_for(device: torch.device, dtype: torch.dtype) -> Engine:
     raise ValueError(f"no engine for {dtype} on {device}: use float32 on cpu or cuda, or float64 on cpu")
 
 
-def _working_cuda_engine(gpu: int) -> Engine:
-    engine = engine_for(torch.device("cuda", gpu), torch.float32)
+def _working_cuda_engine(gpu: int, warn: Callable[[str], None]) -> Engine:
+    require_gsplat()
     try:
         torch.cuda.set_device(gpu)
+        engine = engine_for(torch.device("cuda", gpu), torch.float32, warn)
         trial_step(engine)
     except RuntimeError as error:  # such as an extension built for another card
         raise SplatError(
-            f"gsplat does not run on this GPU: {str(error).splitlines()[0]}\n"
-            "Fix that, or train without the GPU: --device cpu"
+            f"gsplat does not run on this GPU: {first_cause(error)}\n"
+            "See `splat doctor`, or train without the GPU: --device cpu"
         ) from error
     return engine

@@ -7,6 +7,8 @@ BLUR_VARIANCE = 0.3  # square pixels, added to each projected covariance
 MIN_ALPHA, MAX_ALPHA = 1 / 255, 0.999
 MIN_TRANSMITTANCE = 1e-4  # a pixel ends before the splat that would take it this low
 MAX_SIGMAS = 3.33
+LARGEST_RADIUS = 2.0**30  # pixels, so that it fits gsplat's int32
+LARGEST_GRADIENT = 1e18  # Adam takes a larger one as zero, since its square would overflow
 
 # One Gaussian as one camera sees it. The conic (A, B, C) is the inverse of the 2D covariance.
 X, Y, CONIC_A, CONIC_B, CONIC_C, OPACITY, RED, GREEN, BLUE, DEPTH, RADIUS_X, RADIUS_Y = range(12)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.jagged import Jagged
+from splatapp.core.jagged import Jagged, uploaded
 from splatapp.core.photo import Photo
 from splatapp.core.scatter import RowIndex
 
@@ -113,6 +113,10 @@ class Engine(ABC):
         `pixel_area`. A view that is `repeated` in this pass adds nothing to the pass's columns. `gate` is as
         in `AdamStep`.
         """
+
+    def upload(self, values: object) -> Tensor:
+        """A few numbers on the device, without waiting for it as `new_tensor` would."""
+        return uploaded(torch.as_tensor(values, dtype=self.dtype), self.device)
 
     def photo(self, key: Hashable, load: Callable[[], Photo]) -> Photo:
         """The photo that `load` gives, on the device and ready for the current stream. One `key` is one photo."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.gaussians import from_table, rotation_matrices
+from splatapp.core.gaussians import Gaussians, from_table, rotation_matrices
 from splatapp.render import conventions as c
 from splatapp.render.engine import BLACK, Color, Frame
 from splatapp.render.harmonics import sh_basis
@@ -32,13 +32,13 @@ class ReferenceEngine(TorchEngine):
     dtype = torch.float64
 
     def visible(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Tensor:
-        centres, _, depths, opacities, radii = self.geometry(table, camera, antialiased)
+        centres, _, depths, opacities, radii = self.geometry(from_table(table), camera, antialiased)
         size = self.upload([camera.width, camera.height])
         on_screen = ((centres + radii > 0) & (centres - radii < size)).all(1)
         return on_screen & (opacities >= c.MIN_ALPHA) & (depths >= c.NEAR) & (depths <= c.FAR)
 
-    def geometry(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Geometry:
-        gaussians, viewmat = from_table(table), self.upload(camera.viewmat)
+    def geometry(self, gaussians: Gaussians, camera: Camera, antialiased: bool = False) -> Geometry:
+        viewmat = self.upload(camera.viewmat)
         rotation, focal = viewmat[:3, :3], self.upload([camera.fx, camera.fy])
         points = gaussians.means @ rotation.T + viewmat[:3, 3]
         depths = points[:, 2]

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.gaussians import from_table
-from splatapp.core.jagged import Jagged, Offsets, joined
+from splatapp.core.gaussians import Gaussians
+from splatapp.core.jagged import Jagged, Offsets, joined, uploaded
 from splatapp.core.scatter import RowIndex
-from splatapp.core.table import sh_count, table_width
-from splatapp.render.conventions import RADIUS_X, ROW_WIDTH
+from splatapp.core.table import sh_columns, sh_count, table_width
+from splatapp.render.conventions import ROW_WIDTH
 from splatapp.render.engine import AdamStep, Engine, LossWeights, Projection
 from splatapp.render.torch_ops import adam_rows, photometric_loss, tally_rows
 
@@ -36,15 +36,12 @@ class TorchEngine(Engine):
         """[N, P] -> [N] bool, for N > 0."""
 
     @abstractmethod
-    def geometry(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Geometry:
-        """Of visible rows [m, P], for m > 0."""
+    def geometry(self, gaussians: Gaussians, camera: Camera, antialiased: bool = False) -> Geometry:
+        """For at least one Gaussian."""
 
     @abstractmethod
     def harmonics(self, directions: Tensor, sh: Tensor, sh_degree: int) -> Tensor:
         """[m, 3] of any length, [m, K, 3] -> [m, 3]."""
-
-    def upload(self, values: object) -> Tensor:
-        return torch.as_tensor(values, dtype=self.dtype).to(self.device, non_blocking=True)
 
     def project(
         self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
@@ -68,10 +65,15 @@ class TorchEngine(Engine):
     def _rows(self, table: Tensor, camera: Camera, sh_degree: int, antialiased: bool) -> Tensor:  # [m, ROW_WIDTH]
         if len(table) == 0:
             return table.new_zeros(0, ROW_WIDTH)
-        gaussians = from_table(table)
-        centres, conics, depths, opacities, radii = self.geometry(table, camera, antialiased)
+        padding = table.shape[1] - sh_columns(sh_degree).stop
+        # One split, whose backward is one concatenation. That of each slice would be a table of zeros.
+        means, log_scales, quats, logits, sh, _ = table.split([3, 3, 4, 1, 3 * sh_count(sh_degree), padding], dim=1)
+        gaussians = Gaussians(
+            means=means, log_scales=log_scales, quats=quats, logit_opacities=logits[:, 0], sh=sh.unflatten(1, (-1, 3))
+        )
+        centres, conics, depths, opacities, radii = self.geometry(gaussians, camera, antialiased)
         directions = gaussians.means - self.upload(camera.position)
-        shades = self.harmonics(directions, gaussians.sh[:, : sh_count(sh_degree)], sh_degree)
+        shades = self.harmonics(directions, gaussians.sh, sh_degree)
         columns = [centres, conics, opacities[:, None], (shades + 0.5).clamp(min=0), depths[:, None]]
         return torch.cat([*columns, radii.detach().to(self.dtype)], dim=1)
 
@@ -79,12 +81,10 @@ class TorchEngine(Engine):
         gathered, rows = projection.saved
         if len(rows) == 0:
             return torch.zeros_like(gathered)
-        with torch.enable_grad():
-            differentiable = rows[:, :RADIUS_X]
-        return torch.autograd.grad(differentiable, gathered, row_gradients[:, :RADIUS_X] * scale, retain_graph=True)[0]
+        return torch.autograd.grad(rows, gathered, row_gradients * scale, retain_graph=True)[0]
 
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
-        target = photo.to(self.device, non_blocking=True).to(self.dtype) / 255
+        target = uploaded(photo, self.device).to(self.dtype) / 255
         with torch.enable_grad():
             color = color.detach().requires_grad_()
             loss = photometric_loss(color, target, weights)

@@ -6,7 +6,8 @@ from torch.nn.functional import conv2d
 
 from splatapp.core import tally as t
 from splatapp.core.camera import Camera
-from splatapp.render.conventions import GROWTH, SSIM_C1, SSIM_C2, SSIM_SIGMA, SSIM_TAPS, WEIGHT, X, Y
+from splatapp.core.jagged import uploaded
+from splatapp.render.conventions import GROWTH, LARGEST_GRADIENT, SSIM_C1, SSIM_C2, SSIM_SIGMA, SSIM_TAPS, WEIGHT, X, Y
 from splatapp.render.engine import AdamStep, LossWeights
 
 
@@ -37,12 +38,12 @@ def photometric_loss(image: Tensor, target: Tensor, weights: LossWeights) -> Ten
 
 def adam_rows(table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
     columns = gradients.shape[1]
-    gradients = gradients.nan_to_num(0.0, 0.0, 0.0)
+    gradients = torch.where(gradients.abs() < LARGEST_GRADIENT, gradients, 0.0)
     in_use = moments[:, :, :columns]
     before = in_use.index_select(0, index)  # [U, 2, A]
     first, second = before[:, 0].lerp(gradients, 1 - step.beta1), before[:, 1].lerp(gradients.square(), 1 - step.beta2)
     in_use.index_copy_(0, index.long(), _gated(step.gate, torch.stack([first, second], 1), before))
-    rates = step.rates.to(table, non_blocking=True)
+    rates = uploaded(step.rates.to(table.dtype), table.device)
     table[:, :columns].index_add_(0, index, _gated(step.gate, first / (second.sqrt() + step.epsilon) * -rates, 0.0))
 
 

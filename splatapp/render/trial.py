@@ -1,10 +1,13 @@
-"""One tiny step through every stage of an engine, so that compiling and failing happen before training."""
+"""Tiny steps through every stage of an engine, so that compiling and failing happen before training."""
+
+import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.table import MEAN, QUAT, table_width
+from splatapp.core.table import LOG_SCALES, MEAN, MEANS, QUAT, SH, sh_columns, table_width
 from splatapp.core.tally import TALLY_WIDTH
 from splatapp.render.engine import AdamStep, Engine, Frame, LossWeights
 
@@ -22,3 +25,29 @@ def trial_step(engine: Engine) -> None:
     step = AdamStep(torch.ones(table.shape[1]), 0.9, 0.999, 1e-15)
     engine.adam(table, table.new_zeros(1, 2, table.shape[1]), projection.index.distinct, gradients, step)
     table.cpu()  # a GPU reports its errors once something waits for it
+
+
+def trial_scene() -> tuple[Tensor, list[Camera]]:
+    """A table [140, 64] and two cameras. Some Gaussians are out of sight, and some tie in depth."""
+    rng = np.random.default_rng(1)
+    table = rng.uniform(-1, 1, (140, table_width(3)))
+    table[:, MEANS] *= 3
+    table[:, LOG_SCALES] = table[:, LOG_SCALES] / 2 - 2
+    table[:, SH:] /= 2
+    table[:, sh_columns(3).stop :] = 0
+    table[-30:, MEANS] = table[:30, MEANS]
+    cameras = []
+    for angle, (width, height) in ((0.3, (27, 19)), (2.0, (18, 21))):
+        cos, sin = math.cos(angle), math.sin(angle)
+        viewmat = np.array([[cos, 0, sin, 0.1], [0, 1, 0, -0.2], [-sin, 0, cos, 4], [0, 0, 0, 1]])
+        cameras.append(Camera(viewmat=viewmat, fx=21.0, fy=20.0, cx=width / 2.2, cy=9.0, width=width, height=height))
+    return torch.tensor(table, dtype=torch.float32), cameras
+
+
+def relative_error(found: Tensor, wanted: Tensor) -> float:
+    """In the L2 norm; infinite for another shape or for NaN."""
+    if found.shape != wanted.shape:
+        return math.inf
+    found, wanted = found.cpu().double(), wanted.cpu().double()
+    error = float((found - wanted).norm() / wanted.norm().clamp(min=1e-12))
+    return math.inf if math.isnan(error) else error

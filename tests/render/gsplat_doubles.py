@@ -31,11 +31,11 @@ _INTEGER_TENSORS = {
 
 
 @contextmanager
-def doubled_engine():
+def doubled_engine(kernels=()):
     previous = sys.modules.get("gsplat.cuda._backend")
     sys.modules["gsplat.cuda._backend"] = mock.Mock(_C=EXTENSION)
     try:
-        yield CudaEngine(torch.device("cpu"))
+        yield CudaEngine(torch.device("cpu"), kernels)
     finally:
         del sys.modules["gsplat.cuda._backend"]
         if previous:
@@ -165,6 +165,7 @@ def _rasterize(means2d, conics, colors, opacities, backgrounds, width, height, t
     """The kernel's loop over a tile's list, for all tiles at once. Also gives each turn's rows and offsets."""
     count, channels = colors.shape[1:]
     assert (means2d.shape, conics.shape, opacities.shape) == ((1, count, 2), (1, count, 3), (1, count))
+    backgrounds = colors.new_zeros(1, channels) if backgrounds is None else backgrounds
     assert backgrounds.shape == (1, channels) and channels in (1, 2, 3, 4, 5, 8, 9) and tile_size == 16
     ys, xs = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
     bounds = torch.cat([tile_offsets.flatten(), torch.tensor([len(flatten_ids)])])

@@ -1,5 +1,6 @@
 """Choosing the GPU, and saying why it cannot be used."""
 
+import importlib.util
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 
 from splatapp.core.errors import InputError, SplatError
 from splatapp.render import choose
-from splatapp.render.cuda import build
+from splatapp.render.cuda import build, rasteriser, selfcheck
 from splatapp.render.cuda import engine as cuda_engine
 from splatapp.render.differentiable import render_table
 from splatapp.train import start
@@ -27,7 +28,7 @@ def one_gpu(monkeypatch):
 
 
 def backend_is(monkeypatch, load):
-    monkeypatch.setattr(build, "importlib", SimpleNamespace(import_module=lambda _: load()))
+    monkeypatch.setattr(build, "importlib", SimpleNamespace(import_module=lambda _: load(), util=importlib.util))
 
 
 def failing_build():
@@ -49,7 +50,8 @@ def test_a_failed_build_is_reported_before_any_data_loads(one_gpu, monkeypatch, 
 
 def test_auto_takes_a_gpu_that_works_and_not_one_that_does_not(one_gpu, monkeypatch):
     with doubled_engine() as engine:
-        monkeypatch.setattr(cuda_engine, "CudaEngine", lambda _: engine)
+        monkeypatch.setattr(cuda_engine, "CudaEngine", lambda *_: engine)
+        monkeypatch.setattr(selfcheck, "kernel_faults", lambda _: {"adam": None})
         assert choose.choose_engine("auto", pytest.fail) is engine
         monkeypatch.setattr(EXTENSION, "spherical_harmonics_fwd", lambda *_: failing_build())
         with pytest.raises(SplatError, match="does not run on this GPU"):
@@ -71,7 +73,7 @@ def test_more_ranks_than_gpus(one_gpu):
 
 def test_past_gsplats_int32_limit(monkeypatch):
     rng = np.random.default_rng(0)
-    monkeypatch.setattr(cuda_engine, "GSPLAT_LIMIT", 100)
+    monkeypatch.setattr(rasteriser, "GSPLAT_LIMIT", 100)
     with doubled_engine() as engine, pytest.raises(SplatError, match=r"pairs in one view.*--max-gaussians"):
         render_table(engine, random_table(rng, 20, 0, "opaque"), random_camera(rng, 100, 100))
 

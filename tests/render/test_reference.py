@@ -55,7 +55,7 @@ def test_projection_is_gsplats():
     matrices = torch.tensor(camera.viewmat[None]), torch.tensor(camera.intrinsics[None])
     _, centres, depths, conics, _ = _torch_impl._fully_fused_projection(gaussians.means, covars, *matrices, 90, 50)
     assert len(table) > 30
-    for ours, theirs in zip(REFERENCE.geometry(table, camera), (centres, conics, depths), strict=False):
+    for ours, theirs in zip(REFERENCE.geometry(from_table(table), camera), (centres, conics, depths), strict=False):
         torch.testing.assert_close(ours, theirs[0])
 
 

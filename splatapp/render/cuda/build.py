@@ -1,41 +1,121 @@
-"""Finds out whether gsplat's CUDA extension works, before any data is loaded."""
+"""Finds out whether gsplat's CUDA extension works, before any data is loaded, and builds it ahead for clusters."""
 
 import importlib
-from contextlib import ExitStack, suppress
+import importlib.util
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from splatapp.core.errors import InputError, SplatError
+from splatapp.formats.atomic import write_atomically
 
+INSTALL_TRITON = "pip install triton-windows" if os.name == "nt" else "pip install triton"
 _WAY_OUT = "Fix that, or train without the GPU: --device cpu"
+_BACKEND, _PREBUILT, _EXTENSION = "gsplat.cuda._backend", "gsplat.csrc", "gsplat_cuda"
+# Code for 8.0 also runs on 8.6 and 8.9, and the driver compiles the PTX for anything after 9.0.
+_USUAL_CARDS = "7.5;8.0;9.0+PTX"
 
 
-def require_gsplat() -> None:
+def require_gsplat() -> Any:
     """Load gsplat's extension, building it on first use, or say why that cannot be done."""
     if not torch.cuda.is_available():
         # Checked first: with nvcc at hand, gsplat would start a long build that cannot succeed.
         cause = "torch sees no NVIDIA GPU" if torch.version.cuda else "this build of torch has no CUDA support"
         raise InputError(f"--device cuda: {cause}. {_WAY_OUT}")
+    if _BACKEND not in sys.modules and ahead_path().is_file() and not has_prebuilt_wheel():
+        with suppress(ImportError):  # then gsplat builds its own
+            _offer_as_prebuilt(ahead_path())
+    return _load_backend({})
+
+
+def build_ahead() -> tuple[Path, str | None]:
+    """Build with or without a GPU. Returns the extension, and its cards unless gsplat came with it.
+
+    gsplat will not load even its own finished build where there is no nvcc, so a copy is kept for us to load.
+    """
+    if not torch.version.cuda:
+        raise InputError(
+            f"torch {torch.__version__} has no CUDA support, so gsplat cannot be built for it.\n"
+            "Install the CUDA build of torch that the GPU machines will use: https://pytorch.org/get-started"
+        )
+    cards = os.environ.get("TORCH_CUDA_ARCH_LIST") or _USUAL_CARDS
+    built = Path(_load_backend({"TORCH_CUDA_ARCH_LIST": cards}).__file__)
+    if has_prebuilt_wheel():
+        return built, None
+    ahead_path().parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(ahead_path(), built.read_bytes())
+    return ahead_path(), cards
+
+
+def ahead_path() -> Path:
+    """A build serves one gsplat, one torch and one Python."""
+    folder = f"gsplat-{version('gsplat')}-torch-{torch.__version__}-cuda-{torch.version.cuda}"
+    name = _EXTENSION + sysconfig.get_config_var("EXT_SUFFIX")
+    return user_cache_path("splatapp", appauthor=False) / folder / name
+
+
+def has_prebuilt_wheel() -> bool:
+    package = importlib.util.find_spec("gsplat")
+    folders = package.submodule_search_locations or [] if package else []
+    return any(path.suffix in (".so", ".pyd") for folder in folders for path in Path(folder).glob("csrc.*"))
+
+
+def _offer_as_prebuilt(path: Path) -> None:
+    spec = importlib.util.spec_from_file_location(_EXTENSION, path)
+    assert spec and spec.loader
+    extension = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(extension)
+    sys.modules[_PREBUILT] = extension
+
+
+def _load_backend(variables: dict[str, str]) -> Any:
+    if not shutil.which("ninja"):  # pip put it beside `splat`, in an environment that may not be activated
+        variables = {**variables, "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ.get("PATH", "")}
     try:
         with ExitStack() as stack:
+            stack.enter_context(_environment(variables))
             # gsplat deletes another process's half-finished build, so ranks that torchrun started take turns.
             with suppress(OSError, NotImplementedError):
                 folder = user_cache_path("splatapp", appauthor=False, ensure_exists=True)
                 stack.enter_context(FileLock(folder / "gsplat-build.lock"))
-            extension = importlib.import_module("gsplat.cuda._backend")._C
+            extension = importlib.import_module(_BACKEND)._C
     except Exception as error:
-        raise SplatError(f"gsplat's CUDA extension failed to build: {_first_cause(error)}\n{_WAY_OUT}") from error
+        raise SplatError(f"gsplat's CUDA extension failed to build: {first_cause(error)}\n{_WAY_OUT}") from error
     if extension is None:
         raise SplatError(
             f"gsplat needs the CUDA {torch.version.cuda} toolkit to build, and found no nvcc on PATH or under "
-            f"CUDA_HOME.\n{_WAY_OUT}"
+            f"CUDA_HOME. On a cluster, run `splat doctor --build` on a node that has it.\n{_WAY_OUT}"
         )
+    return extension
 
 
-def _first_cause(error: Exception) -> str:
-    """A failed build's message is the whole compiler log."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def first_cause(error: BaseException) -> str:
+    """A failed build's message is the whole compiler log, and Triton's begins with the kernel's source."""
+    message = getattr(error, "error_message", None) or str(error)
+    if error.__cause__ and type(error).__name__ == "CompilationError":
+        return first_cause(error.__cause__)
+    lines = [line.strip() for line in message.splitlines() if line.strip()] or [type(error).__name__]
     complaints = [line for line in lines if "error:" in line or "fatal" in line or "error C" in line]
     return (complaints or lines)[0][:400]

@@ -1,52 +1,88 @@
-"""The CUDA engine.
+"""The CUDA engine: gsplat sorts and rasterises, and each stage around that is a Triton kernel or its torch twin.
 
-It uses gsplat's dense ops on rows that are already culled. The packed projection would save int64 ids, sum
-duplicates with atomics, and take one image size for a whole batch.
+The projection's twin uses gsplat's dense ops on rows that are already culled. The packed projection would save int64
+ids, sum duplicates with atomics, and take one image size for a whole batch.
 """
 
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+import importlib
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import gsplat
 import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.errors import SplatError
-from splatapp.core.gaussians import from_table
-from splatapp.core.indices import index_dtype
+from splatapp.core.gaussians import Gaussians, from_table
+from splatapp.core.jagged import uploaded
 from splatapp.core.photo import Photo
 from splatapp.render import conventions as c
+from splatapp.render import torch_ops
+from splatapp.render.cuda import rasteriser
 from splatapp.render.cuda.photos import DevicePhotos
-from splatapp.render.engine import BLACK, Color, Frame
+from splatapp.render.engine import BLACK, AdamStep, Color, Frame, LossWeights, Projection
 from splatapp.render.torch_engine import Geometry, TorchEngine
 
-_TILE = 16
-# gsplat addresses its arrays in 32 bits.
-GSPLAT_LIMIT = 2**31 - 1
-
-
-class _SavedBlend(NamedTuple):
-    order: Tensor  # [m] the rows by persistent id
-    inputs: tuple[Tensor, ...]  # centres, conics, channels and opacities, each [1, m, ...]
-    channels: Tensor  # [H, W, 4 or 5] colour, the weight probe, then depth
-    alpha: Tensor  # [H, W]
-
-
-def _check_limit(count: int, what: str) -> None:
-    if count > GSPLAT_LIMIT:
-        raise SplatError(
-            f"{count:,} {what} are more than gsplat can address ({GSPLAT_LIMIT:,}). "
-            "Lower --max-gaussians or raise --downscale."
-        )
+# The modules of `kernels`, each of which can be left out.
+KERNELS = ("project", "splats", "loss", "scatter", "tally", "adam")
 
 
 class CudaEngine(TorchEngine):
     name = "cuda"
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, kernels: Iterable[str] = ()) -> None:
         self.device = device
+        self.kernels: dict[str, Any] = {
+            name: importlib.import_module(f"splatapp.render.cuda.kernels.{name}") for name in kernels
+        }
         self._photos = DevicePhotos(device) if device.type == "cuda" else None  # tests run this engine on a CPU
+
+    def project(
+        self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
+    ) -> Projection:
+        if "project" in self.kernels and len(table):
+            projection = self.kernels["project"].project(table, cameras, sh_degree, antialiased)
+        else:
+            projection = super().project(table, cameras, sh_degree, antialiased=antialiased)
+        if "scatter" in self.kernels and len(cameras) > 1:
+            return replace(projection, index=replace(projection.index, summer=self.kernels["scatter"].sum_segments))
+        return projection
+
+    def project_backward(self, projection: Projection, row_gradients: Tensor, scale: float = 1.0) -> Tensor:
+        if "project" in self.kernels and projection.index.size:
+            return self.kernels["project"].project_backward(projection, row_gradients, scale)
+        return super().project_backward(projection, row_gradients, scale)
+
+    def blend(
+        self, rows: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, depth: bool = False
+    ) -> tuple[Frame, Any]:
+        return rasteriser.blend(rows, ids, camera, background, depth, self.kernels.get("splats"))
+
+    def blend_backward(self, saved: Any, gradient: Frame) -> Tensor:
+        return rasteriser.blend_backward(saved, gradient, self.kernels.get("splats"))
+
+    def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
+        if color.shape != photo.shape:
+            raise ValueError(f"an image of {tuple(color.shape)} against a photo of {tuple(photo.shape)}")
+        if "loss" in self.kernels:
+            return self.kernels["loss"].loss_and_gradient(color, uploaded(photo, self.device), weights)
+        return super().loss(color, photo, weights)
+
+    def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
+        self.kernels.get("adam", torch_ops).adam_rows(table, moments, index, gradients, step)
+
+    def tally(
+        self,
+        sums: Tensor,
+        index: Tensor,
+        row_gradients: Tensor,
+        camera: Camera,
+        pixel_area: int,
+        repeated: bool,
+        gate: Tensor | None = None,
+    ) -> None:
+        self.kernels.get("tally", torch_ops).tally_rows(sums, index, row_gradients, camera, pixel_area, repeated, gate)
 
     def photo(self, key: Hashable, load: Callable[[], Photo]) -> Photo:
         return self._photos.get(key, load) if self._photos else load()
@@ -67,12 +103,11 @@ class CudaEngine(TorchEngine):
 
     def visible(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Tensor:
         # A culled row has zero radii, and its other outputs are uninitialised.
-        centres, conics, _, opacities, radii = self.geometry(table, camera, antialiased)
+        centres, conics, _, opacities, radii = self.geometry(from_table(table), camera, antialiased)
         return (radii > 0).all(1) & (centres.sum(1) + conics.sum(1) + opacities).isfinite()
 
-    def geometry(self, table: Tensor, camera: Camera, antialiased: bool = False) -> Geometry:
-        _check_limit(4 * len(table), "quaternion components")
-        gaussians = from_table(table)
+    def geometry(self, gaussians: Gaussians, camera: Camera, antialiased: bool = False) -> Geometry:
+        rasteriser.check_limit(4 * len(gaussians), "quaternion components")
         opacities = gaussians.logit_opacities.sigmoid()
         radii, centres, depths, conics, dimming = gsplat.fully_fused_projection(
             gaussians.means,
@@ -95,65 +130,5 @@ class CudaEngine(TorchEngine):
         )
 
     def harmonics(self, directions: Tensor, sh: Tensor, sh_degree: int) -> Tensor:
-        _check_limit(sh.numel(), "colour coefficients in one view")
+        rasteriser.check_limit(sh.numel(), "colour coefficients in one view")
         return gsplat.spherical_harmonics(sh_degree, directions, sh)
-
-    def blend(
-        self, rows: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, depth: bool = False
-    ) -> tuple[Frame, Any]:
-        backdrop = self.upload([*background, 0.0, 0.0][: 4 + depth])
-        if len(rows) == 0:
-            channels = backdrop.expand(camera.height, camera.width, -1)
-            return _frame(channels, torch.zeros_like(channels[..., 0])), None
-        # gsplat's sort is stable, so rows in the order of their ids break ties in depth by id.
-        order = ids.argsort().to(index_dtype(len(ids)))
-        rows = rows.index_select(0, order)[None]
-        tile_offsets, pair_rows = _bin(rows, camera)
-        # A channel of zeros whose upstream gradient is 1 gets each row's blend weight as its gradient.
-        features = [rows[..., c.COLORS], torch.zeros_like(rows[..., :1]), rows[..., c.DEPTH, None]]
-        columns = (rows[..., c.CENTRES], rows[..., c.CONICS], torch.cat(features[: 2 + depth], 2), rows[..., c.OPACITY])
-        # Contiguous already, so that gsplat sets `absgrad` on our tensor and not on a copy.
-        inputs = tuple(column.contiguous().requires_grad_() for column in columns)
-        with torch.enable_grad():
-            images, alphas = gsplat.rasterize_to_pixels(
-                *inputs,
-                camera.width,
-                camera.height,
-                _TILE,
-                tile_offsets,
-                pair_rows,
-                backgrounds=backdrop[None],
-                absgrad=True,
-            )
-            saved = _SavedBlend(order, inputs, images.squeeze(0), alphas.squeeze((0, 3)))
-        return _frame(saved.channels.detach(), saved.alpha.detach()), saved
-
-    def blend_backward(self, saved: Any, gradient: Frame) -> Tensor:
-        if saved is None:
-            return gradient.color.new_zeros(0, c.ROW_WIDTH)
-        order, inputs, channels, alpha = saved
-        (height, width), with_depth = alpha.shape, channels.shape[2] == 5
-        zeros = torch.zeros_like(alpha)
-        planes = [*gradient.color, torch.ones_like(alpha), zeros if gradient.depth is None else gradient.depth]
-        upstream = (torch.stack(planes[: 4 + with_depth], 2), zeros if gradient.alpha is None else gradient.alpha)
-        by_centre, by_conic, by_channel, by_opacity = (
-            part[0] for part in torch.autograd.grad((channels, alpha), inputs, upstream, retain_graph=True)
-        )
-        weights = by_channel[:, 3:4]
-        by_depth = by_channel[:, 4:] if with_depth else torch.zeros_like(weights)
-        growth = (inputs[0].absgrad[0] * self.upload([width / 2, height / 2])).norm(dim=1, keepdim=True)
-        by_id = torch.cat([by_centre, by_conic, by_opacity[:, None], by_channel[:, :3], by_depth, weights, growth], 1)
-        return torch.zeros_like(by_id).index_add_(0, order, by_id)
-
-
-def _bin(rows: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
-    """From `rows` [1, m, ROW_WIDTH]: each tile's first pair [1, down, across], and each pair's row [pairs]."""
-    across, down = -(-camera.width // _TILE), -(-camera.height // _TILE)
-    radii = rows[..., c.RADII].clamp(max=2**30).to(torch.int32)
-    _, keys, pair_rows = gsplat.isect_tiles(rows[..., c.CENTRES], radii, rows[..., c.DEPTH], _TILE, across, down)
-    _check_limit(len(pair_rows), "(splat, tile) pairs in one view")
-    return gsplat.isect_offset_encode(keys, 1, across, down), pair_rows
-
-
-def _frame(channels: Tensor, alpha: Tensor) -> Frame:
-    return Frame(channels[..., :3].permute(2, 0, 1), alpha, channels[..., 4] if channels.shape[2] == 5 else None)

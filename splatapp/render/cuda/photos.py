@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from splatapp.core.jagged import uploaded
 from splatapp.core.photo import Photo
 
 
@@ -62,7 +63,7 @@ class DevicePhotos:
         self._known.add(key)
         with torch.cuda.stream(self._stream):
             # torch holds a pinned block back until the copy from it has finished.
-            sent = photo.mapped(lambda plane: plane.contiguous().pin_memory().to(self._device, non_blocking=True))
+            sent = photo.mapped(lambda plane: uploaded(plane, self._device))
         return _Upload(sent, self._stream.record_event(), self._requests)
 
     def _drop(self, key: Hashable) -> _Upload:

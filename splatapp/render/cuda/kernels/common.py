@@ -1,0 +1,60 @@
+"""Launching, and moving rows four floats at a time.
+
+A thread works on one row. Column by column, a warp would touch 32 cache lines for every float.
+"""
+
+from functools import cache
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+THREADS = 128  # of a program, at Triton's default of four warps
+
+
+def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *others: Any, **constants: int) -> None:
+    """Triton launches on the current device, which need not be that of the tensors."""
+    if all(grid):
+        with torch.cuda.device_of(first):
+            kernel[grid](first, *others, **constants, enable_fp_fusion=True)
+
+
+def programs(count: int, each: int = THREADS) -> int:
+    return -(-count // each)
+
+
+def eighths(rows: Tensor) -> int:
+    """The width of a table. A kernel that multiplies it by 8 again knows that each row is aligned."""
+    assert rows.is_contiguous() and rows.shape[1] % 8 == 0
+    return rows.shape[1] // 8
+
+
+def gate_or_open(gate: Tensor | None, device: torch.device) -> Tensor:
+    return _open_gate(device) if gate is None else gate
+
+
+@cache
+def _open_gate(device: torch.device) -> Tensor:
+    return torch.ones((), dtype=torch.bool, device=device)
+
+
+@triton.jit
+def program_rows(block: tl.constexpr) -> tl.tensor:
+    return tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
+
+
+@triton.jit
+def load_quad(starts: tl.tensor, mask: tl.tensor) -> tl.tuple:
+    values = tl.load(starts[:, None] + tl.arange(0, 4)[None, :], mask=mask[:, None], other=0.0)
+    even, odd = tl.split(tl.reshape(values, [starts.shape[0], 2, 2]))
+    first, third = tl.split(even)
+    second, fourth = tl.split(odd)
+    return first, second, third, fourth
+
+
+@triton.jit
+def store_quad(starts: tl.tensor, mask: tl.tensor, quad: tl.tuple) -> None:
+    values = tl.reshape(tl.join(tl.join(quad[0], quad[2]), tl.join(quad[1], quad[3])), [starts.shape[0], 4])
+    tl.store(starts[:, None] + tl.arange(0, 4)[None, :], values, mask=mask[:, None])

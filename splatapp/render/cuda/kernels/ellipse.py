@@ -1,0 +1,163 @@
+"""A Gaussian's ellipse in one camera, and its derivatives. The algebra is that of the CPU engine's footprint."""
+
+import numpy as np
+import triton
+import triton.language as tl
+
+from splatapp.core.camera import Camera
+from splatapp.render import conventions as c
+from splatapp.render.cuda.kernels.common import load_quad
+
+# A packed camera is rows of four: the view matrix's three, then these.
+_LENS, _LIMITS, _SCREEN, POSITION, CAMERA_WIDTH = (tl.constexpr(start) for start in (12, 16, 20, 24, 28))
+
+
+def pack_camera(camera: Camera, antialiased: bool) -> np.ndarray:  # [CAMERA_WIDTH]
+    lens, screen = (camera.fx, camera.fy, camera.cx, camera.cy), (camera.width, camera.height, antialiased, 0)
+    return np.array(
+        [*camera.viewmat[:3].flat, *lens, *c.slope_limits(camera), *screen, *camera.position, 0], np.float32
+    )
+
+
+@triton.jit
+def camera_row(start: tl.tensor) -> tl.tuple:
+    return tl.load(start), tl.load(start + 1), tl.load(start + 2), tl.load(start + 3)
+
+
+@triton.jit
+def dot(a: tl.tuple, b: tl.tuple) -> tl.tensor:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@triton.jit
+def _cross(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@triton.jit
+def _times(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@triton.jit
+def _plus(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@triton.jit
+def mix(a: tl.tuple, of_a: tl.tensor, b: tl.tuple, of_b: tl.tensor) -> tl.tuple:
+    return a[0] * of_a + b[0] * of_b, a[1] * of_a + b[1] * of_b, a[2] * of_a + b[2] * of_b
+
+
+@triton.jit
+def _along(axes: tl.tuple, a: tl.tuple) -> tl.tuple:
+    return dot(axes[0], a), dot(axes[1], a), dot(axes[2], a)
+
+
+@triton.jit
+def _from_axes(axes: tl.tuple, a: tl.tuple) -> tl.tuple:
+    two = mix(axes[0], a[0], axes[1], a[1])
+    return two[0] + axes[2][0] * a[2], two[1] + axes[2][1] * a[2], two[2] + axes[2][2] * a[2]
+
+
+@triton.jit
+def load_geometry(starts: tl.tensor, mask: tl.tensor) -> tl.tuple:
+    """The mean, scales, unit quaternion, its inverse length before, and the opacity."""
+    x, y, z, log_x = load_quad(starts, mask)
+    log_y, log_z, w, i = load_quad(starts + 4, mask)
+    j, k, logit, _ = load_quad(starts + 8, mask)
+    shrink = 1.0 / tl.maximum(tl.sqrt(w * w + i * i + j * j + k * k), 1e-12)
+    scales, quat = (tl.exp(log_x), tl.exp(log_y), tl.exp(log_z)), (w * shrink, i * shrink, j * shrink, k * shrink)
+    return (x, y, z), scales, quat, shrink, 1.0 / (1.0 + tl.exp(-logit))
+
+
+@triton.jit
+def _place(mean: tl.tuple, camera: tl.tensor) -> tl.tuple:
+    """x/z, y/z, z, and the Jacobians of pixel x and y by world position."""
+    right, down, forward = camera_row(camera), camera_row(camera + 4), camera_row(camera + 8)
+    lens, limits = camera_row(camera + _LENS), camera_row(camera + _LIMITS)
+    depth = dot(mean, forward) + forward[3]
+    slope_x, slope_y = (dot(mean, right) + right[3]) / depth, (dot(mean, down) + down[3]) / depth
+    held_x = tl.minimum(tl.maximum(slope_x, limits[0]), limits[1])
+    held_y = tl.minimum(tl.maximum(slope_y, limits[2]), limits[3])
+    zoom_x, zoom_y = lens[0] / depth, lens[1] / depth
+    jacobian_x, jacobian_y = mix(right, zoom_x, forward, -held_x * zoom_x), mix(down, zoom_y, forward, -held_y * zoom_y)
+    return slope_x, slope_y, depth, jacobian_x, jacobian_y
+
+
+@triton.jit
+def _axes(quat: tl.tuple) -> tl.tuple:
+    w, i, j, k = quat
+    first = 1.0 - 2.0 * (j * j + k * k), 2.0 * (i * j + w * k), 2.0 * (i * k - w * j)
+    second = 2.0 * (i * j - w * k), 1.0 - 2.0 * (i * i + k * k), 2.0 * (j * k + w * i)
+    third = 2.0 * (i * k + w * j), 2.0 * (j * k - w * i), 1.0 - 2.0 * (i * i + j * j)
+    return first, second, third
+
+
+@triton.jit
+def _shape(u: tl.tuple, v: tl.tuple, camera: tl.tensor) -> tl.tuple:
+    """From the scaled axes' extents along pixel x and y: both variances, the determinant, conic and dimming."""
+    xx, yy, normal = dot(u, u) + c.BLUR_VARIANCE, dot(v, v) + c.BLUR_VARIANCE, _cross(u, v)
+    # Lagrange's identity: xx * yy - xy^2 would cancel to nothing for a needle.
+    determinant = dot(normal, normal) + (xx + yy - c.BLUR_VARIANCE) * c.BLUR_VARIANCE
+    inverse = 1.0 / determinant
+    dimming = tl.where(tl.load(camera + _SCREEN + 2) != 0.0, tl.sqrt(dot(normal, normal) * inverse), 1.0)
+    return xx, yy, determinant, (yy * inverse, -dot(u, v) * inverse, xx * inverse), dimming
+
+
+@triton.jit
+def ellipse(geometry: tl.tuple, camera: tl.tensor) -> tl.tuple:
+    """Whether it is visible, and its x, y, depth, conic, opacity and two radii."""
+    lens, screen, axes = camera_row(camera + _LENS), camera_row(camera + _SCREEN), _axes(geometry[2])
+    slope_x, slope_y, depth, jacobian_x, jacobian_y = _place(geometry[0], camera)
+    u, v = _times(_along(axes, jacobian_x), geometry[1]), _times(_along(axes, jacobian_y), geometry[1])
+    xx, yy, determinant, conic, dimming = _shape(u, v, camera)
+    opacity = geometry[4] * dimming
+    sigmas = tl.minimum(tl.sqrt(2.0 * tl.maximum(tl.log(opacity / c.MIN_ALPHA), 0.0)), c.MAX_SIGMAS)
+    radius_x, radius_y = tl.ceil(sigmas * tl.sqrt(xx)), tl.ceil(sigmas * tl.sqrt(yy))
+    x, y = slope_x * lens[0] + lens[2], slope_y * lens[1] + lens[3]
+    visible = (depth >= c.NEAR) & (depth <= c.FAR) & (opacity >= c.MIN_ALPHA) & (determinant < 1e37)
+    visible &= (x + radius_x > 0.0) & (x - radius_x < screen[0]) & (y + radius_y > 0.0) & (y - radius_y < screen[1])
+    return visible, x, y, depth, conic, opacity, radius_x, radius_y
+
+
+@triton.jit
+def ellipse_backward(
+    geometry: tl.tuple, camera: tl.tensor, by_position: tl.tuple, by_conic: tl.tuple, by_opacity: tl.tensor
+) -> tl.tuple:
+    """From the gradients of (x, y, depth), the conic and the opacity: of the mean, log scales, quaternion and logit."""
+    mean, scales, quat, shrink, opacity = geometry
+    slope_x, slope_y, depth, jacobian_x, jacobian_y = _place(mean, camera)
+    axes = _axes(quat)
+    u, v = _times(_along(axes, jacobian_x), scales), _times(_along(axes, jacobian_y), scales)
+    shape = _shape(u, v, camera)
+    conic, by_log_opacity = shape[3], by_opacity * opacity * shape[4]
+
+    # With conic K and its gradient G, the gradient of (u, v) is -2 K G K (u, v), applied from the right.
+    first_u, first_v = mix(u, conic[0], v, conic[1]), mix(u, conic[1], v, conic[2])
+    second_u = mix(first_u, -2.0 * by_conic[0], first_v, -by_conic[1])
+    second_v = mix(first_u, -by_conic[1], first_v, -2.0 * by_conic[2])
+    # Antialiasing dims by the root of the determinant before the blur over that after.
+    antialiased, normal = tl.load(camera + _SCREEN + 2) != 0.0, _cross(u, v)
+    sharp = tl.where(antialiased, by_log_opacity / dot(normal, normal), 0.0)
+    blurred = tl.where(antialiased, -by_log_opacity, 0.0)
+    by_u = _plus(mix(second_u, conic[0], second_v, conic[1]), mix(_cross(v, normal), sharp, first_u, blurred))
+    by_v = _plus(mix(second_u, conic[1], second_v, conic[2]), mix(_cross(normal, u), sharp, first_v, blurred))
+    by_log_scales = _plus(_times(by_u, u), _times(by_v, v))
+
+    by_jacobian_x, by_jacobian_y = _from_axes(axes, _times(by_u, scales)), _from_axes(axes, _times(by_v, scales))
+    # Turning the Gaussian is turning the Jacobian the other way, which gives a torque in world axes.
+    torque = mix(_cross(by_jacobian_x, jacobian_x), 2.0 * shrink, _cross(by_jacobian_y, jacobian_y), 2.0 * shrink)
+    w, imaginary = quat[0], (quat[1], quat[2], quat[3])
+    twist = _cross(torque, imaginary)
+    by_quat = -dot(torque, imaginary), w * torque[0] + twist[0], w * torque[1] + twist[1], w * torque[2] + twist[2]
+
+    view = camera_row(camera), camera_row(camera + 4), camera_row(camera + 8)
+    lens, limits = camera_row(camera + _LENS), camera_row(camera + _LIMITS)
+    free_x, free_y = (slope_x >= limits[0]) & (slope_x <= limits[1]), (slope_y >= limits[2]) & (slope_y <= limits[3])
+    by_slope_x = lens[0] * (by_position[0] - tl.where(free_x, dot(by_jacobian_x, view[2]) / depth, 0.0))
+    by_slope_y = lens[1] * (by_position[1] - tl.where(free_y, dot(by_jacobian_y, view[2]) / depth, 0.0))
+    growth = by_log_scales[0] + by_log_scales[1] + by_log_scales[2]  # nearer is larger
+    by_depth = by_position[2] - (growth + by_slope_x * slope_x + by_slope_y * slope_y) / depth
+    by_mean = _from_axes(view, (by_slope_x / depth, by_slope_y / depth, by_depth))
+    return by_mean, by_log_scales, by_quat, by_log_opacity * (1.0 - opacity)

@@ -1,0 +1,90 @@
+"""Blending, on gsplat's tile sort and rasteriser.
+
+The rasteriser's forward and backward are called directly. Through autograd the backward would hop to another
+thread, and hand over the absolute gradients as an attribute.
+"""
+
+from typing import Any, NamedTuple
+
+import gsplat
+import torch
+from gsplat.cuda._wrapper import _make_lazy_cuda_func
+from torch import Tensor
+
+from splatapp.core.camera import Camera
+from splatapp.core.errors import SplatError
+from splatapp.core.jagged import uploaded
+from splatapp.render.conventions import ROW_WIDTH
+from splatapp.render.cuda import splats as in_torch
+from splatapp.render.engine import Color, Frame
+
+_TILE = 16
+# gsplat addresses its arrays in 32 bits.
+GSPLAT_LIMIT = 2**31 - 1
+_rasterise = _make_lazy_cuda_func("rasterize_to_pixels_3dgs_fwd")
+_rasterise_backward = _make_lazy_cuda_func("rasterize_to_pixels_3dgs_bwd")
+
+
+class _Saved(NamedTuple):
+    camera: Camera
+    order: Tensor | None  # [m] the rows by persistent id, if they were sorted
+    arguments: tuple[Any, ...]  # of the forward pass, which the backward's begin with
+    alphas: Tensor  # [1, H, W, 1]
+    last_pairs: Tensor  # [1, H, W] int32
+
+
+def check_limit(count: int, what: str) -> None:
+    if count > GSPLAT_LIMIT:
+        raise SplatError(
+            f"{count:,} {what} are more than gsplat can address ({GSPLAT_LIMIT:,}). "
+            "Lower --max-gaussians or raise --downscale."
+        )
+
+
+def blend(
+    rows: Tensor, ids: Tensor, camera: Camera, background: Color, depth: bool, fused: Any
+) -> tuple[Frame, _Saved | None]:
+    """`fused` is the module of Triton kernels that lay rows out and break ties, or None."""
+    channels, order = 4 + depth, None
+    backdrop = torch.tensor([[*background, 0.0, 0.0][:channels]], dtype=torch.float32)
+    if len(rows) == 0:
+        image = uploaded(backdrop, rows.device).repeat(camera.height, camera.width, 1)
+        return _frame(image, torch.zeros_like(image[..., 0])), None
+    check_limit(channels * len(rows), "colours in one view")
+    if not fused:
+        # gsplat's sort is stable, so rows in the order of their ids break ties in depth by id.
+        order = ids.argsort(stable=True).int()
+        rows = rows.index_select(0, order)
+    splats = (fused or in_torch).split_rows(rows, channels)
+    backgrounds = uploaded(backdrop, rows.device) if any(background) else None
+
+    across, down = -(-camera.width // _TILE), -(-camera.height // _TILE)
+    # The view's one wait for the device, to learn the number of pairs.
+    _, keys, pair_rows = gsplat.isect_tiles(splats.centres, splats.radii, splats.depths, _TILE, across, down)
+    check_limit(len(pair_rows), "(splat, tile) pairs in one view")
+    if fused:
+        pair_rows = fused.ties_by_id(keys, pair_rows, ids)
+    tile_starts = gsplat.isect_offset_encode(keys, 1, across, down)
+    arguments = *splats[:4], backgrounds, None, int(camera.width), int(camera.height), _TILE, tile_starts, pair_rows
+    images, alphas, last_pairs = _rasterise(*arguments)
+    return _frame(images[0], alphas[0, :, :, 0]), _Saved(camera, order, arguments, alphas, last_pairs)
+
+
+def blend_backward(saved: _Saved | None, gradient: Frame, fused: Any) -> Tensor:
+    if saved is None:
+        return gradient.color.new_zeros(0, ROW_WIDTH)
+    camera, order, arguments, alphas, last_pairs = saved
+    channels = arguments[2].shape[2]
+    by_image, by_alpha = alphas.new_ones(*alphas.shape[:3], channels), torch.zeros_like(alphas)
+    by_image[0, :, :, :3] = gradient.color.permute(1, 2, 0)
+    if channels == 5:
+        by_image[0, :, :, 4] = 0.0 if gradient.depth is None else gradient.depth
+    if gradient.alpha is not None:
+        by_alpha[0, :, :, 0] = gradient.alpha
+    parts = in_torch.SplatGradients(*_rasterise_backward(*arguments, alphas, last_pairs, by_image, by_alpha, True))
+    by_row = (fused or in_torch).join_gradients(parts, camera)
+    return by_row if order is None else torch.zeros_like(by_row).index_add_(0, order, by_row)
+
+
+def _frame(image: Tensor, alpha: Tensor) -> Frame:  # [H, W, 4 or 5], [H, W]
+    return Frame(image[..., :3].permute(2, 0, 1), alpha, image[..., 4] if image.shape[2] == 5 else None)

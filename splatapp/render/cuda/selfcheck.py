@@ -1,0 +1,124 @@
+"""Tries each Triton kernel against its torch twin, so that one that is wrong on some card never trains."""
+
+import importlib.util
+import os
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from splatapp.core.progress import Warn
+from splatapp.core.tally import TALLY_WIDTH
+from splatapp.render.agreement import TOLERANCE
+from splatapp.render.conventions import RADIUS_X, ROW_WIDTH
+from splatapp.render.cuda.build import INSTALL_TRITON, first_cause
+from splatapp.render.cuda.engine import KERNELS, CudaEngine
+from splatapp.render.engine import AdamStep, Frame, LossWeights
+from splatapp.render.trial import relative_error, trial_scene
+
+NO_TRITON_VARIABLE = "SPLATAPP_NO_TRITON"
+
+
+def working_kernels(device: torch.device, warn: Warn) -> tuple[str, ...]:
+    faults = kernel_faults(device)
+    if not faults and not _is_turned_off():
+        warn(f"Triton is not installed, so the GPU runs slower torch versions of our kernels. Try: {INSTALL_TRITON}")
+    for fault in dict.fromkeys(filter(None, faults.values())):
+        names = ", ".join(name for name in faults if faults[name] == fault)
+        warn(f"GPU kernels ({names}): {fault}\nCarrying on with their slower torch versions. See: splat doctor")
+    return tuple(name for name in faults if faults[name] is None)
+
+
+@cache
+def kernel_faults(device: torch.device) -> dict[str, str | None]:
+    """What is wrong with each kernel, if anything. Empty without Triton."""
+    if _is_turned_off() or importlib.util.find_spec("triton") is None:
+        return {}
+    return {name: kernel_fault(name, device) for name in KERNELS}
+
+
+def _is_turned_off() -> bool:
+    return os.environ.get(NO_TRITON_VARIABLE, "") not in ("", "0")
+
+
+def kernel_fault(name: str, device: torch.device) -> str | None:
+    """What is wrong with a kernel. A failure of its twin, which is gsplat's or torch's, is raised."""
+    with torch.inference_mode(False):
+        wanted = _CASES[name](CudaEngine(device))
+        try:
+            error = max(map(relative_error, _CASES[name](CudaEngine(device, [name])), wanted))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as failure:  # such as no C compiler for Triton's launcher, or a card too old for it
+            return first_cause(failure)
+    return None if error <= TOLERANCE else f"results are off by {error:.2g}"
+
+
+def _noise(engine: CudaEngine, *shape: int) -> Tensor:
+    """The same for the same shape, from 0 to 1."""
+    return torch.rand(shape, generator=torch.Generator().manual_seed(sum(shape))).to(engine.device)
+
+
+def _project(engine: CudaEngine) -> list[Tensor]:
+    table, cameras = trial_scene()
+    results = []
+    for views, degree, antialiased in ((cameras, 3, False), (cameras[:1], 1, True)):
+        projection = engine.project(table.to(engine.device), views, degree, antialiased=antialiased)
+        rows = projection.rows.values
+        by_row = engine.project_backward(projection, _noise(engine, *rows.shape) - 0.5, 0.5)
+        # One radius that is rounded the other way is not a fault.
+        results += [projection.index.ids, *rows[:, :RADIUS_X].T, rows[:, RADIUS_X:].sum(0), *by_row.T]
+    return results
+
+
+def _splats(engine: CudaEngine) -> list[Tensor]:
+    table, (camera, *_) = trial_scene()
+    rows = CudaEngine(engine.device).project(table.to(engine.device), [camera], 0).rows.values
+    ids = _noise(engine, len(rows)).argsort().int()
+    frame, saved = engine.blend(rows, ids, camera, depth=True)
+    upstream = _noise(engine, 5, camera.height, camera.width) - 0.5
+    return [frame.color, *engine.blend_backward(saved, Frame(upstream[:3], upstream[3], upstream[4])).T]
+
+
+def _loss(engine: CudaEngine) -> list[Tensor]:
+    color = _noise(engine, 35, 45, 4)[..., :3].permute(2, 0, 1)  # as gsplat lays it out, and over a program's edges
+    photo = (color * 200 + _noise(engine, *color.shape) * 55).byte()
+    return list(engine.loss(color, photo, LossWeights(0.3, 1.0, 0.7)))
+
+
+def _scatter(engine: CudaEngine) -> list[Tensor]:
+    table, cameras = trial_scene()
+    index = engine.project(table.to(engine.device), cameras, 0).index
+    return [index.sum(_noise(engine, len(index.ids), 40))]
+
+
+def _index_and_gates(engine: CudaEngine) -> tuple[Tensor, Tensor]:
+    index = torch.arange(1, 200, 2, dtype=torch.int32, device=engine.device)
+    return index, torch.tensor([True, False, True], device=engine.device)
+
+
+def _tally(engine: CudaEngine) -> list[Tensor]:
+    (index, gates), sums = _index_and_gates(engine), _noise(engine, 200, TALLY_WIDTH)
+    for turn, gate in enumerate(gates):
+        engine.tally(sums, index, _noise(engine, len(index), ROW_WIDTH) ** 3, trial_scene()[1][0], 4, turn > 0, gate)
+    return list(sums.T)
+
+
+def _adam(engine: CudaEngine) -> list[Tensor]:
+    (index, gates), table, moments = _index_and_gates(engine), _noise(engine, 200, 64), _noise(engine, 200, 2, 64)
+    for gate, columns in zip(gates, (24, 64, 64), strict=True):
+        gradients = _noise(engine, len(index), columns) * 8 - 4
+        gradients[0, 0] = torch.nan
+        engine.adam(table, moments, index, gradients, AdamStep(torch.linspace(0.1, 1, columns), 0.8, 0.9, 0.1, gate))
+    return [table, *moments.unbind(1)]
+
+
+_CASES: dict[str, Callable[[CudaEngine], list[Tensor]]] = {
+    "project": _project,
+    "splats": _splats,
+    "loss": _loss,
+    "scatter": _scatter,
+    "tally": _tally,
+    "adam": _adam,
+}

@@ -1,0 +1,45 @@
+"""Projected rows as the separate arrays of gsplat's rasteriser, and back, in plain torch."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from splatapp.core.camera import Camera
+from splatapp.render import conventions as c
+
+
+class Splats(NamedTuple):
+    """Contiguous. The fourth channel is zero: given an upstream gradient of 1, its gradient is the blend weight."""
+
+    centres: Tensor  # [1, m, 2]
+    conics: Tensor  # [1, m, 3]
+    channels: Tensor  # [1, m, 4 or 5] colour, zero, then depth. gsplat is compiled for both, and pads neither
+    opacities: Tensor  # [1, m]
+    depths: Tensor  # [1, m]
+    radii: Tensor  # [1, m, 2] int32
+
+
+class SplatGradients(NamedTuple):
+    pulls: Tensor  # [1, m, 2] the centre's gradient, summed over pixels without its sign
+    centres: Tensor
+    conics: Tensor
+    channels: Tensor
+    opacities: Tensor
+
+
+def split_rows(rows: Tensor, channels: int) -> Splats:
+    rows = rows[None]
+    shades = [rows[..., c.COLORS], torch.zeros_like(rows[..., :1]), rows[..., c.DEPTH, None]][: channels - 2]
+    floats = rows[..., c.CENTRES], rows[..., c.CONICS], torch.cat(shades, 2), rows[..., c.OPACITY], rows[..., c.DEPTH]
+    radii = rows[..., c.RADII].clamp(max=c.LARGEST_RADIUS).to(torch.int32)
+    # Not `contiguous`, which would leave a single row's slices unaligned.
+    return Splats._make(part.clone(memory_format=torch.contiguous_format) for part in (*floats, radii))
+
+
+def join_gradients(gradients: SplatGradients, camera: Camera) -> Tensor:  # [m, ROW_WIDTH]
+    pulls, centres, conics, channels, opacities = (part[0] for part in gradients)
+    weights = channels[:, 3:4]
+    depths = channels[:, 4:] if channels.shape[1] == 5 else torch.zeros_like(weights)
+    growth = (pulls[:, :1] * (camera.width / 2)).hypot(pulls[:, 1:] * (camera.height / 2))
+    return torch.cat([centres, conics, opacities[:, None], channels[:, :3], depths, weights, growth], 1)

@@ -1,0 +1,176 @@
+"""Each Triton kernel against its torch twin: interpreted here, and compiled for cards that are not."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from splatapp.core import indices
+from splatapp.core.scatter import RowIndex
+from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
+from splatapp.render import agreement
+from splatapp.render.cuda import selfcheck
+from splatapp.render.cuda.engine import KERNELS, CudaEngine
+from splatapp.render.engine import LossWeights
+from splatapp.render.trial import relative_error
+from tests.render.gsplat_doubles import doubled_engine
+from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate, random_camera, random_table
+
+pytest.importorskip("triton", reason="Triton has wheels for Linux only")
+
+from splatapp.render.cuda.kernels import adam, loss, scatter, splats
+from tests.render.triton_offline import compiled, interpreted, resources
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(params=["interpreted", pytest.param("cuda", marks=pytest.mark.cuda)])
+def fused(request):
+    """The engine with every kernel, whether or not it passes the check."""
+    if request.param == "cuda":
+        yield CudaEngine(torch.device("cuda", 0), KERNELS)
+    else:
+        with doubled_engine(KERNELS) as engine, interpreted():
+            yield engine
+
+
+@pytest.fixture(scope="module")
+def checked():
+    """By kernel: its fault in the check that training makes at start, and the launches of that check."""
+    results = {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(selfcheck, "TOLERANCE", 1e-5)
+        for name in KERNELS:
+            with doubled_engine(), interpreted() as launches:
+                results[name] = selfcheck.kernel_fault(name, CPU), launches
+    return results
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_kernel_matches_its_twin(checked, name):
+    fault, launches = checked[name]
+    assert fault is None
+    assert {launch.kernel.fn.__module__.rpartition(".")[2] for launch in launches} == {name}
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_kernel_matches_its_twin_on_a_gpu(name):
+    assert selfcheck.kernel_fault(name, torch.device("cuda", 0)) is None
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_kernel_compiles_once_and_does_not_spill(checked, name, capability, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    launches = checked[name][1]
+    variants = {compiled(launch, capability) for launch in launches}
+    assert len(variants) == len({launch.kernel for launch in launches})
+    for kernel in variants:
+        registers, stack_bytes = resources(kernel, tmp_path)
+        assert f".target sm_{capability}" in kernel.asm["ptx"] and ".f64" not in kernel.asm["ptx"]
+        assert stack_bytes == 0 and registers <= 168  # three programs fit a multiprocessor
+        if name in ("project", "scatter", "adam"):
+            assert "ld.global.v4" in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "sh_degree", "antialiased"),
+    [("plain", 0, False), ("surrounding", 1, True), ("huge", 2, False), ("clones", 3, False)],
+)
+def test_the_engine_agrees_with_the_reference(fused, kind, sh_degree, antialiased):
+    rng = np.random.default_rng(sh_degree)
+    table, camera = random_table(rng, 60, 3, kind), random_camera(rng, 33, 18)
+    image_error, errors, _ = disagreement(fused, rng, table, camera, sh_degree, antialiased=antialiased)
+    assert image_error <= 1e-4 and max(errors.values()) <= 1e-3, errors
+
+
+def test_needles_and_a_narrow_table(fused):
+    rng = np.random.default_rng(0)
+    table, camera = random_table(rng, 40, 1, "needles"), random_camera(rng, 33, 18)
+    image_error, errors, _ = disagreement(fused, rng, table, camera, 1, rounding=2e-3)
+    assert image_error <= 2e-3 and max(errors.values()) <= 1e-2, errors
+
+
+def test_doctors_check_passes_and_notices_a_wrong_stage(fused, monkeypatch):
+    monkeypatch.setattr(adam, "adam_rows", lambda *_: None)
+    errors = agreement.reference_errors(fused)
+    assert [stage for stage in errors if errors[stage] > agreement.TOLERANCE] == ["Adam"]
+
+
+@pytest.mark.parametrize("count", [0, 5])
+def test_nothing_is_drawn_of_what_is_not_a_number_or_not_there(fused, count):
+    rng = np.random.default_rng(0)
+    table = random_table(rng, 5)
+    for row, column in enumerate((MEANS.start, LOG_SCALES.start, QUATS.start, LOGIT_OPACITY)):
+        table[row, column] = torch.nan
+    table[4, LOG_SCALES] = torch.inf
+    ids, camera = torch.arange(count, dtype=torch.int32), random_camera(rng, 9, 7)
+    outcome = draw_and_differentiate(fused, table[:count], ids, camera, 3, (0.5, 0.5, 0.5), torch.ones(5, 7, 9))
+    assert (outcome.image[:3] == 0.5).all() and not any(x.any() for x in outcome.gradients.values())
+
+
+def test_a_batch_with_a_blind_camera_on_int64_ids(fused, monkeypatch):
+    rng = np.random.default_rng(0)
+    table, cameras = random_table(rng, 30, 1), [random_camera(rng, 20, 20) for _ in range(3)]
+    cameras[1].viewmat[2, 3] = -50
+    monkeypatch.setattr(indices, "INT32_LIMIT", 10)
+    results = []
+    for engine in (fused, REFERENCE):
+        projection = engine.project(table.to(engine.device, engine.dtype), cameras, 1)
+        by_row = engine.project_backward(projection, torch.ones_like(projection.rows.values))
+        assert projection.rows.offsets.counts[1] == 0 and projection.index.ids.dtype == torch.int64
+        results.append([projection.index.ids, projection.rows.values, projection.index.sum(by_row)])
+    assert max(map(relative_error, *results)) < 1e-4
+
+
+@pytest.mark.parametrize(("height", "width", "band"), [(1, 1, 32), (7, 12, 4)])
+def test_loss_of_planar_images_smaller_than_its_window(fused, height, width, band, monkeypatch):
+    monkeypatch.setattr(loss, "_BAND", band)
+    generator, weights = torch.Generator().manual_seed(0), LossWeights(0.7, 3.0, 0.4)
+    photo = torch.randint(256, (3, height, width), dtype=torch.uint8, generator=generator)
+    color = torch.rand(photo.shape, generator=generator)
+    found, wanted = fused.loss(color.to(fused.device), photo, weights), REFERENCE.loss(color.double(), photo, weights)
+    assert max(map(relative_error, found, wanted)) < 1e-4
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [(3, torch.int32), (72, torch.int64)])
+def test_the_scatter_adds_in_the_cpus_order(fused, columns, dtype, monkeypatch):
+    """Bit for bit, with groups long enough to be summed in pieces."""
+    monkeypatch.setattr("splatapp.core.scatter.PIECE_ROWS", 8)
+    monkeypatch.setattr(indices, "INT32_LIMIT", 10 if dtype == torch.int64 else indices.INT32_LIMIT)
+    ids, rows = torch.tensor(np.random.default_rng(0).zipf(1.5, 150) % 40).to(dtype), torch.randn(150, columns)
+    index = replace(RowIndex.of(ids.to(fused.device), 40), summer=scatter.sum_segments)
+    assert index.longest > 8 and index.order.dtype == dtype
+    assert torch.equal(index.scatter(rows.to(fused.device)).cpu(), RowIndex.of(ids, 40).scatter(rows))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_ties_are_broken_as_a_stable_sort_by_id_would(fused, dtype):
+    generator = torch.Generator().manual_seed(0)
+    keys = torch.randint(100, (700,), generator=generator).sort().values << 32  # runs cross a program's edge
+    pair_rows = torch.randint(300, (700,), generator=generator, dtype=torch.int32)
+    ids = torch.randint(200, (300,), generator=generator, dtype=dtype)
+    found = splats.ties_by_id(*(x.to(fused.device) for x in (keys, pair_rows, ids)))
+    assert torch.equal(found.cpu(), pair_rows[(keys + ids[pair_rows]).argsort(stable=True)])
+
+
+def test_only_a_kernel_that_fails_the_check_is_left_out(monkeypatch):
+    def no_compiler(*_):
+        raise RuntimeError("Failed to find C compiler.\nPlease specify one.")
+
+    monkeypatch.setattr(selfcheck, "KERNELS", ("scatter", "tally", "adam"))
+    monkeypatch.setattr(selfcheck, "kernel_faults", selfcheck.kernel_faults.__wrapped__)
+    right = adam.adam_rows
+    monkeypatch.setattr(adam, "adam_rows", lambda *others: right(*others[:4], replace(others[4], gate=None)))
+    monkeypatch.setattr(scatter, "sum_segments", no_compiler)
+    warnings = []
+    with doubled_engine(), interpreted():
+        assert selfcheck.working_kernels(CPU, warnings.append) == ("tally",)
+    assert "(scatter): Failed to find C compiler.\n" in warnings[0] and "(adam): results are off by" in warnings[1]
+
+    monkeypatch.setattr(selfcheck.importlib.util, "find_spec", lambda _: None)
+    assert selfcheck.working_kernels(CPU, warnings.append) == () and "pip install triton" in warnings[2]
+    monkeypatch.setenv(selfcheck.NO_TRITON_VARIABLE, "1")
+    assert selfcheck.working_kernels(CPU, pytest.fail) == ()
