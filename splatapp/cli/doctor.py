@@ -1,5 +1,34 @@
 """`splat doctor`."""
 
+import textwrap
+from typing import Annotated
 
-def doctor() -> None:
-    raise NotImplementedError
+import typer
+
+from splatapp.cli.terminal import say
+
+_MARGIN = 21
+
+
+def doctor(
+    build: Annotated[
+        bool, typer.Option("--build", help="First build gsplat, for GPU nodes without nvcc. Needs no GPU.")
+    ] = False,
+) -> None:
+    """Check that this machine can train, and say how to fix what cannot."""
+    from splatapp.core.simd.jit import on_first_compile
+    from splatapp.experiments.doctor import examine
+    from splatapp.render.cuda.build import build_ahead
+
+    if build:
+        path, cards = build_ahead()
+        say(f"Built gsplat for compute capabilities {cards}: {path}" if cards else f"gsplat came built: {path}")
+    problems = 0
+    with on_first_compile(lambda: say("Compiling the CPU kernels, which takes under a minute.")):
+        for finding in examine():
+            say(f"{'PROBLEM' if finding.fix else 'ok':<9}{finding.subject:<{_MARGIN - 9}}{finding.text}")
+            if finding.fix:
+                say(textwrap.indent(f"Fix: {finding.fix}", " " * _MARGIN))
+                problems += 1
+    say(f"{problems} problem{'s' * (problems > 1)}." if problems else "No problems.")
+    raise typer.Exit(1 if problems else 0)
