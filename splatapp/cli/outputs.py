@@ -43,7 +43,7 @@ ThreadsFlag = Annotated[int | None, typer.Option(metavar="T", min=1, max=1024, h
 
 
 def require_number(flag: str, value: float | None) -> None:
-    """NaN passes every range check."""
+    """NaN passes the range checks of older Typers."""
     if value is not None and not math.isfinite(value):
         raise InputError(f"{flag} is {value}. Give a number.")
 

@@ -1,6 +1,7 @@
 """Cleans, thins and turns a mesh. Each edit returns a new one."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,15 @@ def with_triangles(mesh: Mesh, kept: np.ndarray) -> Mesh:  # [T] bool
     used[triangles] = True
     places = used.cumsum(dtype=np.int32) - 1
     return replace(mesh, vertices=mesh.vertices[used], colors=mesh.colors[used], triangles=places[triangles])
+
+
+def joined(parts: Sequence[Mesh]) -> Mesh:
+    starts = np.cumsum([0, *(len(part.vertices) for part in parts[:-1])], dtype=np.int32)
+    return Mesh(
+        vertices=np.concatenate([part.vertices for part in parts]),
+        colors=np.concatenate([part.colors for part in parts]),
+        triangles=np.concatenate([part.triangles + start for part, start in zip(parts, starts, strict=True)]),
+    )
 
 
 def without_islands(mesh: Mesh) -> Mesh:

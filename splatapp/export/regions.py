@@ -36,8 +36,7 @@ class Ball:
 def region_of(model: Model, crop: Crop) -> Box | Ball:
     """In the model's coordinates."""
     if isinstance(crop, str) and crop == "subject":
-        framing = frame_model(model)
-        return Ball(framing.centre, _SUBJECT_MARGIN * framing.radius)
+        return subject_ball(model)
     if isinstance(crop, str) and crop == "scene":
         return scene_ball(model)
     low, high = box_corners(crop) - model.origin
@@ -52,6 +51,11 @@ def box_corners(crop: Crop) -> np.ndarray:  # [2, 3]
     if not (corners[0] < corners[1]).all():
         raise InputError(f"the box {crop!r} is empty. Give its lowest corner, then its highest: X0,Y0,Z0,X1,Y1,Z1")
     return corners
+
+
+def subject_ball(model: Model) -> Ball:
+    framing = frame_model(model)
+    return Ball(framing.centre, _SUBJECT_MARGIN * framing.radius)
 
 
 def scene_ball(model: Model) -> Ball:

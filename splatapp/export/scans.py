@@ -10,7 +10,7 @@ from splatapp.render.median_depth import median_depth
 from splatapp.render.painter import Painter
 
 _LONGEST_SIDE = 1280  # pixels: no voxel grid that fits in memory resolves more
-_WIDEST_SPREAD = 0.05  # between a pixel's quartiles of depth, as a share of the median
+_WIDEST_SPREAD = 0.04  # as a share of the depth
 _FEWEST_PHOTOS = 2  # one photo cannot fix a Gaussian's depth
 
 
@@ -30,7 +30,8 @@ class Scan:
 def take_scan(painter: Painter, camera: Camera) -> Scan:
     depths = median_depth(painter, camera)
     near, median, far = depths.quartiles
-    certain = (far > 0) & ((far - near).abs() <= _WIDEST_SPREAD * median)
+    # A surface stops a quarter of the light near the median, on one side of it at least. Fog does not.
+    certain = (median - near).abs().minimum((far - median).abs()) < _WIDEST_SPREAD * median
     if (degrees := painter.model.degrees) is not None and degrees.any():
         certain &= degrees[depths.owners] >= _FEWEST_PHOTOS
     frame = painter.draw(camera)

@@ -1,4 +1,4 @@
-"""Chooses a sparse voxel grid: as fine as the photos resolve, and as coarse as the memory budget demands."""
+"""Chooses sparse voxel grids: as fine as the photos resolve, and as coarse as the memory budget demands."""
 
 import math
 from dataclasses import dataclass
@@ -6,73 +6,102 @@ from itertools import product
 
 import numpy as np
 
-from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
 from splatapp.export.regions import Ball, Box
 from splatapp.export.scans import Scans
 
 BLOCK = 8  # voxels a side
 # A voxel's 20 bytes in the grid and 16 in marching cubes, and its share of the mesh and of the hash map.
-BLOCK_BYTES = 52 * BLOCK**3
-_MOST_BLOCKS = 2**31 // (4 * BLOCK**3) - 1  # Open3D's marching cubes indexes its scratch space with int32
-_PIXELS_PER_VOXEL = 1.5  # at the median depth
+BLOCK_BYTES = 48 * BLOCK**3
+_MOST_BLOCKS = 2**31 // (4 * BLOCK**3) - 1  # keeps the places in marching cubes' scratch space within int32
+_SUBJECT_PIXELS, _SURROUNDINGS_PIXELS = 2.0, 4.0  # a voxel's width, at the median depth of each
 _REACH = 4  # times the median depth. Beyond it, depth is too vague for voxels of that size.
+_DEPTH_NOISE, _LEAST_TRUNCATION = 0.035, 4.0  # a share of the depth; voxels
+_WORTH_A_GRID = 0.05  # of the certain pixels
 _SAMPLED_POINTS, _FINEST_STRIDE = 2_000_000, 3
-_CELLS_PER_BLOCK = 4  # a side. A block is used when the surface comes within one cell of it.
+_CELLS_PER_BLOCK = 4  # a side. A view supports a block when its surface comes within one cell of it.
 _KEY_BITS = 21
 
 
 @dataclass(frozen=True)
-class VoxelPlan:
+class Grid:
     voxel: float  # its side, in the capture's units
     finest: float  # what the photos resolve
+    truncation: float  # voxels: views that differ by less are averaged into one surface
     blocks: np.ndarray  # [B, 3] int32
 
 
-def plan_voxels(scans: Scans, region: Box | Ball | None, budget_bytes: float, progress: Progress) -> VoxelPlan:
-    points, footprint = _sample_surface(scans, region, progress)
-    most = min(max(budget_bytes / BLOCK_BYTES, 8), _MOST_BLOCKS)
-    voxel = finest = _PIXELS_PER_VOXEL * footprint
-    voxel = max(voxel, float(np.ptp(points, axis=0).max()) / 2**_KEY_BITS)
-    while len(blocks := _blocks_near(points, voxel)) > most:
-        voxel *= max(1.03, math.sqrt(len(blocks) / most))  # a surface's blocks go with the square
-    return VoxelPlan(voxel, finest, blocks)
+@dataclass(frozen=True)
+class _Sample:
+    """Of the rendered surface."""
+
+    points: np.ndarray  # [n, 3]
+    widths: np.ndarray  # [n] of a pixel there
+    depths: np.ndarray  # [n]
+    views: np.ndarray  # [n] ascending
+
+    def where(self, kept: np.ndarray) -> "_Sample":
+        return _Sample(self.points[kept], self.widths[kept], self.depths[kept], self.views[kept])
 
 
-def _sample_surface(scans: Scans, region: Box | Ball | None, progress: Progress) -> tuple[np.ndarray, float]:
-    """Points [n, 3] on it, and the width of a pixel there."""
+def plan_grids(
+    scans: Scans, subject: Ball, crop: Box | Ball | None, budget_bytes: float, progress: Progress
+) -> list[Grid]:
+    """One for everything, or one for the subject and a coarser one for its surroundings; none if nothing is solid.
+
+    One voxel size for both would spend most of the memory on a background that the photos barely resolve. The grids
+    are fused in turn, so each may take the whole budget.
+    """
+    sample = _sample_surface(scans, progress)
+    if crop is not None:
+        sample = sample.where(crop.holds(sample.points))
+    if len(sample.points) == 0:
+        return []
+    inside = subject.holds(sample.points)
+    most = min(max(budget_bytes / BLOCK_BYTES, 64), _MOST_BLOCKS)
+    if crop is not None or not _WORTH_A_GRID < inside.mean() < 1 - _WORTH_A_GRID:
+        return [_fit_grid(sample, _SUBJECT_PIXELS, most, math.inf if isinstance(crop, Box) else _REACH)]
+    return [
+        _fit_grid(sample.where(inside), _SUBJECT_PIXELS, most, math.inf),
+        _fit_grid(sample.where(~inside), _SURROUNDINGS_PIXELS, most, _REACH),
+    ]
+
+
+def _sample_surface(scans: Scans, progress: Progress) -> _Sample:
     pixels = sum(camera.width * camera.height for camera in scans.cameras)
     stride = min(max(_FINEST_STRIDE, math.ceil(math.sqrt(pixels / _SAMPLED_POINTS))), BLOCK)
-    samples, widths = [], []
+    parts = []
     for index, camera in enumerate(scans.cameras):
         points, depths = scans[index].points(stride)
-        inside = slice(None) if region is None else region.holds(points)
-        samples.append(points[inside])
-        widths.append(depths[inside] / np.float32(math.sqrt(camera.fx * camera.fy)))
+        widths = depths / math.sqrt(camera.fx * camera.fy)
+        parts.append((points, widths, depths, np.full(len(points), index, np.int32)))
         progress("Rendering depth", index + 1, len(scans))
-    points, footprints = np.concatenate(samples), np.concatenate(widths)
-    if len(points) == 0:
-        raise no_surface(region)
-    footprint = float(np.median(footprints))
-    return (points if isinstance(region, Box) else points[footprints <= _REACH * footprint]), footprint
+    return _Sample(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def no_surface(region: Box | Ball | None) -> InputError:
-    if region is not None:
-        return InputError("the photos show no solid surface inside the crop. Widen it.")
-    return InputError("the model has no solid surface that several photos agree on. Train it for longer.")
+def _fit_grid(sample: _Sample, pixels_per_voxel: float, most_blocks: float, reach: float) -> Grid:
+    width, noise = float(np.median(sample.widths)), _DEPTH_NOISE * float(np.median(sample.depths))
+    sample = sample.where(sample.widths <= reach * width)
+    by_view = np.split(sample.points, np.flatnonzero(np.diff(sample.views)) + 1)
+    finest = pixels_per_voxel * width
+    voxel = max(finest, float(np.ptp(sample.points, axis=0).max()) / 2**_KEY_BITS)
+    while True:
+        blocks, supporters = _distinct(np.concatenate([_blocks_near(points, voxel) for points in by_view]))
+        blocks = blocks[supporters >= min(2, len(by_view))]  # what only one view puts there is noise
+        if len(blocks) <= most_blocks:
+            return Grid(voxel, finest, max(_LEAST_TRUNCATION, noise / voxel), blocks)
+        voxel *= max(1.03, math.sqrt(len(blocks) / most_blocks))  # a surface's blocks go with the square
 
 
 def _blocks_near(points: np.ndarray, voxel: float) -> np.ndarray:  # [n, 3] -> [B, 3] int32
-    cells = _distinct(np.floor(points / (voxel * BLOCK / _CELLS_PER_BLOCK)).astype(np.int32))
+    cells, _ = _distinct(np.floor(points / (voxel * BLOCK / _CELLS_PER_BLOCK)).astype(np.int32))
     corners = np.array(list(product((-1, 1), repeat=3)), np.int32)
-    return _distinct(np.concatenate([_distinct((cells + corner) // _CELLS_PER_BLOCK) for corner in corners]))
+    return _distinct((cells[:, None] + corners).reshape(-1, 3) // _CELLS_PER_BLOCK)[0]
 
 
-def _distinct(cells: np.ndarray) -> np.ndarray:  # [n, 3] int32
+def _distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:  # [n, 3] int32 -> [d, 3], counts [d]
     """Through one integer key each, which sorts many times faster than rows do."""
     low = cells.min(0)
     shape = tuple((cells.max(0) - low + 1).tolist())
-    keys = np.sort(np.ravel_multi_index(tuple((cells - low).T), shape))
-    keys = keys[np.r_[True, keys[1:] != keys[:-1]]]
-    return np.column_stack(np.unravel_index(keys, shape)).astype(np.int32) + low
+    keys, counts = np.unique(np.ravel_multi_index(tuple((cells - low).T), shape), return_counts=True)
+    return np.column_stack(np.unravel_index(keys, shape)).astype(np.int32) + low, counts

@@ -69,7 +69,7 @@ def stated_facts(header: Header) -> dict[str, Any]:
         text = " ".join(comment.lower().split())
         if found := re.fullmatch(r"splatrendermode: ?(\w+)|postshot\.anti_aliasing=(\d)", text):
             facts["antialiased"] = found[1] == "mip" or found[2] == "1"
-        elif found := re.fullmatch(r"(origin|up) ((?:[-+.\d]|nan|inf).*)", text):
+        elif found := re.fullmatch(r"(origin|up)((?: (?:[-+.,\de]+|-?nan|-?inf))+)", text):
             facts[found[1]] = (vector if found[1] == "origin" else direction)(found[2].split(), header.path, found[1])
         elif found := re.fullmatch(r"vertical axis: ?([yz])", text):
             facts.setdefault("up", _VERTICAL_AXES[found[1]])

@@ -32,7 +32,7 @@ from splatapp.formats.spz import (
 _LOG_SCALE_RANGE = (-10, 255 / 16 - 10)
 _SH_STEP = 4  # of a byte's 256 levels: six bits, which compress well
 _USUAL_FRACTION_BITS, _LARGEST_FIXED = 12, 2**23 - 1
-_SPARE_BITS = 3
+_SPARE_BITS = 4
 _NOTICEABLE_SHARE = 0.01
 
 

@@ -1,0 +1,71 @@
+import errno
+import shutil
+
+import pytest
+
+from splatapp.formats import splat_files
+from splatapp.formats.splat_files import SUFFIXES, read_splat_file, write_splat_file
+from tests.export.models import RUN, UTM, ignore, random_model, run_splat
+
+
+@pytest.mark.parametrize("suffix", [*SUFFIXES, ".SPZ"])
+def test_a_run_is_exported_with_its_count_and_size(tmp_path, capfd, suffix):
+    out = tmp_path / "new folder" / f"a{suffix}"
+    status, said, _ = run_splat(capfd, "export", RUN, out, "--max-gaussians", 100, "--min-degree", 1, "--upright")
+    assert status == 0 and said.startswith(f"Wrote {out}: 100 of ") and said.endswith(" kB\n")
+    assert suffix == ".glb" or len(read_splat_file(out, pytest.fail).gaussians) == 100
+
+
+def test_a_file_is_cropped_and_stood_up(tmp_path, capfd):
+    model = random_model(origin=(0.0, 0.0, 1000.0))
+    write_splat_file(tmp_path / "a.spz", model, pytest.fail)
+    flags = "--crop", "-9,-9,1000,9,9,1009", "--up", "-z", "--upright", "--sh-degree", 0
+    status, said, _ = run_splat(capfd, "export", tmp_path / "a.spz", tmp_path / "b.ply", *flags)
+    back = read_splat_file(tmp_path / "b.ply", pytest.fail)
+    assert status == 0 and "measured from (0, 0, 1000)" in said
+    assert back.origin == pytest.approx((0, 1000, 0)) and back.gaussians.means[:, 1].min() > -1e-5
+    assert back.gaussians.sh_degree == 0
+
+
+@pytest.mark.parametrize(("command", "out"), [("export", "b.spz"), ("render", "b.mp4"), ("mesh", "b.obj")])
+def test_a_truncated_file_exits_2_and_leaves_nothing(tmp_path, capfd, command, out):
+    source = tmp_path / "a.ply"
+    write_splat_file(source, random_model(origin=UTM), ignore)
+    source.write_bytes(source.read_bytes()[:50_000])
+    status, _, errors = run_splat(capfd, command, source, tmp_path / out)
+    assert status == 2 and errors.startswith(f"error: {source}: cut short") and errors.count("\n") == 1
+    assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.parametrize(
+    ("source", "out", "flags", "cause"),
+    [
+        ("run", "a.sog", [], "Use one of .ply, .compressed.ply"),
+        ("run", "run/splats.ply", [], "a run's own model"),
+        ("run/splats.ply", "run/../run/splats.ply", [], "this is the input"),
+        ("run", "run/config.yaml/a.ply", [], "cannot be written"),
+        ("run", "folder.ply", [], "this is a folder"),
+        ("run", "a.ply", ["--up", "sky"], "--up sky"),
+        ("absent", "a.ply", [], "no such file"),
+    ],
+)
+def test_mistakes_change_nothing(tmp_path, capfd, source, out, flags, cause):
+    shutil.copytree(RUN, tmp_path / "run")
+    write_splat_file(tmp_path / "run" / "splats.ply", random_model(), pytest.fail)
+    (tmp_path / "folder.ply").mkdir()
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+    status, _, errors = run_splat(capfd, "export", tmp_path / source, tmp_path / out, *flags)
+    assert status == 2 and cause in errors
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+
+
+def test_a_full_disk_keeps_the_earlier_file(tmp_path, capfd, monkeypatch):
+    def filling(model, warn):
+        yield b"ply"
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setitem(splat_files._ENCODERS, ".ply", filling)
+    (out := tmp_path / "a.ply").write_bytes(b"earlier")
+    status, _, errors = run_splat(capfd, "export", RUN, out)
+    assert status == 1 and f"{out}: No space left" in errors
+    assert list(tmp_path.iterdir()) == [out] and out.read_bytes() == b"earlier"

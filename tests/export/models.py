@@ -1,0 +1,95 @@
+"""Small models for the tests of formats, meshes and videos, and ways to look at them."""
+
+import math
+import sys
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from splatapp.cli import main
+from splatapp.core.camera import Camera
+from splatapp.core.gaussians import SH_DC, Gaussians
+from splatapp.core.model import Model, Viewpoint
+from splatapp.render.choose import choose_engine
+from splatapp.render.painter import Painter
+from tests.support import ROOT
+
+RUN = ROOT / "tests" / "fixtures" / "run-v1"
+UTM = (512_300.25, 5_403_100.5, 240.0)
+
+
+def ignore(_):
+    pass
+
+
+def gaussians_of(**arrays):
+    return Gaussians(**{name: torch.tensor(np.array(x), dtype=torch.float32) for name, x in arrays.items()})
+
+
+def random_model(count=600, sh_degree=3, size=1.0, **facts):
+    rng = np.random.default_rng(count)
+    sh = rng.uniform(-0.3, 0.3, (count, (sh_degree + 1) ** 2, 3))
+    sh[:, 0] *= 5
+    gaussians = gaussians_of(
+        means=size * (rng.normal(size=(count, 3)) * [0.8, 0.5, 0.3] + [0.3, 0.2, 0.1]),
+        log_scales=rng.uniform(-4, -1.5, (count, 3)) + math.log(size),
+        quats=rng.normal(size=(count, 4)),
+        logit_opacities=rng.normal(size=count) * 2,
+        sh=sh,
+    )
+    return Model(gaussians=gaussians, **facts)
+
+
+def looking_at(position, target=(0, 0, 0), up=(0, 0, 1), width=64, height=48):
+    forward = np.subtract(target, position) / np.linalg.norm(np.subtract(target, position))
+    right = np.cross(forward, up) / np.linalg.norm(np.cross(forward, up))
+    viewmat = np.eye(4)
+    viewmat[:3, :3] = right, np.cross(forward, right), forward
+    viewmat[:3, 3] = -viewmat[:3, :3] @ position
+    return Camera(viewmat=viewmat, fx=width, fy=width, cx=width / 2, cy=height / 2, width=width, height=height)
+
+
+def ring(count=12, radius=4.0, heights=(1.5,), **lens):
+    """Views of zero from all round, with +z up."""
+    angles = np.arange(count) * 2 * math.pi / count
+    places = [(radius * math.cos(a), radius * math.sin(a), z) for z in heights for a in angles]
+    return tuple(Viewpoint(name=f"{i}.jpg", camera=looking_at(x, **lens), held_out=False) for i, x in enumerate(places))
+
+
+def ball(count=1500, **facts):
+    """Discs on the unit sphere: red above the equator, and blue below it."""
+    z, turn = np.linspace(-0.999, 0.999, count), np.arange(count) * math.pi * (3 - 5**0.5)
+    normals = np.column_stack([np.sqrt(1 - z**2) * np.cos(turn), np.sqrt(1 - z**2) * np.sin(turn), z])
+    quats = Rotation.from_euler("yz", np.column_stack([np.arccos(z), turn])).as_quat()
+    gaussians = gaussians_of(
+        means=normals,
+        log_scales=np.tile(np.log([3 / count**0.5, 3 / count**0.5, 1e-3]), (count, 1)),
+        quats=np.roll(quats, 1, axis=1),
+        logit_opacities=np.full(count, 4.0),
+        sh=(np.where(z[:, None, None] > 0, [0.8, 0.2, 0.2], [0.2, 0.2, 0.8]) - 0.5) / SH_DC,
+    )
+    return Model(gaussians=gaussians, **facts)
+
+
+def painter_of(model):
+    return Painter(model, choose_engine("cpu", pytest.fail))
+
+
+def pictures(model, views=None):
+    painter = painter_of(model)
+    return torch.stack([painter.draw(view.camera).color.clamp(0, 1) for view in views or model.views or ring(4)])
+
+
+def psnr(ours, theirs):
+    assert theirs.std() > 0.05, "the pictures are empty"
+    return -10 * math.log10((ours - theirs).square().mean() + 1e-20)
+
+
+def run_splat(capfd, *arguments):
+    """The command, in this process: its exit status, output and errors."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
+        patch.setattr(sys, "argv", ["splat", *map(str, arguments)])
+        main()
+    return stop.value.code or 0, *capfd.readouterr()

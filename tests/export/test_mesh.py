@@ -1,0 +1,174 @@
+"""Median depth, fusion and mesh files."""
+
+import json
+import struct
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from data.still_life.scene import SCENE_SIZE, surface_distance
+from splatapp.core.camera import unproject
+from splatapp.core.errors import InputError
+from splatapp.core.progress import unreported
+from splatapp.export import mesh_edits
+from splatapp.export.mesh import build_mesh
+from splatapp.export.regions import subject_ball
+from splatapp.export.scans import Scans, take_scan
+from splatapp.export.voxels import BLOCK_BYTES, plan_grids
+from splatapp.formats.mesh_files import write_mesh
+from splatapp.formats.open3d_loader import import_open3d
+from splatapp.render import conventions as c
+from splatapp.render.median_depth import median_depth
+from splatapp.train.stored import open_model
+from tests.export.models import UTM, ball, gaussians_of, looking_at, painter_of, random_model, ring
+from tests.support import train
+
+VIEWS = ring(6, heights=(-2.5, 0.2, 2.5), width=128, height=96)
+CAMERA = looking_at((3, -2, 1), width=45, height=37)
+
+
+@pytest.fixture(scope="module")
+def meshing():
+    return build_mesh(painter_of(ball(views=VIEWS, origin=UTM)), memory_bytes=1e8)
+
+
+def pixel_centres(camera):
+    return np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=2).reshape(-1, 2) + 0.5
+
+
+def expected_depth(gaussians, place, pixel):
+    """The mean of z at a pixel, under the joint Gaussian of image position and z."""
+    rotation = CAMERA.viewmat[:3, :3]
+    x, y, z = rotation @ gaussians.means[place].numpy() + CAMERA.viewmat[:3, 3]
+    axes = rotation @ Rotation.from_quat(gaussians.quats[place].roll(-1).numpy()).as_matrix()
+    jacobian = np.array(
+        [[CAMERA.fx / z, 0, -CAMERA.fx * x / z**2], [0, CAMERA.fy / z, -CAMERA.fy * y / z**2], [0, 0, 1]]
+    )
+    factor = jacobian @ axes * gaussians.log_scales[place].exp().numpy()
+    joint = factor @ factor.T + np.diag([c.BLUR_VARIANCE, c.BLUR_VARIANCE, 0])
+    return z + joint[2, :2] @ np.linalg.solve(joint[:2, :2], pixel - (CAMERA.intrinsics @ [x, y, z])[:2] / z)
+
+
+def test_quartiles_match_a_plain_reference():
+    model = random_model(300)
+    painter, pixels = painter_of(model), pixel_centres(CAMERA)
+    rows, ids = (x.numpy() for x in painter.project(CAMERA))
+    order = rows[:, c.DEPTH].argsort(kind="stable")
+    rows, ids = rows[order].astype(float), ids[order]
+    (dx, dy), (xx, xy, yy) = (pixels[:, None] - rows[:, c.CENTRES]).transpose(2, 0, 1), rows[:, c.CONICS].T
+    alphas = rows[:, c.OPACITY] * np.exp(-(xx * dx * dx + yy * dy * dy) / 2 - xy * dx * dy)
+    clear = np.cumprod(1 - np.where(alphas >= c.MIN_ALPHA, alphas.clip(max=c.MAX_ALPHA), 0), axis=1)
+    depths = median_depth(painter, CAMERA)
+    for ours, level in zip(depths.quartiles, (0.75, 0.5, 0.25), strict=True):
+        owners = np.where(clear[:, -1] <= level, ids[(clear <= level).argmax(1)], -1)
+        expected = [expected_depth(model.gaussians, i, x) if i >= 0 else 0 for i, x in zip(owners, pixels, strict=True)]
+        assert 0.1 < (owners >= 0).mean() < 0.9
+        np.testing.assert_allclose(ours.flatten(), expected, rtol=1e-4)
+        assert level != 0.5 or np.array_equal(depths.owners.flatten(), owners)
+
+
+def layers(heights, opacity, size=0.3):
+    """Level discs over zero."""
+    count = len(heights)
+    gaussians = gaussians_of(
+        means=[(0, 0, z) for z in heights],
+        log_scales=np.log([(size, size, 1e-4)] * count),
+        quats=[(1, 0, 0, 0)] * count,
+        logit_opacities=[np.log(opacity / (1 - opacity))] * count,
+        sh=np.zeros((count, 1, 3)),
+    )
+    return replace(random_model(), gaussians=gaussians)
+
+
+def test_a_slanted_disc_gives_a_plane():
+    camera = looking_at((3, -2, 2), width=200, height=150)
+    median = median_depth(painter_of(layers([0], 0.99)), camera).median.flatten().numpy()
+    points = unproject(camera, pixel_centres(camera), median)[median > 0]
+    assert np.ptp(median[median > 0]) > 0.5 and np.abs(points[:, 2]).max() < 0.02
+
+
+def test_fog_and_what_one_photo_saw_are_uncertain():
+    above = looking_at((0, 0.01, 4))
+    solid, fog = layers([0], 0.99), layers(np.linspace(-2, 2, 9), 0.2)
+    assert take_scan(painter_of(solid), above).depth[24, 32] == pytest.approx(4, abs=0.01)
+    for model in (fog, replace(solid, degrees=torch.tensor([1]))):
+        assert median_depth(painter_of(model), above).median[24, 32] > 0
+        assert not take_scan(painter_of(model), above).depth.any()
+
+
+def test_a_ball_becomes_a_closed_coloured_ball(meshing):
+    mesh = meshing.mesh
+    assert mesh.origin == UTM and meshing.voxel == meshing.finest_voxel
+    errors = np.abs(np.linalg.norm(mesh.vertices, axis=1) - 1)
+    assert np.median(errors) < meshing.voxel / 2 and errors.max() < 2 * meshing.voxel
+    assert np.abs(mesh.vertices.mean(0)).max() < meshing.voxel / 5
+    volume = np.linalg.det(mesh.vertices[mesh.triangles]).sum() / 6  # positive if they face outwards
+    assert volume == pytest.approx(4 / 3 * np.pi, rel=0.1)
+    np.testing.assert_allclose(mesh.colors[mesh.vertices[:, 2] > 0.4].mean(0), [0.8, 0.2, 0.2], atol=0.02)
+    np.testing.assert_allclose(mesh.colors[mesh.vertices[:, 2] < -0.4].mean(0), [0.2, 0.2, 0.8], atol=0.02)
+
+
+def test_voxels_grow_to_fit_the_budget():
+    model = ball(views=ring(6, width=400, height=300))
+    scans = Scans(painter_of(model), 2e6)  # some are kept, and some rendered again
+    (free,), (tight,) = (plan_grids(scans, subject_ball(model), None, x, unreported) for x in (1e9, 5e6))
+    assert free.voxel == free.finest < tight.voxel
+    assert 2.5e6 < len(tight.blocks) * BLOCK_BYTES <= 5e6 < len(free.blocks) * BLOCK_BYTES
+
+
+def test_cropping_and_empty_results():
+    painter = painter_of(ball(views=VIEWS, origin=UTM))
+    upper = build_mesh(painter, memory_bytes=1e8, crop=[*np.add(UTM, (-2, -2, 0.5)), *np.add(UTM, 2)]).mesh
+    assert 0.5 <= upper.vertices[:, 2].min() < 0.6 and upper.vertices[:, 2].max() > 0.95
+    with pytest.raises(InputError, match="inside the crop"):
+        build_mesh(painter, memory_bytes=1e8, crop=(0, 0, 0, 1, 1, 1))
+    with pytest.raises(InputError, match="no solid surface"):
+        build_mesh(painter_of(replace(layers([0], 0.3), views=VIEWS)), memory_bytes=1e8)
+
+
+def test_islands_go(meshing):
+    mesh = meshing.mesh
+    speck = mesh_edits.with_triangles(mesh, np.arange(len(mesh.triangles)) == 0)
+    cleaned = mesh_edits.without_islands(mesh_edits.joined([speck, mesh, speck, mesh]))
+    assert (len(cleaned.vertices), len(cleaned.triangles)) == (2 * len(mesh.vertices), 2 * len(mesh.triangles))
+
+
+@pytest.mark.parametrize("memory_bytes", [1e9, 2e6])
+def test_decimation_keeps_shape_and_colour(meshing, memory_bytes):
+    mesh = mesh_edits.decimated(meshing.mesh, 500, memory_bytes)
+    assert 450 < len(mesh.triangles) <= 500 and mesh.origin == UTM
+    assert np.abs(np.linalg.norm(mesh.vertices, axis=1) - 1).max() < 0.12
+    np.testing.assert_allclose(mesh.colors[mesh.vertices[:, 2] > 0.5].mean(0), [0.8, 0.2, 0.2], atol=0.03)
+
+
+def test_upright_is_y_up(meshing):
+    mesh = mesh_edits.stood_upright(meshing.mesh, (0.0, 0.0, 1.0))
+    np.testing.assert_allclose(mesh.vertices[:, 1], meshing.mesh.vertices[:, 2], atol=1e-6)
+    assert mesh.origin[1] == pytest.approx(UTM[2]) and np.linalg.det(mesh.vertices[mesh.triangles]).sum() > 0
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".obj", ".glb"])
+def test_open3d_reads_each_format(meshing, tmp_path, suffix):
+    mesh, path = meshing.mesh, tmp_path / f"a{suffix}"
+    write_mesh(path, mesh)
+    theirs, content = import_open3d().io.read_triangle_mesh(str(path)), path.read_bytes()
+    corners, colors = (np.asarray(x)[np.asarray(theirs.triangles)] for x in (theirs.vertices, theirs.vertex_colors))
+    np.testing.assert_allclose(corners, mesh.vertices[mesh.triangles], atol=1e-6)
+    if suffix == ".glb":
+        colors = 1.055 * colors ** (1 / 2.4) - 0.055
+        document = json.loads(content[20 : 20 + struct.unpack_from("<I", content, 12)[0]])
+        assert document["asset"]["extras"]["origin"] == list(UTM)
+    else:
+        assert b"origin 512300.25 5403100.5 240.0\n" in content[:200]
+    np.testing.assert_allclose(colors, mesh.colors[mesh.triangles], atol=3e-3)
+
+
+def test_the_samples_mesh_lies_on_its_true_surface(tmp_path):
+    train(tmp_path, steps=400, max_gaussians=8000, downscale=4)
+    mesh = build_mesh(painter_of(open_model(tmp_path, pytest.fail)), memory_bytes=5e8).mesh
+    assert np.median(surface_distance(mesh.vertices)) < 0.01 * SCENE_SIZE
+    radii = np.linalg.norm(mesh.vertices[:, :2], axis=1)
+    assert (radii < 1.2).sum() > 2000 and (radii > 2).sum() > 200  # the table, and the room round it
