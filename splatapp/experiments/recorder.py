@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from splatapp.core.progress import Warn
 from splatapp.formats.curves import read_curves
-from splatapp.train.events import Began, Event, Recorded
+from splatapp.train.events import Began, Event, Finished, Recorded
 from splatapp.train.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -39,6 +39,12 @@ class Recorder:
         elif isinstance(event, Recorded) and self._board:
             with self._warning_on_failure(self._folder.tensorboard):
                 self._board.add(event.point)
+        elif isinstance(event, Finished):
+            with self._warning_on_failure(self._folder.report):
+                if self._trained or not self._folder.report.exists():
+                    from splatapp.experiments.report.page import write_report
+
+                    write_report(self._folder.path, self._warn)
 
     @contextmanager
     def _warning_on_failure(self, path: Path) -> Iterator[None]:

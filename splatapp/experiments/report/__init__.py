@@ -1,0 +1,1 @@
+"""A run's report.html: one file, with no script and nothing to fetch."""

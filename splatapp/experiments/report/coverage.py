@@ -1,0 +1,81 @@
+"""The report's picture of how well the photos cover the scene: a plan from above, coloured by degree."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from splatapp.core.model import Model
+from splatapp.train.coverage import WEAK_TIE
+from splatapp.train.survey import WELL_SEEN_DEGREE
+
+WIDTH, HEIGHT = 640, 480
+_MARGIN = 18
+_MOST_DOTS, _MOST_CAMERAS = 12_000, 600
+_STARTS = (0, WELL_SEEN_DEGREE, 6, 12, 24)  # the lowest degree of each band
+
+
+class Band(NamedTuple):
+    label: str
+    gaussians: float  # its share of them
+    pixels: float  # its share of the blend weight
+    dots: str  # an SVG path
+
+
+class Mark(NamedTuple):
+    name: str
+    kind: str  # trained, held-out or weak
+    x: float
+    y: float
+    heading: float | None  # degrees clockwise from the right; None when it looks up or down
+
+
+@dataclass(frozen=True)
+class Coverage:
+    median_degree: int
+    bands: list[Band]
+    cameras: list[Mark]
+    weak_photos: list[tuple[str, float]]  # the least well tied in first
+
+
+def describe_coverage(model: Model, ties: Mapping[str, float]) -> Coverage | None:
+    if model.degrees is None or model.visibilities is None or model.up is None or not len(model.degrees):
+        return None
+    degrees, weights = model.degrees.numpy(), model.visibilities.double().numpy()
+    bands = np.searchsorted(_STARTS, degrees, side="right") - 1
+    drawn = np.linspace(0, len(degrees) - 1, min(len(degrees), _MOST_DOTS)).astype(np.int64)
+    cameras = np.array([view.camera.position for view in model.views])
+    axes = _ground_axes(np.array(model.up), cameras)
+    dots, spots = model.gaussians.means.numpy()[drawn] @ axes.T, cameras @ axes.T
+    # The cameras and the bulk of the scene fill the picture; the far background may fall outside.
+    corners = np.concatenate([np.nanquantile(dots, [0.03, 0.97], axis=0), spots])
+    low, high, size = corners.min(0), corners.max(0), np.array([WIDTH, HEIGHT])
+    zoom = ((size - 2 * _MARGIN) / np.maximum(high - low, 1e-30)).min()
+    dots, spots = ((x - (low + high) / 2) * zoom + size / 2 for x in (dots, spots))
+    inside = ((dots >= 0) & (dots <= size)).all(1)
+
+    described = []
+    for band, (start, stop) in enumerate(zip(_STARTS, (*_STARTS[1:], None), strict=True)):
+        path = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in dots[inside & (bands[drawn] == band)].tolist())
+        pixels = weights[bands == band].sum() / (weights.sum() or 1)
+        label = f"{start} to {stop - 1}" if stop else f"{start} or more"
+        described.append(Band(label, float((bands == band).mean()), float(pixels), path))
+
+    weak = {name: tie for name, tie in sorted(ties.items(), key=lambda item: item[1]) if tie < WEAK_TIE}
+    marks, every = [], -(-len(model.views) // _MOST_CAMERAS)
+    for number, (view, (x, y)) in enumerate(zip(model.views, spots.round(1).tolist(), strict=True)):
+        kind = "held-out" if view.held_out else "weak" if view.name in weak else "trained"
+        right, down = axes @ view.camera.viewmat[2, :3]
+        heading = round(float(np.degrees(np.arctan2(down, right)))) if np.hypot(right, down) > 0.3 else None
+        if kind != "trained" or number % every == 0:
+            marks.append(Mark(view.name, kind, x, y, heading))
+    return Coverage(int(model.degrees.median()), described, marks, list(weak.items()))
+
+
+def _ground_axes(up: np.ndarray, cameras: np.ndarray) -> np.ndarray:  # [3], [V, 3] -> [2, 3]
+    """The picture's right, along which the cameras spread most, and its down."""
+    flat = np.linalg.svd(up[None])[2][1:]  # [2, 3], both level
+    spread = (cameras - cameras.mean(0)) @ flat.T
+    right = np.linalg.eigh(spread.T @ spread)[1][:, -1] @ flat
+    return np.stack([right, np.cross(right, up)])

@@ -1,0 +1,1 @@
+"""Scores of a stored model on held-out photos."""

@@ -1,0 +1,74 @@
+"""Scores a model view by view, and saves what was compared."""
+
+from pathlib import Path
+from statistics import fmean
+
+from torch import Tensor
+
+from splatapp.core.errors import InputError
+from splatapp.core.progress import Progress
+from splatapp.core.version import __version__
+from splatapp.experiments.finished import ViewScore
+from splatapp.experiments.names import file_names, printable
+from splatapp.experiments.scoring.lpips import SMALLEST_SIDE, Lpips
+from splatapp.experiments.scoring.pictures import as_image, draw_pairs
+from splatapp.experiments.scoring.scores import RUN_SCORES, SCORES, Scores
+from splatapp.experiments.scoring.subject import Subject
+from splatapp.formats.atomic import atomic_file, write_atomically
+from splatapp.render.engine import Engine
+from splatapp.render.painter import Painter
+from splatapp.train.evaluate import score_picture
+from splatapp.train.stored import run_of
+
+_RENDER, _PHOTO = ".render.png", ".photo.png"
+_SMALLEST_SIDE = 8
+
+
+def default_folder(source: Path) -> Path:
+    run = run_of(source)
+    if run is None:
+        return Path("eval", source.name.replace(".", "-"))
+    return run.path / (RUN_SCORES if run.path == source.resolve() else f"{RUN_SCORES}-{source.resolve().stem}")
+
+
+def score_subject(subject: Subject, engine: Engine, lpips: Lpips | None, out: Path, progress: Progress) -> Scores:
+    if subject.smallest_side < (needed := SMALLEST_SIDE if lpips else _SMALLEST_SIDE):
+        raise InputError(f"{subject.capture.root}: scores need photos of {needed} pixels a side. Lower --downscale.")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: this is a file. Give --out a folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    stale = {*out.glob(f"*{_RENDER}"), *out.glob(f"*{_PHOTO}")} if (out / SCORES).exists() else set()
+    names, views = file_names([view.name for view in subject.views]), []
+    progress("Scoring", 0, len(names))
+    for name, pair in zip(
+        names, draw_pairs(Painter(subject.model, engine), subject.views, subject.config), strict=True
+    ):
+        psnr, ssim = score_picture(engine, pair.render, pair.photo, pair.background)
+        _, height, width = pair.render.shape
+        distance = lpips(pair.judged, pair.truth) if lpips else None
+        views.append(ViewScore(name=pair.name, width=width, height=height, psnr=psnr, ssim=ssim, lpips=distance))
+        stale -= {_save(out / (name + _RENDER), pair.render), _save(out / (name + _PHOTO), pair.truth)}
+        progress("Scoring", len(views), len(names))
+    scores = Scores(
+        splatapp_version=__version__,
+        source=printable(str(subject.source.resolve())),
+        capture=printable(str(subject.capture.root.resolve())),
+        capture_fingerprint=subject.capture.fingerprint,
+        gaussians=len(subject.model.gaussians),
+        psnr=fmean(view.psnr for view in views),
+        ssim=fmean(view.ssim for view in views),
+        lpips=fmean(view.lpips for view in views if view.lpips is not None) if lpips else None,
+        lpips_backbone="vgg" if lpips else None,
+        test_views=len(views),
+        views=views,
+    )
+    write_atomically(out / SCORES, scores.as_json().encode())
+    for path in stale:
+        path.unlink(missing_ok=True)
+    return scores
+
+
+def _save(path: Path, color: Tensor) -> Path:
+    with atomic_file(path) as file:
+        as_image(color).save(file, "PNG", compress_level=3)
+    return path

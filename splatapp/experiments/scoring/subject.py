@@ -1,0 +1,75 @@
+"""What is to be scored: a model, and the photos to hold it against."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from splatapp.capture.capture import Capture, View, open_capture
+from splatapp.core.camera import downscaled
+from splatapp.core.config import Config
+from splatapp.core.config_file import Options, merge_options
+from splatapp.core.config_layers import stack_options
+from splatapp.core.errors import InputError
+from splatapp.core.model import Model
+from splatapp.core.progress import Warn
+from splatapp.train.plan import split_views
+from splatapp.train.stored import open_model, run_of
+
+# The options that bear on scoring. Those of a run that say where it ran do not carry over.
+_OF_THE_RUN = (
+    "capture",
+    "holdout",
+    "downscale",
+    "images",
+    "masks",
+    "exif_rotation",
+    "background",
+    "frames",
+    "matching",
+)
+_SETTABLE = (*_OF_THE_RUN, "antialiased", "device", "threads")
+
+
+@dataclass(frozen=True)
+class Subject:
+    source: Path
+    model: Model
+    config: Config
+    capture: Capture
+    views: list[View]
+
+    @property
+    def smallest_side(self) -> int:
+        cameras = [downscaled(view.camera, self.config.downscale or 1) for view in self.views]
+        return min(min(camera.width, camera.height) for camera in cameras)
+
+
+def open_subject(source: Path, layers: list[Options], warn: Warn) -> Subject:
+    """A run, or a file of one, is scored as it was trained. Any other file is scored on full-size photos."""
+    run = run_of(source)
+    stored = run.read_config().model_dump(include=set(_OF_THE_RUN)) if run else {}
+    config, given = merge_options(Options(str(source), stored), *layers), stack_options(*layers)
+    for key in given.values:
+        if key not in _SETTABLE:
+            raise InputError(f"{given.places[key]}: {key} has no effect on scores. These do: {', '.join(_SETTABLE)}.")
+    model = open_model(source, warn)
+    if "antialiased" in given.values:
+        model = replace(model, antialiased=config.antialiased)
+    if config.capture is None:
+        raise InputError(f"{source}: a splat file does not say which photos it shows. Give them with --capture.")
+    if "capture" not in given.values and not config.capture.exists():
+        raise InputError(f"{config.capture}: the run's capture is no longer here. Say where it is with --capture.")
+    capture = open_capture(config.capture, config, prepare=False)
+    for text in capture.warnings:
+        warn(text)
+    views = [capture.views[view] for view in split_views(config.holdout, capture)[1]]
+    if not views:
+        raise InputError(f"{source}: holdout is 0, so no photo is held out. To score every 8th anyway: --holdout 8")
+
+    metrics = run and run.finished_metrics()
+    if metrics and metrics["capture_fingerprint"] != capture.fingerprint:
+        warn(f"{config.capture}: this is not the capture that the run was trained on, or it has changed.")
+    held_out_then = split_views(stored["holdout"], capture)[1] if run else range(len(capture.views))
+    unseen = {capture.views[view].name for view in held_out_then}
+    if seen := sum(view.name not in unseen for view in views):
+        warn(f"{seen} of these {len(views)} photos were trained on, so the scores flatter the model.")
+    return Subject(source, model, config, capture, views)
