@@ -1,5 +1,103 @@
 """`splat sweep`."""
 
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-def sweep() -> None:
-    raise NotImplementedError
+import typer
+
+from splatapp.cli.signals import handling_signals
+from splatapp.core.errors import InputError, SplatError
+from splatapp.core.requests import Requests
+
+if TYPE_CHECKING:
+    from splatapp.experiments.sweep.grid import Cell
+
+
+def sweep(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A config with a `sweep:` key.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder of the runs. Default: runs/ and the file's name.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set an option in every run. Repeatable.")
+    ] = None,
+    index: Annotated[
+        int | None, typer.Option(metavar="I", help="Train only run I, counted from 0: for a job array.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs, and stop.")] = False,
+) -> None:
+    """Train every combination in a file, and compare them. The same command again resumes it."""
+    from splatapp.cli.terminal import Bars, say
+    from splatapp.core.config_file import parse_assignments
+    from splatapp.experiments.sweep.grid import read_sweep
+
+    cells, out = read_sweep(file, parse_assignments(assignments or [])), out or Path("runs", file.stem)
+    if index is not None and not 0 <= index < len(cells):
+        raise InputError(f"{file}: --index {index} is not one of its {len(cells)} runs, 0 to {len(cells) - 1}.")
+    chosen = cells if index is None else [cells[index]]
+    with handling_signals() as requests:
+        from splatapp.experiments.sweep.checks import check_cells
+
+        with Bars() as bars:
+            states = check_cells(chosen, out, say, bars, prepare=not dry_run)
+        left = [cell for cell, state in zip(chosen, states, strict=True) if state != "finished"]
+        say(f"{out}: {len(left)} of {len(chosen)} {'run' if len(chosen) == 1 else 'runs'} to train.")
+        for cell, state in zip(chosen, states, strict=True):
+            say(f"{cell.index:>5}  {state:<10}  {cell.name}")
+        if dry_run:
+            return
+        failed = _train(left, out, requests) if left else []
+        if requests.stop_signal:
+            say("Stopped. The same command again goes on from here.")
+            raise typer.Exit(128 + requests.stop_signal)
+        if index is None and len(failed) < len(cells):
+            _tabulate([out / cell.name for cell in cells if cell.name not in failed], out)
+    if failed:
+        raise SplatError(
+            f"{len(failed)} of {len(chosen)} runs failed: {', '.join(failed)}. The same command again retries them."
+        )
+
+
+def _train(cells: Sequence["Cell"], out: Path, requests: Requests) -> list[str]:
+    """Returns the names of those that failed."""
+    from splatapp.cli.terminal import Bars, say, warn
+    from splatapp.experiments.sweep.devices import usable_gpus
+    from splatapp.experiments.sweep.runner import Started, run_cells
+
+    gpus, failed, warn_once = usable_gpus([cell.config for cell in cells], warn), [], cache(warn)
+    first = cells[0].index * (cells[0].config.ranks or 1) % (len(gpus) or 1)  # spreads an array that shares a machine
+    with Bars() as bars:
+        for event in run_cells(cells, out, gpus[first:] + gpus[:first], requests, bars):
+            name = event.cell.name
+            if isinstance(event, Started):
+                say(f"Training  {name} on {'GPU ' + ', '.join(event.gpus) if event.gpus else 'the CPU'}")
+                continue
+            for text in event.warnings:
+                warn_once(text)
+            if metrics := event.metrics:
+                score = "" if metrics.psnr is None else f"{metrics.psnr:.2f} dB in "
+                say(f"Finished  {name}: {score}{metrics.seconds:,.0f} s")
+            elif not requests.stop_signal:
+                failed.append(name)
+                warn(f"{name} failed: {event.cause}\nIts output is in {event.log}")
+    return failed
+
+
+def _tabulate(runs: Sequence[Path], out: Path) -> None:
+    from splatapp.cli.terminal import say, warn
+    from splatapp.experiments.compare.comparison import compare_runs
+    from splatapp.experiments.compare.files import write_comparison
+    from splatapp.experiments.compare.tables import as_columns
+    from splatapp.experiments.sweep.grid import EVERY_RUN, PLOT, SUMMARY
+
+    summary = compare_runs(runs, warn)
+    for text in summary.warnings:
+        warn(text)
+    say(f"\n{as_columns(summary)}\n")
+    files = {out / SUMMARY: summary, out / EVERY_RUN: compare_runs(runs, warn, each=True)}
+    files |= {out / PLOT: summary} if "psnr" in summary.measures else {}
+    for path, comparison in files.items():
+        write_comparison(path, comparison)
+    say(f"Wrote {', '.join(map(str, files))}")

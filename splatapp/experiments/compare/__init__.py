@@ -1,0 +1,1 @@
+"""Finished runs side by side: as a table, as files and as a plot."""

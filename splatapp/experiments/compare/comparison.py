@@ -1,0 +1,158 @@
+"""Groups runs that differ only in their seed, and says what makes a comparison unfair."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+from statistics import fmean, stdev
+from typing import Any, NamedTuple, TypeVar
+
+from splatapp.core.progress import Warn
+from splatapp.experiments.compare.entries import Entry, read_entries
+from splatapp.experiments.names import as_text, printable
+
+_Item = TypeVar("_Item")
+# One recipe may give these another value for each capture.
+_FOLLOW_THE_CAPTURE = ("capture", "images", "init", "frames", "downscale", "holdout", "steps", "max_gaussians")
+
+
+class Spread(NamedTuple):
+    mean: float
+    std: float | None  # the sample's standard deviation, given two runs or more
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    options: dict[str, Any]  # those that differ between rows
+    measures: dict[str, Spread]  # those that each of its runs has
+    entries: list[Entry]
+    overall: bool = False  # a mean over captures, of the means over seeds
+
+
+@dataclass(frozen=True)
+class Comparison:
+    options: list[str]
+    measures: list[str]
+    rows: list[Row]
+    warnings: list[str]
+
+
+def compare_runs(paths: Sequence[Path], warn: Warn, *, each: bool = False) -> Comparison:
+    """With `each`, every run has a row of its own."""
+    entries = read_entries(paths, warn)
+    keys = [key for key in _differing(entries) if each or key != "seed"]
+    groups = _grouped(entries, lambda x: x.name if each else (_texts(x, keys), _split(x), _sizes(x), _fingerprint(x)))
+    rows = [
+        Row(_shared_name(group), {key: group[0].options.get(key) for key in keys}, _spreads(group), group)
+        for group in groups
+    ]
+    measures = [key for key in entries[0].measures if any(key in row.measures for row in rows)]
+    return Comparison(keys, measures, rows + ([] if each else _over_captures(rows, keys)), _warnings(entries))
+
+
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    groups: dict[Hashable, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _texts(item: Entry | Row, keys: Iterable[str]) -> tuple[str, ...]:
+    return tuple(as_text(item.options.get(key)) for key in keys)
+
+
+def _differing(items: Sequence[Entry] | Sequence[Row]) -> list[str]:
+    keys = dict.fromkeys(key for item in items for key in item.options)
+    return [key for key in keys if len({_texts(item, [key]) for item in items}) > 1]
+
+
+def _shared_name(entries: Sequence[Entry]) -> str:
+    """What the runs' names have in common, in whole words, less the seed."""
+    if len(entries) == 1:
+        return entries[0].name
+    words = [re.split(r"([_/-])", re.sub(r"[_-]?seed[_-]?\d+", "", entry.name)) for entry in entries]
+    start, end = _common_start(words), _common_start([parts[::-1] for parts in words])[::-1]
+    return "".join(start).strip("_/-") or "".join(end).strip("_/-") or f"{entries[0].name} ..."
+
+
+def _common_start(lists: Sequence[list[str]]) -> list[str]:
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))]
+
+
+def _spreads(entries: Sequence[Entry]) -> dict[str, Spread]:
+    spreads = {}
+    for key in entries[0].measures:
+        values = [value for entry in entries if (value := entry.measures[key]) is not None]
+        if len(values) == len(entries):
+            spreads[key] = Spread(fmean(values), stdev(values)) if len(values) > 1 else Spread(values[0], None)
+    return spreads
+
+
+def _over_captures(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
+    """A benchmark's last lines: the mean of each recipe that was run on every capture."""
+    captures = _grouped(rows, lambda row: row.options.get("capture"))
+    if len(captures) < 2:
+        return []
+    common = {key: set.intersection(*({_texts(row, [key]) for row in group} for group in captures)) for key in keys}
+
+    def recipe(row: Row) -> Hashable:
+        return tuple(
+            None if key in _FOLLOW_THE_CAPTURE and _texts(row, [key]) not in common[key] else _texts(row, [key])
+            for key in keys
+        )
+
+    means = []
+    for group in _grouped(rows, recipe):
+        if len(group) == len(captures) == len({row.options["capture"] for row in group}):
+            options = {key: value for key, value in group[0].options.items() if key not in _differing(group)}
+            measures = {
+                key: Spread(fmean(row.measures[key].mean for row in group), None)
+                for key in group[0].measures
+                if all(key in row.measures for row in group)
+            }
+            entries = [entry for row in group for entry in row.entries]
+            means.append(Row(f"mean of {len(group)} captures", options, measures, entries, overall=True))
+    return means
+
+
+def _split(entry: Entry) -> Hashable:
+    """Without suffixes, which a capture's folders of smaller photos may change."""
+    metrics = entry.run.metrics
+    return metrics.train_views, tuple(PurePosixPath(view.name).with_suffix("") for view in metrics.views)
+
+
+def _fingerprint(entry: Entry) -> str:
+    return entry.run.metrics.capture_fingerprint
+
+
+def _sizes(entry: Entry) -> tuple[tuple[int, int], ...]:
+    return tuple(sorted({(view.width, view.height) for view in entry.run.metrics.views}))
+
+
+def _warnings(entries: Sequence[Entry]) -> list[str]:
+    captures = _grouped(entries, lambda entry: entry.options["capture"])
+    found = []
+    if len(captures) > 1:
+        found.append(f"these runs are of {len(captures)} captures, each with its own split. Compare scores within one.")
+    for group in captures:
+        if pair := _odd_pair(group, _split):
+            a, b = (f"{x.name} ({x.run.metrics.train_views} + {len(x.run.metrics.views)} photos)" for x in pair)
+            found.append(f"different splits, so scores are not comparable: {a} and {b} hold out different photos.")
+        if pair := _odd_pair([entry for entry in group if _sizes(entry)], lambda entry: _sizes(entry)[-1]):
+            a, b = (f"{x.name} at {'x'.join(map(str, _sizes(x)[-1]))}" for x in pair)
+            found.append(f"different photo sizes, so scores are not comparable: {a}, and {b}.")
+        elif pair := _odd_pair(group, _fingerprint):
+            found.append(f"the capture's photos or poses changed between {pair[0].name} and {pair[1].name}.")
+        if pair := _odd_pair(group, lambda entry: _texts(entry, ["masks", "background"])):
+            found.append(f"{pair[0].name} and {pair[1].name} are scored with different masks or backgrounds.")
+    known = [entry for entry in entries if entry.run.metrics.hardware]
+    if pair := _odd_pair(known, lambda entry: as_text(entry.run.metrics.hardware.get("cpu"))):
+        found.append(f"{pair[0].name} and {pair[1].name} ran on different machines, so times are not comparable.")
+    return [printable(text) for text in found]
+
+
+def _odd_pair(entries: Sequence[Entry], key: Callable[[Entry], Hashable]) -> list[Entry]:
+    groups = _grouped(entries, key)
+    return [group[0] for group in groups[:2]] if len(groups) > 1 else []

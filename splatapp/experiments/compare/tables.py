@@ -1,0 +1,121 @@
+"""A comparison as text: aligned columns and Markdown to read, CSV and JSON with every digit."""
+
+import csv
+import io
+import json
+import re
+from typing import Any, NamedTuple
+
+from splatapp.experiments.compare.comparison import Comparison, Row
+from splatapp.experiments.names import as_text, printable
+
+
+class _Column(NamedTuple):
+    heading: str
+    digits: int
+    unit: float = 1
+
+
+_COLUMNS = {
+    "psnr": _Column("PSNR", 2),
+    "ssim": _Column("SSIM", 4),
+    "lpips_vgg": _Column("LPIPS (VGG)", 4),
+    "seconds": _Column("Seconds", 1),
+    "steps_done": _Column("Steps done", 0),
+    "gaussians": _Column("Gaussians", 0),
+    "peak_memory_bytes": _Column("Memory GB", 2, 1e9),
+    "peak_gpu_memory_bytes": _Column("GPU GB", 2, 1e9),
+}
+_ABSENT = "-"
+
+
+def as_columns(comparison: Comparison) -> str:
+    lines = _aligned(_cells(comparison), 1 + len(comparison.options))
+    return "\n".join(["  ".join(line).rstrip() for line in lines] + _legend(comparison))
+
+
+def as_markdown(comparison: Comparison) -> str:
+    texts = 1 + len(comparison.options)
+    heading, *body = _aligned([[_escaped(cell) for cell in line] for line in _cells(comparison)], texts)
+    rule = ["-" * (len(cell) - 1) + ("-" if column < texts else ":") for column, cell in enumerate(heading)]
+    notes = [*_legend(comparison), *(f"Warning: {_escaped(text)}" for text in comparison.warnings)]
+    table = "\n".join(f"| {' | '.join(line)} |" for line in (heading, rule, *body))
+    return "\n\n".join([table, *notes]) + "\n"
+
+
+def as_csv(comparison: Comparison) -> str:
+    parts = ("mean", "std") if _has_spread(comparison) else ("mean",)
+    headings = [key + ("_std" if part == "std" else "") for key in comparison.measures for part in parts]
+    file = io.StringIO()
+    writer = csv.writer(file)
+    writer.writerow(map(_inert, ["run", *comparison.options, "runs", *headings]))
+    for row in comparison.rows:
+        numbers = [getattr(row.measures.get(key), part, None) for key in comparison.measures for part in parts]
+        writer.writerow(map(_inert, [row.name, *map(row.options.get, comparison.options), len(row.entries), *numbers]))
+    return file.getvalue()
+
+
+def as_json(comparison: Comparison) -> str:
+    def described(row: Row) -> dict[str, Any]:
+        runs = [
+            {"path": str(entry.run.folder.path), "seed": entry.run.config.seed, **entry.measures}
+            for entry in row.entries
+        ]
+        measures = {key: spread._asdict() for key, spread in row.measures.items()}
+        return {"name": row.name, "options": row.options, **measures, "runs": runs}
+
+    content = {
+        "schema_version": 1,
+        "rows": [described(row) for row in comparison.rows if not row.overall],
+        "over_captures": [described(row) for row in comparison.rows if row.overall],
+        "warnings": comparison.warnings,
+    }
+    return json.dumps(content, indent=2) + "\n"
+
+
+def _cells(comparison: Comparison) -> list[list[str]]:
+    lines = [["Run", *comparison.options, "Runs", *(_COLUMNS[key].heading for key in comparison.measures)]]
+    for row in comparison.rows:
+        options = [_option(key, row.options.get(key)) for key in comparison.options]
+        lines.append([row.name, *options, str(len(row.entries)), *(_measure(key, row) for key in comparison.measures)])
+    return [[printable(cell) for cell in line] for line in lines]
+
+
+def _option(key: str, value: Any) -> str:
+    if value is None:
+        return _ABSENT
+    # A whole path would crowd out the results.
+    return "/".join(re.split(r"[\\/]", value)[-2:]) if key in ("loss", "strategy", "init") else as_text(value)
+
+
+def _measure(key: str, row: Row) -> str:
+    if key not in row.measures:
+        return _ABSENT
+    _, digits, unit = _COLUMNS[key]
+    return " ± ".join(f"{value / unit:,.{digits}f}" for value in row.measures[key] if value is not None)
+
+
+def _aligned(lines: list[list[str]], texts: int) -> list[list[str]]:
+    """The first `texts` columns go to the left, and numbers to the right."""
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    return [[(x.ljust if n < texts else x.rjust)(widths[n]) for n, x in enumerate(line)] for line in lines]
+
+
+def _has_spread(comparison: Comparison) -> bool:
+    return any(spread.std is not None for row in comparison.rows for spread in row.measures.values())
+
+
+def _legend(comparison: Comparison) -> list[str]:
+    return ["Mean ± standard deviation over a row's runs, which share all but their seed."] * _has_spread(comparison)
+
+
+def _escaped(text: str) -> str:
+    """An underscore within a word means nothing to Markdown."""
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs text that begins like a formula, also after a semicolon where that parts the cells."""
+    if value is None or (isinstance(value, int | float) and not isinstance(value, bool)):
+        return value
+    return re.sub(r"""(^|;)(?=[\s"]*[=+@-])""", r"\1'", printable(as_text(value)))

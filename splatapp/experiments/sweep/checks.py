@@ -1,0 +1,64 @@
+"""Finds what would stop any cell of a sweep, before the first one starts."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from splatapp.capture.capture import Capture, open_capture
+from splatapp.capture.describe import open_as_it_is
+from splatapp.core.config import recipe_differences
+from splatapp.core.errors import InputError
+from splatapp.core.progress import Progress
+from splatapp.experiments.finished import open_finished
+from splatapp.experiments.sweep.grid import Cell
+from splatapp.render.choose import check_gpu_count
+from splatapp.train.plan import make_plan
+from splatapp.train.plugins import check_plugins
+from splatapp.train.run_folder import RunFolder
+
+State = Literal["new", "unfinished", "finished"]
+_CAPTURE_OPTIONS = {"capture", "images", "masks", "exif_rotation", "frames", "matching"}
+
+
+def check_cells(
+    cells: Sequence[Cell], out: Path, say: Callable[[str], None], progress: Progress, *, prepare: bool
+) -> list[State]:
+    """What `out` holds of each. With `prepare`, a capture without poses gets them here, once for all its cells."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: this is a file. Give --out a folder.")
+    if RunFolder(out).config.exists():
+        raise InputError(f"{out}: this is a run, and a sweep needs a folder of its own. Choose another --out.")
+    say_once = cache(say)
+    by_capture: dict[str, list[Cell]] = {}
+    for cell in cells:
+        config = cell.config
+        if config.init and not config.init.exists():
+            raise InputError(f"{config.init}: no such file, and {cell.name} has it as init.")
+        check_gpu_count(config.device, config.ranks or 1)
+        check_plugins(config, say_once)
+        by_capture.setdefault(config.model_dump_json(include=_CAPTURE_OPTIONS), []).append(cell)
+    states: dict[int, State] = {}
+    for group in by_capture.values():
+        config = group[0].config
+        assert config.capture is not None
+        capture = open_capture(config.capture, config, progress) if prepare else open_as_it_is(config.capture, config)
+        states |= {cell.index: _state(cell, RunFolder(out / cell.name), capture) for cell in group}
+    return [states[cell.index] for cell in cells]
+
+
+def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
+    # Open options are chosen by device, and a run may have begun on another machine.
+    wanted = [make_plan(cell.config, capture, engine, cell.config.ranks or 1).config for engine in ("cpu", "cuda")]
+    if not folder.path.exists() or (folder.path.is_dir() and folder.is_empty()):
+        return "new"
+    way_out = "Remove that folder, or choose another --out."
+    if not folder.config.is_file():
+        raise InputError(f"{folder.path}: not empty, and not a run.\n{way_out}")
+    stored = folder.read_config()
+    if differences := min((recipe_differences(stored, config) for config in wanted), key=len):
+        raise InputError(f"{folder.path}: this run has other options ({'; '.join(differences)}).\n{way_out}")
+    finished = open_finished(folder.path)
+    if finished and capture.poses and finished.metrics.capture_fingerprint != capture.fingerprint:
+        raise InputError(f"{folder.path}: this run is of another capture, or the capture has changed.\n{way_out}")
+    return "finished" if finished else "unfinished"

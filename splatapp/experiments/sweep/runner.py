@@ -1,0 +1,111 @@
+"""Trains the cells of a sweep, each in a process of its own, as devices come free."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from splatapp.core.config_file import to_yaml
+from splatapp.core.errors import InputError
+from splatapp.core.progress import Progress
+from splatapp.core.requests import Requests
+from splatapp.experiments.finished import Metrics, open_finished
+from splatapp.experiments.sweep.devices import VISIBLE_GPUS, Devices, Lease
+from splatapp.experiments.sweep.grid import LOGS, Cell
+from splatapp.formats.atomic import write_atomically
+from splatapp.formats.curves import read_curves
+from splatapp.train.run_folder import RunFolder
+
+TRAIN = (sys.executable, "-P", "-m", "splatapp.experiments.sweep.cell", "train")
+_POLL_SECONDS, _PROGRESS_SECONDS = 0.05, 1.0
+# Left by torchrun or a cluster's launcher, these would make each cell wait for other ranks.
+_NOT_INHERITED = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+
+
+@dataclass(frozen=True)
+class Started:
+    cell: Cell
+    gpus: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Ended:
+    cell: Cell
+    metrics: Metrics | None  # None if it failed or was stopped
+    log: Path
+    warnings: list[str]
+    cause: str  # of a failure
+
+
+class _Running:
+    def __init__(self, cell: Cell, lease: Lease, out: Path) -> None:
+        self.cell, self.lease, self._folder = cell, lease, RunFolder(out / cell.name)
+        options, self._log = (out / LOGS / f"{cell.name}{suffix}" for suffix in (".yaml", ".log"))
+        config = cell.config.model_copy(update={"threads": cell.config.threads or lease.threads})
+        options.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(options, to_yaml(config).encode())
+        environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        environment |= {VISIBLE_GPUS: ",".join(lease.gpus) or "-1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+        command = [*TRAIN, "--config", str(options.absolute()), "--out", str(self._folder.path.absolute())]
+        with self._log.open("ab") as log:
+            self._log_start = log.tell()
+            # The cell ends when its standard input closes.
+            self.process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log)
+
+    def fraction_done(self) -> float:
+        points = read_curves(self._folder.curves)
+        if not points:
+            return 0.0
+        if limit := self.cell.config.time_limit:
+            return min(1.0, points[-1].seconds / limit)
+        return min(1.0, points[-1].step / (self.cell.config.steps or self._folder.read_config().steps or 1))
+
+    def ending(self) -> Ended:
+        self.process.communicate()
+        status = self.process.returncode
+        lines = self._log.read_bytes()[self._log_start :].decode(errors="replace").splitlines()
+        said = [line.strip() for line in lines if line.strip()]
+        warnings = [line.removeprefix("warning: ") for line in said if line.startswith("warning: ")]
+        errors = [line.removeprefix("error: ") for line in said if line.startswith("error: ")]
+        cause = f"killed by signal {-status}." if status < 0 else (errors or said or [f"status {status}."])[-1]
+        try:
+            run = None if status else open_finished(self._folder.path)
+        except InputError as error:
+            run, cause = None, str(error)
+        return Ended(self.cell, run.metrics if run else None, self._log, warnings, cause)
+
+
+def run_cells(
+    cells: Sequence[Cell], out: Path, gpus: Sequence[str], requests: Requests, progress: Progress
+) -> Iterator[Started | Ended]:
+    """After a request to stop, the running cells save and end, and no more start."""
+    devices, waiting, told_to_stop, report_at = Devices(gpus, len(cells)), list(cells), False, 0.0
+    running: list[_Running] = []
+    requests.training = True
+    try:
+        while running or (waiting and not requests.stop_signal):
+            while waiting and not requests.stop_signal and (lease := devices.take(waiting[0].config)):
+                running.append(_Running(waiting.pop(0), lease, out))
+                yield Started(running[-1].cell, lease.gpus)
+            time.sleep(_POLL_SECONDS)
+            if requests.stop_signal and not told_to_stop:
+                told_to_stop = True
+                for one in running if os.name == "posix" else []:  # Windows gives Ctrl-C to them all by itself
+                    one.process.send_signal(requests.stop_signal)
+            for one in [one for one in running if one.process.poll() is not None]:
+                running.remove(one)
+                devices.give_back(one.lease)
+                yield one.ending()
+            if time.monotonic() > report_at or not (running or waiting):
+                report_at = time.monotonic() + _PROGRESS_SECONDS
+                done = len(cells) - len(waiting) - sum(1 - one.fraction_done() for one in running)
+                if not requests.stop_signal:
+                    progress("Sweep", int(100 * done / len(cells)), 100)
+    finally:
+        requests.training = False
+        for one in running:
+            one.process.kill()
+            one.process.communicate()
