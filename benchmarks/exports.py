@@ -22,8 +22,9 @@ def convert(source: Path, target: Path, *flags: str) -> None:
     if done.returncode:
         raise RuntimeError(done.stdout + done.stderr)
     if target.suffix == ".ply":  # it writes opacities of 0 and 1 as infinite logits, which the scorer would drop
-        ply = PlyData.read(target, mmap="r+")
+        ply = PlyData.read(target, mmap=False)
         ply["vertex"]["opacity"] = ply["vertex"]["opacity"].clip(-30, 30)
+        ply.write(target)
 
 
 def main() -> None:

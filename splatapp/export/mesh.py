@@ -52,7 +52,7 @@ def build_mesh(
             continue
         if region is not None:
             part = mesh_edits.with_triangles(part, region.holds(part.vertices)[part.triangles].all(1))
-        elif len(grids) > 1:  # both keep the triangles that straddle the border, so that they overlap there
+        if len(grids) > 1:  # both keep the triangles that straddle the border, so that they overlap there
             own = subject.holds(part.vertices) == (place == 0)
             part = mesh_edits.with_triangles(part, own[part.triangles].any(1))
         if len(part.triangles):

@@ -59,7 +59,7 @@ def plan_grids(
         return []
     inside = subject.holds(sample.points)
     most = min(max(budget_bytes / BLOCK_BYTES, 64), _MOST_BLOCKS)
-    if crop is not None or not _WORTH_A_GRID < inside.mean() < 1 - _WORTH_A_GRID:
+    if isinstance(crop, Box) or not _WORTH_A_GRID < inside.mean() < 1 - _WORTH_A_GRID:
         return [_fit_grid(sample, _SUBJECT_PIXELS, most, math.inf if isinstance(crop, Box) else _REACH)]
     return [
         _fit_grid(sample.where(inside), _SUBJECT_PIXELS, most, math.inf),
