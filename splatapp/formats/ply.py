@@ -6,7 +6,6 @@ from typing import BinaryIO
 
 import numpy as np
 import torch
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
@@ -85,13 +84,14 @@ def read_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
     names = [*_XYZ, *scales, *_QUATS, "opacity", *colors, *rest_names(present, header.path, warn)]
     require_properties(names, present, header.path)
     blocks = row_blocks(file, header, "vertex")
-    places = np.array([present.index(name) for name in names])
+    places = torch.tensor([present.index(name) for name in names])
+    floats = np.dtype([(name, np.float32) for name in present])
     table = np.empty((vertices.count, len(names)), np.float32)
     exact_means, done = [], 0
     for block in blocks:
         with np.errstate(over="ignore", invalid="ignore"):
-            columns = structured_to_unstructured(block, np.float32)
-        columns.take(places, axis=1, out=table[done : done + len(block)], mode="clip")
+            columns = block.astype(floats, copy=False).view(np.float32).reshape(len(block), -1)
+        torch.index_select(torch.from_numpy(columns), 1, places, out=torch.from_numpy(table[done : done + len(block)]))
         done += len(block)
         if block["x"].itemsize == 8:
             exact_means.append(np.stack([block[name] for name in _XYZ], axis=1))

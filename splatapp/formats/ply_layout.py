@@ -134,7 +134,7 @@ def _binary_blocks(file: BinaryIO, element: Element, offset: int) -> Iterator[np
     file.seek(offset)
     for done in range(0, element.count, BLOCK_ROWS):
         count = min(BLOCK_ROWS, element.count - done)
-        yield np.frombuffer(file.read(count * element.row.itemsize), element.row, count)
+        yield np.fromfile(file, element.row, count)
 
 
 def _text_blocks(file: BinaryIO, header: Header, element: Element, skipped: int) -> Iterator[np.ndarray]:

@@ -49,9 +49,9 @@ def test_splat_transform_shows_what_we_wrote(tmp_path, suffix, least_psnr):
         stored = read_ply(tmp_path / "ours.ply", torch.float32)[0]
         assert torch.equal(stored.logit_opacities, model.gaussians.logit_opacities)
     if suffix != ".glb":
-        assert (
-            psnr(pictures(read_splat_file(tmp_path / f"ours{suffix}", ignore)), pictures(Model(gaussians=theirs))) > 70
-        )
+        ours = pictures(read_splat_file(tmp_path / f"ours{suffix}", ignore))
+        # It centres a .splat's rotation bytes on 127.5, where the format's author and we use 128.
+        assert psnr(ours, pictures(Model(gaussians=theirs))) > (55 if suffix == ".splat" else 70)
 
 
 @needs_converter
