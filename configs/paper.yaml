@@ -8,7 +8,6 @@ holdout: 8
 downscale: 1
 max_gaussians: 10_000_000  # the paper has no limit; its largest Mip-NeRF 360 scene has about 6 million
 sh_degree: 3
-background: black
 
 # Seeds are the capture's points alone, each as large as the distance to its neighbours.
 stereo_seeds: 0

@@ -89,7 +89,19 @@ def test_a_recipe_that_ran_on_every_capture_gets_a_mean(tmp_path):
         invented_run(tmp_path / f"{capture}_paper", psnr - 1, max_gaussians=5000, strategy="original", **scene)
     invented_run(tmp_path / "room_mcmc", 40, strategy="mcmc", **scene)
     means = [(row["options"], row["psnr"]["mean"]) for row in table(tmp_path)["over_captures"]]
+    assert "paper (mean of 2 captures)" in command("compare", tmp_path).out
     assert means == [({"strategy": "default"}, 25), ({"max_gaussians": 5000, "strategy": "original"}, 24)]
+
+
+def test_many_differing_options_are_told_as_changes(tmp_path):
+    rates = dict.fromkeys(["lr_means", "lr_scales", "lr_quats", "lr_opacities", "lr_colors", "lr_sh"], 0.5)
+    invented_run(tmp_path / "a", **rates)
+    invented_run(tmp_path / "b")
+    invented_run(tmp_path / "c", steps=7, **rates)
+    lines = command("compare", tmp_path).out.splitlines()
+    assert lines[0].split()[:3] == ["Run", "Runs", "PSNR"]
+    assert lines[-3] == "a: steps=100 " + " ".join(f"{key}=0.5" for key in rates)
+    assert lines[-1] == "c: as a, but steps=7"
 
 
 def test_names_stay_text(tmp_path):

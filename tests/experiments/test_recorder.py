@@ -109,6 +109,8 @@ def test_the_report_stands_alone_in_a_browser(run, page, tmp_path):
     assert "5" in page.locator("#config dd mark").all_inner_texts()
     assert metrics["versions"]["torch"] in page.inner_text("#machine")
     assert metrics["hardware"]["cpu"] in page.text_content("#machine")
+    page.click(".pictures img")
+    assert page.locator("img").first.bounding_box()["width"] > 1000
     for width in (380, 1200):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -69,12 +69,16 @@ def _differing(items: Sequence[Entry] | Sequence[Row]) -> list[str]:
 
 
 def _shared_name(entries: Sequence[Entry]) -> str:
-    """What the runs' names have in common, in whole words, less the seed."""
     if len(entries) == 1:
         return entries[0].name
-    words = [re.split(r"([_/-])", re.sub(r"[_-]?seed[_-]?\d+", "", entry.name)) for entry in entries]
+    return _common_words([re.sub(r"[_-]?seed[_-]?\d+", "", x.name) for x in entries]) or f"{entries[0].name} ..."
+
+
+def _common_words(names: Sequence[str]) -> str:
+    """The whole words that all begin with, or else end with."""
+    words = [re.split(r"([_/-])", name) for name in names]
     start, end = _common_start(words), _common_start([parts[::-1] for parts in words])[::-1]
-    return "".join(start).strip("_/-") or "".join(end).strip("_/-") or f"{entries[0].name} ..."
+    return "".join(start).strip("_/-") or "".join(end).strip("_/-")
 
 
 def _common_start(lists: Sequence[list[str]]) -> list[str]:
@@ -113,7 +117,10 @@ def _over_captures(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
                 if all(key in row.measures for row in group)
             }
             entries = [entry for row in group for entry in row.entries]
-            means.append(Row(f"mean of {len(group)} captures", options, measures, entries, overall=True))
+            name = _common_words([row.name for row in group])
+            means.append(
+                Row(f"{name} (mean of {len(group)} captures)".lstrip(), options, measures, entries, overall=True)
+            )
     return means
 
 

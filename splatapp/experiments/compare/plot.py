@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -46,7 +47,7 @@ def quality_against_time(comparison: Comparison, file_format: str) -> bytes:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
         figure = Figure(figsize=(6.8 if across == 1 else 4.6 * across, (4.6 if across == 1 else 3.5) * down))
-        figure.set_layout_engine("constrained")
+        figure.set_layout_engine("constrained", wspace=0.06, hspace=0.06)
         handles = {}
         for number, (capture, rows) in enumerate(panels.items(), 1):
             axes = figure.add_subplot(down, across, number)
@@ -61,7 +62,8 @@ def quality_against_time(comparison: Comparison, file_format: str) -> bytes:
 
 def _labels(rows: Sequence[Row], capture: str) -> list[str]:
     """Without the capture, so that a recipe has one colour in all panels. Names that clash give way to options."""
-    names = [row.name.replace(capture, "").replace("__", "_").strip("_-/") or "result" for row in rows]
+    word = re.compile(rf"(?:^|[_/-]){re.escape(capture)}(?=$|[_/-])")
+    names = [word.sub("", row.name).strip("_-/") or "result" for row in rows]
     if len(set(names)) == len(names):
         return names
     keys = [key for key in rows[0].options if len({as_text(row.options[key]) for row in rows}) > 1]

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import textwrap
 from typing import Any, NamedTuple
 
 from splatapp.experiments.compare.comparison import Comparison, Row
@@ -27,20 +28,25 @@ _COLUMNS = {
     "peak_gpu_memory_bytes": _Column("GPU GB", 2, 1e9),
 }
 _ABSENT = "-"
+_MOST_OPTION_COLUMNS, _WRAP = 6, 110
 
 
 def as_columns(comparison: Comparison) -> str:
-    lines = _aligned(_cells(comparison), 1 + len(comparison.options))
-    return "\n".join(["  ".join(line).rstrip() for line in lines] + _legend(comparison))
+    lines = ["  ".join(line).rstrip() for line in _aligned(_cells(comparison), 1 + len(_in_columns(comparison)))]
+    changes = [
+        textwrap.fill(text, _WRAP, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
+        for text in _changes(comparison)
+    ]
+    return "\n".join(lines + _legend(comparison) + (["", *changes] if changes else []))
 
 
 def as_markdown(comparison: Comparison) -> str:
-    texts = 1 + len(comparison.options)
+    texts = 1 + len(_in_columns(comparison))
     heading, *body = _aligned([[_escaped(cell) for cell in line] for line in _cells(comparison)], texts)
     rule = ["-" * (len(cell) - 1) + ("-" if column < texts else ":") for column, cell in enumerate(heading)]
-    notes = [*_legend(comparison), *(f"Warning: {_escaped(text)}" for text in comparison.warnings)]
+    notes = [*_legend(comparison), *_changes(comparison), *(f"Warning: {text}" for text in comparison.warnings)]
     table = "\n".join(f"| {' | '.join(line)} |" for line in (heading, rule, *body))
-    return "\n\n".join([table, *notes]) + "\n"
+    return "\n\n".join([table, *map(_escaped, notes)]) + "\n"
 
 
 def as_csv(comparison: Comparison) -> str:
@@ -73,10 +79,30 @@ def as_json(comparison: Comparison) -> str:
     return json.dumps(content, indent=2) + "\n"
 
 
+def _in_columns(comparison: Comparison) -> list[str]:
+    return comparison.options if len(comparison.options) <= _MOST_OPTION_COLUMNS else []
+
+
+def _changes(comparison: Comparison) -> list[str]:
+    """Options that are too many for columns: each row's, as changes to the most similar row above it."""
+    if _in_columns(comparison) == comparison.options:
+        return []
+    lines, above = [], dict[str, list[str]]()
+    for row in (row for row in comparison.rows if not row.overall):
+        own = [f"{key}={_option(key, row.options[key])}" for key in comparison.options]
+        ways = {name: [x for x in own if x not in theirs] for name, theirs in above.items()}
+        nearest = min(ways, key=lambda name: len(ways[name]), default=None)
+        changes = own if nearest is None else [f"as {nearest}" + ", but" * bool(ways[nearest]), *ways[nearest]]
+        lines.append(printable(f"{row.name}: {' '.join(changes)}"))
+        above[row.name] = own
+    return lines
+
+
 def _cells(comparison: Comparison) -> list[list[str]]:
-    lines = [["Run", *comparison.options, "Runs", *(_COLUMNS[key].heading for key in comparison.measures)]]
+    keys = _in_columns(comparison)
+    lines = [["Run", *keys, "Runs", *(_COLUMNS[key].heading for key in comparison.measures)]]
     for row in comparison.rows:
-        options = [_option(key, row.options.get(key)) for key in comparison.options]
+        options = [_option(key, row.options.get(key)) for key in keys]
         lines.append([row.name, *options, str(len(row.entries)), *(_measure(key, row) for key in comparison.measures)])
     return [[printable(cell) for cell in line] for line in lines]
 

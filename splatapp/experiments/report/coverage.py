@@ -49,7 +49,8 @@ def describe_coverage(model: Model, ties: Mapping[str, float]) -> Coverage | Non
     axes = _ground_axes(np.array(model.up), cameras)
     dots, spots = model.gaussians.means.numpy()[drawn] @ axes.T, cameras @ axes.T
     # The cameras and the bulk of the scene fill the picture; the far background may fall outside.
-    corners = np.concatenate([np.nanquantile(dots, [0.03, 0.97], axis=0), spots])
+    first, lower, upper, last = np.nanquantile(dots, [0.02, 0.25, 0.75, 0.98], axis=0)
+    corners = np.vstack([np.maximum(first, 2 * lower - upper), np.minimum(last, 2 * upper - lower), spots])
     low, high, size = corners.min(0), corners.max(0), np.array([WIDTH, HEIGHT])
     zoom = ((size - 2 * _MARGIN) / np.maximum(high - low, 1e-30)).min()
     dots, spots = ((x - (low + high) / 2) * zoom + size / 2 for x in (dots, spots))

@@ -8,6 +8,7 @@ from typing import Literal
 from splatapp.capture.capture import Capture, open_capture
 from splatapp.capture.describe import open_as_it_is
 from splatapp.core.config import recipe_differences
+from splatapp.core.config_layers import NESTED
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
 from splatapp.experiments.finished import open_finished
@@ -29,14 +30,16 @@ def check_cells(
         raise InputError(f"{out}: this is a file. Give --out a folder.")
     if RunFolder(out).config.exists():
         raise InputError(f"{out}: this is a run, and a sweep needs a folder of its own. Choose another --out.")
-    say_once = cache(say)
+    say_once, plugins_checked = cache(say), set()
     by_capture: dict[str, list[Cell]] = {}
     for cell in cells:
         config = cell.config
         if config.init and not config.init.exists():
             raise InputError(f"{config.init}: no such file, and {cell.name} has it as init.")
         check_gpu_count(config.device, config.ranks or 1)
-        check_plugins(config, say_once)
+        if (plugins := config.model_dump_json(include={*NESTED, *NESTED.values()})) not in plugins_checked:
+            plugins_checked.add(plugins)
+            check_plugins(config, say_once)
         by_capture.setdefault(config.model_dump_json(include=_CAPTURE_OPTIONS), []).append(cell)
     states: dict[int, State] = {}
     for group in by_capture.values():
