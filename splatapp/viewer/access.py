@@ -18,6 +18,8 @@ def listen(host: str, port: int) -> socket.socket:
     """On `port` or the next free one. Port 0 leaves the choice to the system."""
     if not 0 <= port <= _LAST_PORT:
         raise InputError(f"--port {port}: a port is a number from 0 to {_LAST_PORT}.")
+    if not host:  # which to the system means every address
+        raise InputError("--host is empty. Give one of this machine's addresses, or leave it out.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     for attempt in [*range(port, min(port + _PORTS_TRIED, _LAST_PORT + 1)), 0]:
         try:

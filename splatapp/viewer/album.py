@@ -1,11 +1,9 @@
 """A run's photos, and how well a model matches each."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from splatapp.capture.capture import View, open_capture
@@ -13,8 +11,8 @@ from splatapp.capture.photos import load_photos
 from splatapp.core.config import Config
 from splatapp.core.errors import InputError
 from splatapp.core.model import Viewpoint
-from splatapp.render.engine import BLACK
 from splatapp.render.painter import Painter
+from splatapp.train.evaluate import backdrop, score_picture
 from splatapp.train.run_folder import RunFolder
 
 
@@ -68,10 +66,7 @@ class Album:
         if not (self.open() and self._views and self._config and viewpoint.name in self._views):
             return Comparison(painter.draw(viewpoint.camera).color.clamp(0, 1))
         (photo,) = load_photos([self._views[viewpoint.name]], [viewpoint.camera], 1)
-        white = photo.alpha is not None and self._config.background == "white"
-        background = (1.0, 1.0, 1.0) if white else BLACK
+        background = backdrop(self._config, photo)
         render, truth = painter.draw(viewpoint.camera, background).color.clamp(0, 1), photo.over(background) / 255
-        weights = torch.ones(render.shape[1:]) if photo.kept is None else photo.kept / 255
-        squares = ((render - truth) * weights).square_().mean(0).numpy()
-        psnr = -10 * math.log10(max(squares.sum(dtype=np.float64) / max(float(weights.sum()), 1), 1e-10))
-        return Comparison(render, truth, np.sqrt(squares), psnr)
+        error = (render - truth).square_().mean(0).sqrt_() * (1 if photo.kept is None else photo.kept > 127)
+        return Comparison(render, truth, error.numpy(), score_picture(painter.engine, render, photo, background)[0])

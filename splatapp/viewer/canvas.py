@@ -12,12 +12,12 @@ from splatapp.core.camera import Camera, downscaled
 from splatapp.viewer.looks import DEPTH, Sight
 from splatapp.viewer.server import Server
 from splatapp.viewer.splats import browser_splats
-from splatapp.viewer.stage import Eye, Pose, Stage
+from splatapp.viewer.stage import Stage
+from splatapp.viewer.steering import Steering
 
 AUTO, BROWSER, EXACT = DRAWINGS = ("Auto", "Browser", "Exact")
 _STILL_SECONDS = 0.2
 _OVERLAP_SECONDS = 0.1  # the splats stay while the browser decodes the frame that replaces them
-_ECHO_SECONDS = 1.5
 _DRAFT_SECONDS = 0.03
 _FEWEST_PIXELS, _FIRST_PIXELS, _MOST_PIXELS = 40_000, 200_000, 3840 * 2160
 _DRAFT_QUALITY, _STILL_QUALITY = 70, 95
@@ -28,8 +28,7 @@ class Canvas:
         self._server, self._client = server, client
         self.fast_browser = False  # whether it draws on a graphics card
         self._sight: Sight | None = None
-        self._eye, self._size = self._reported_eye(), (1, 1)
-        self._sent_to: tuple[Eye, float] | None = None
+        self.steering = Steering(client)
         self._changed_at = self._framed_at = -math.inf
         self._frame: str | None = None  # what is behind the splats for this sight and eye: draft, still or plain
         self._draft_pixels = float(_FIRST_PIXELS)
@@ -37,20 +36,8 @@ class Canvas:
         self._splats_of: Sight | None = None
         self._in_flight: Future[None] | None = None
 
-    @property
-    def aspect(self) -> float:
-        return max(self._client.camera.image_width, 1) / max(self._client.camera.image_height, 1)
-
-    def go_to(self, pose: Pose) -> None:
-        camera = self._client.camera
-        elsewhere = not _same(pose.eye, self._reported_eye())
-        with self._client.atomic():
-            camera.fov, camera.up_direction = pose.fov, (0.0, 0.0, 1.0)
-            camera.position, camera.look_at = pose.position, pose.target
-        self._sent_to = (pose.eye, time.time()) if elsewhere else None
-
     def camera(self, stage: Stage) -> Camera:
-        return _within(stage.camera(self._eye, *self._size), _MOST_PIXELS)
+        return _within(stage.camera(self.steering.eye, *self.steering.size), _MOST_PIXELS)
 
     def update(self, sight: Sight, drawing: str) -> bool:
         """Returns whether there is more to do, even if nothing else changes."""
@@ -77,26 +64,8 @@ class Canvas:
             return self._frame != "still" or (splats_wanted and self._splats_of != sight)
         return True
 
-    def _reported_eye(self) -> Eye:
-        camera = self._client.camera
-        return Eye(SO3(camera.wxyz).normalize().as_matrix(), camera.position, camera.fov)
-
-    def _current_eye(self) -> Eye:
-        """The browser echoes a jump a part at a time, and those halfway poses are not worth a picture."""
-        reported = self._reported_eye()
-        if self._sent_to:
-            eye, sent_at = self._sent_to
-            echoed = self._client.camera.update_timestamp > sent_at and _same(eye, reported)
-            if not echoed and time.time() - sent_at < _ECHO_SECONDS:
-                return eye
-            self._sent_to = None
-        return reported
-
     def _notice_changes(self, sight: Sight) -> None:
-        before, eye, camera = self._sight, self._current_eye(), self._client.camera
-        size = max(camera.image_width, 1), max(camera.image_height, 1)
-        if moved := size != self._size or not _same(eye, self._eye):
-            self._eye, self._size = eye, size
+        before, moved = self._sight, self.steering.moved()
         # Another step of training is drawn in full at once: a draft before each would flicker.
         if before and (moved or sight.look != before.look):
             self._changed_at = time.monotonic()
@@ -154,7 +123,3 @@ class Canvas:
 
 def _within(camera: Camera, pixels: float) -> Camera:
     return downscaled(camera, max(1.0, math.sqrt(camera.width * camera.height / pixels)))
-
-
-def _same(first: Eye, second: Eye) -> bool:
-    return all(np.allclose(a, b, rtol=0, atol=1e-5) for a, b in zip(first, second, strict=True))

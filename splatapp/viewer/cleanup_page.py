@@ -31,11 +31,9 @@ class CleanupPage:
         self.degree = gui.add_slider(
             "Photos from", 0, WELL_COVERED, 1, 0, marks=(), hint="Drops what fewer training photos see."
         )
-        self._cropping = gui.add_checkbox(
-            "Crop box", False, hint="Drag its arrows to move it, and its arcs to turn it."
-        )
+        self._cropping = gui.add_checkbox("Crop box", False)
         self._sides = [
-            gui.add_slider(side, 0.02, _LARGEST_BOX, 0.01, 1.0, marks=(), visible=False, hint="1 holds the subject.")
+            gui.add_slider(side, 0.02, _LARGEST_BOX, 0.01, 1.0, marks=(), visible=False)
             for side in ("Width", "Length", "Height")
         ]
         self._count = gui.add_html("")
@@ -76,7 +74,9 @@ class CleanupPage:
             if crop and crop.size != self._outlined:
                 self._outlined, outline.points = crop.size, _EDGES * crop.size
         caveat = sight.moment.caveat and f" This is a {sight.moment.caveat}, not the whole model."
-        self._count.content = markup.block(markup.note(f"Keeping {sight.count:,} of {len(model.gaussians):,}.{caveat}"))
+        how = "Drag the arrows to move the box, and the arcs to turn it." if crop else ""
+        kept = f"Keeping {sight.count:,} of {len(model.gaussians):,} Gaussians.{caveat}"
+        self._count.content = markup.block(markup.note(how), markup.note(kept))
 
     def download(self, sight: Sight, title: str, warn: Warn) -> None:
         if (suffix := self._format.value) not in SUFFIXES or sight.count == 0:

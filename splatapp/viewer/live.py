@@ -49,8 +49,10 @@ class LiveSource(Source):
                 self._step, self._state, self._stale_curve = event.step, "Training", True
             case Paused():
                 self._state = "Paused" if event.paused else "Training"
-            case Stopped() | Finished():
-                self._state = type(event).__name__
+            case Stopped():
+                self._state = "Stopped"
+            case Finished():
+                self._state, self._progress = "Finished", 1.0
         self._heard_at = now
 
     def set_paused(self, paused: bool) -> None:

@@ -29,12 +29,20 @@
     return /swiftshader|llvmpipe|softpipe|software|basic render/i.test(renderer) ? "software" : "hardware";
   };
 
+  // viser gives its splats corners with two coordinates, of which three.js cannot work out bounds, and logs an error.
+  const boundSplats = (renderer, scene) => {
+    for (const { geometry, position } of scene.children) {
+      if (geometry?.attributes.sortedIndex) geometry.boundingSphere ??= { center: position.clone(), radius: Infinity };
+    }
+  };
+
   // The server builds a new panel for each connection.
   let greeted = null;
   new MutationObserver(() => {
     const panel = document.querySelector("[data-commands]");
-    if (!panel || panel.dataset.commands === greeted || !window.__viserMutable?.canvas) return;
+    if (!panel || panel.dataset.commands === greeted || !window.__viserMutable?.scene) return;
     greeted = panel.dataset.commands;
+    window.__viserMutable.scene.onBeforeRender = boundSplats;
     document.title = `${panel.dataset.title} · splatapp`;
     send(`graphics:${graphics()}`);
   }).observe(document.body, { childList: true, subtree: true });

@@ -75,7 +75,7 @@ class PhotosPage:
         lines = self._scene.add_line_segments(
             "/frusta",
             points=corners[:, _EDGES].reshape(-1, 2, 3),
-            colors=colors.repeat(2 * len(_EDGES), axis=0).reshape(-1, 2, 3),
+            colors=((colors / 255) ** 2.2).repeat(2 * len(_EDGES), axis=0).reshape(-1, 2, 3),  # taken as linear
             thickness=1.5,
             thickness_units="screen",
         )

@@ -6,6 +6,7 @@ import gzip
 import logging
 import re
 import threading
+import warnings
 from concurrent.futures import Future
 from http import HTTPStatus
 from pathlib import Path
@@ -45,6 +46,7 @@ class Server(viser.ViserServer):
                 f"--host {host}: anyone who can reach port {bound} of this machine can use the viewer, with no "
                 "password, and see and download the scene and its photos. An SSH tunnel is safer."
             )
+        warnings.filterwarnings("ignore", "Queued a .* on a closed connection")  # a tab may go at any moment
         serve = websockets.asyncio.server.serve
 
         def guarded(handler: Any, *_: object, **options: Any) -> Any:

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.formats import snapshots
-from splatapp.formats.checkpoint import checkpoint_step, list_checkpoints
+from splatapp.formats.checkpoint import checkpoint_step, list_checkpoints, open_checkpoint
 from splatapp.formats.curves import CurvePoint
 from splatapp.render.engine import Engine
 from splatapp.render.painter import Painter
 from splatapp.train.run_folder import RunFolder
-from splatapp.train.stored import open_model
+from splatapp.train.stored import checkpoint_model, open_model
 from splatapp.viewer.album import Album
 
 
@@ -24,6 +25,7 @@ class Moment:
     engine: Engine
     step: int | None = None
     caveat: str = ""  # how it falls short of the real model at that step
+    state: dict[str, Any] | None = None  # of its checkpoint
 
     @cached_property
     def painter(self) -> Painter:
@@ -68,5 +70,9 @@ class Source:
         self.earlier = {step: path for step, path in self.stored_steps().items() if step < last}
 
     def load(self, step: int | None, path: Path) -> Moment:
+        if (path / "manifest.json").exists():
+            checkpoint = open_checkpoint(path)
+            state = checkpoint.state
+            return Moment(checkpoint_model(checkpoint), self.engine, state["counters"]["step"], state=state)
         caveat = "light snapshot" if path.suffix == snapshots.SUFFIX else ""
         return Moment(open_model(path, self.warn), self.engine, step, caveat)

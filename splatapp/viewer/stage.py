@@ -12,7 +12,7 @@ from splatapp.core.framing import Framing, frame_model
 from splatapp.core.model import Model, Vector, Viewpoint
 
 RADIUS = 2.0  # of the subject. viser's keys move the camera by this much a second
-_FOV = math.radians(50)
+_FOV, _MARGIN = math.radians(50), 1.25
 _STEEPEST = math.radians(85)  # the orbit has a pole straight above
 
 
@@ -75,7 +75,7 @@ class Stage:
     def overview_pose(self, aspect: float) -> Pose:
         """From above, and far enough to see the cameras."""
         distances = [np.linalg.norm(self.points(view.camera.position)) for view in self.views] or [2 * RADIUS]
-        return _pose_around(max(RADIUS, 0.8 * float(np.quantile(distances, 0.9))), 40, aspect)
+        return _pose_around(max(RADIUS, 0.75 * float(np.quantile(distances, 0.9))), 40, aspect)
 
 
 def stage_for(model: Model, up: Vector | None = None) -> Stage:
@@ -113,6 +113,6 @@ def _across(direction: np.ndarray, axis: np.ndarray) -> np.ndarray:
 
 
 def _pose_around(radius: float, degrees_above: float, aspect: float) -> Pose:
-    distance = radius / math.sin(math.atan(math.tan(_FOV / 2) * min(1.0, aspect))) * 1.1
+    distance = radius / math.sin(math.atan(math.tan(_FOV / 2) * min(1.0, aspect))) * _MARGIN
     angle = math.radians(degrees_above)
     return Pose(distance * np.array([0, -math.cos(angle), math.sin(angle)]), np.zeros(3), _FOV)

@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from splatapp.core.config import Config
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
-from splatapp.formats.checkpoint import open_checkpoint
 from splatapp.formats.curves import read_curves
 from splatapp.render.engine import Engine
 from splatapp.train.stored import placed, run_of
@@ -28,11 +27,11 @@ class StoredSource(Source):
         super().__init__(title, run, engine, warn)
         self._capture, self._following = capture, run is not None and run.path == whole
         self._state: dict[str, Any] | None = None  # of a checkpoint
-        self._tried: set[tuple[Path, int]] = set()
+        self._intact: dict[tuple[Path, int], bool] = {}  # by path and time of change
         self._looked_at = 0.0
         if not self._following:
             steps = {stored: step for step, stored in self.stored_steps().items()}
-            self._show(self.load(steps.get(whole), path), path)
+            self._show(self.load(steps.get(whole), path))
         else:
             self._open_run(path)
         if capture:
@@ -55,7 +54,7 @@ class StoredSource(Source):
         problems, metrics = self._load_newest(), self.run.finished_metrics()
         steps = metrics and metrics.get("steps")
         if self.run.splats.is_file() and (self.newest is None or self.newest.caveat or self.newest.step != steps):
-            self._show(self.load(steps if isinstance(steps, int) else None, self.run.splats), self.run.splats)
+            self._show(self.load(steps if isinstance(steps, int) else None, self.run.splats))
         if self.newest is None and problems:
             raise InputError(f"{problems[0]}\nNothing else in this run can be shown. Restore it from a copy.")
         for problem in problems:
@@ -68,32 +67,32 @@ class StoredSource(Source):
         problems = []
         for step, path in reversed(self.stored_steps().items()):
             with suppress(OSError):  # training removes old ones
-                if (version := (path, path.stat().st_mtime_ns)) in self._tried:
-                    if self.newest and (self.newest.step or 0) >= step:
-                        break
-                    continue
-                self._tried.add(version)
-                try:
-                    self._show(self.load(step, path), path)
+                version = path, path.stat().st_mtime_ns
+                if version not in self._intact:
+                    self._intact[version] = False
+                    try:
+                        self._show(self.load(step, path))
+                        self._intact[version] = True
+                    except InputError as error:
+                        problems += [str(error)] if path.exists() else []
+                if self._intact[version]:
                     break
-                except InputError as error:
-                    problems += [str(error)] if path.exists() else []
         return problems
 
-    def _show(self, moment: Moment, path: Path) -> None:
+    def _show(self, moment: Moment) -> None:
         """A snapshot or a splat file borrows the cameras of its run."""
-        if self._state is None and (state := self._read_state(path)):
+        if state := moment.state or self._state or self._newest_state():
+            if self._state is None or any(state[key] != self._state[key] for key in ("config", "capture_fingerprint")):
+                self.album = self._album_of(state)
             self._state = state
-            self.album = self._album_of(state)
-        if self._state and not moment.model.views:
-            moment = replace(moment, model=placed(moment.model, self._state["views"]))
+            if not moment.model.views:
+                moment = replace(moment, model=placed(moment.model, state["views"]))
         self.newest = moment
 
-    def _read_state(self, path: Path) -> dict[str, Any] | None:
-        for folder in [path, *reversed(self.stored_steps().values())]:
-            with suppress(InputError):
-                if folder.is_dir():
-                    return open_checkpoint(folder).state
+    def _newest_state(self) -> dict[str, Any] | None:
+        with suppress(InputError):
+            if checkpoint := self.run and self.run.newest_checkpoint(lambda _: None):
+                return checkpoint.state
         return None
 
     def _album_of(self, state: dict[str, Any]) -> Album:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 import viser
 
@@ -90,13 +91,13 @@ class Tab:
 
     def _obey(self, name: str, option: str, sight: Sight) -> None:
         """Commands are a client's words: each is looked up among the known ones, and none is ever a path."""
-        stage, aspect = sight.stage, self._canvas.aspect
+        stage = sight.stage
         number = int(option) if option.isdecimal() and len(option) < 10 else None
         match name:
             case "tab" if option in PAGES:
                 self.page = option
             case "go":
-                self._canvas.go_to(stage.overview_pose(aspect) if option == OVERVIEW else stage.opening_pose(aspect))
+                self._canvas.steering.go_to(stage.overview_pose if option == OVERVIEW else stage.opening_pose)
             case "step" if number is not None:
                 self._timeline.move_to(number)
             case "photo":
@@ -115,7 +116,7 @@ class Tab:
     def _choose_photo(self, index: int | None, stage: Stage) -> None:
         if index is not None and index < len(stage.views):
             self._photos.chosen = index
-            self._canvas.go_to(stage.pose_at(stage.views[index].camera, self._canvas.aspect))
+            self._canvas.steering.go_to(partial(stage.pose_at, stage.views[index].camera))
 
     def _set_stage(self, model: Model) -> Stage:
         """It stays as the model grows, so that the camera is held."""
@@ -123,5 +124,5 @@ class Tab:
         staged = (up, model.origin, len(model.views))
         if self._stage is None or staged != self._staged:
             self._staged, self._stage, self._photos.chosen = staged, stage_for(model, up), None
-            self._canvas.go_to(self._stage.opening_pose(self._canvas.aspect))
+            self._canvas.steering.go_to(self._stage.opening_pose)
         return self._stage

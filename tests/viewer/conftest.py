@@ -1,0 +1,12 @@
+import pytest
+
+from splatapp.train.events import Finished
+from tests.support import train
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory):
+    """A tiny finished run. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("viewed") / "still-life"
+    assert isinstance(train(folder, snapshots=4)[-1], Finished)
+    return folder

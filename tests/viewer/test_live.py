@@ -1,0 +1,102 @@
+"""`splat train --viewer`."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import pytest
+
+from splatapp.core.requests import Requests
+from splatapp.train.events import Began, Finished, Paused, Previewed, Stepped
+from splatapp.viewer.live import LiveViewer
+from tests.support import started, tiny_arguments, train, wait_until
+from tests.viewer.visitor import Visitor
+
+BRIEF = {"steps": 10, "stereo_seeds": 0}
+
+
+@contextmanager
+def live(out, warn=pytest.fail, requests=None):
+    """Yields the viewer, and a function that trains as the `run` fixture did."""
+    requests = requests or Requests()
+    with LiveViewer(out, requests, "127.0.0.1", 0, warn) as viewer:
+
+        def training(also=lambda _: None, **options):
+            return train(out, lambda event: (viewer(event), also(event)), requests, snapshots=4, **options)
+
+        yield viewer, training
+
+
+def test_with_nobody_connected_nothing_is_gathered_or_drawn(tmp_path):
+    with live(tmp_path / "run") as (viewer, training), patch.object(viewer.source, "refresh") as refresh:
+        events = training(**BRIEF)
+    assert not any(isinstance(event, Previewed) for event in events)
+    refresh.assert_not_called()
+
+
+def test_watching_pausing_and_closing_the_tab_leave_the_same_bytes(run, tmp_path):
+    out, warnings, events, requests = tmp_path / "run", [], [], Requests()
+    with (
+        patch("splatapp.viewer.live._LEAST_REST_SECONDS", 0),
+        patch("splatapp.viewer.live._REST", 0),
+        live(out, warnings.append, requests) as (viewer, training),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        with Visitor(viewer.url, 320, 240, graphics="hardware") as visitor:
+
+            def stir(event):
+                events.append(event)
+                if isinstance(event, Stepped) and event.step <= 80:
+                    visitor.look_from((event.step / 100, -5.0, 1.0))
+                    if event.step in (40, 80):
+                        visitor.command("training:Pause")
+                        wait_until(lambda: requests.pause)
+
+            def paused_at():
+                return [event.step for event in events if isinstance(event, Paused) and event.paused]
+
+            visitor.command("drawing:Exact")
+            visitor.command("tab:Photos")
+            result = pool.submit(training, stir)
+            for pauses in (1, 2):
+                wait_until(lambda pauses=pauses: len(paused_at()) == pauses)
+                step = paused_at()[-1]
+                visitor.wait_for(f"(?s)Gaussians · step {step}<.*<b>Paused</b>.*Resume.*Loss curve")
+                visitor.command("photo:3")
+                visitor.wait_for("PSNR")
+                if pauses == 1:
+                    visitor.command("training:Resume")
+            assert visitor.picture().std() > 5
+        assert isinstance(result.result(120)[-1], Finished)
+    assert warnings == []
+    assert (out / "splats.ply").read_bytes() == (run / "splats.ply").read_bytes()
+
+
+def test_a_failing_viewer_says_so_once_and_training_finishes(tmp_path):
+    warnings, requests = [], Requests()
+    with live(tmp_path / "run", warnings.append, requests) as (viewer, training), Visitor(viewer.url) as visitor:
+
+        def hold(event):
+            if isinstance(event, Began):
+                wait_until(lambda: requests.preview)
+            elif isinstance(event, Previewed):
+                wait_until(lambda: warnings)
+
+        with patch("splatapp.viewer.looks.Sight.picture", side_effect=RuntimeError("no picture")):
+            assert isinstance(training(hold, **BRIEF)[-1], Finished)
+        visitor.wait_for("(?s)Gaussians · step 10<.*<b>Finished</b>")
+    assert warnings == ["the viewer failed, and carries on: RuntimeError: no picture"]
+
+
+def test_two_ranks_are_watched_paused_and_let_go(tmp_path):
+    arguments = tiny_arguments(tmp_path / "run", ranks=2, steps=60, stereo_seeds=0)
+    with started(*arguments, "--viewer", "--port", 0) as process:
+        url = next(found[0] for line in process.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+        with Visitor(url) as visitor:
+            visitor.command("training:Pause")
+            visitor.wait_for(r"(?s)Gaussians · step (\d+)<.*<b>Paused</b><small>step \1 ")
+            assert visitor.picture().std() > 5
+        output = process.communicate(timeout=240)[0]
+    assert process.returncode == 0, output
+    assert "viewer failed" not in output
