@@ -1,6 +1,7 @@
 """Internal: the `splat` command. The only layer that prints or exits; heavy libraries load inside commands."""
 
 import errno
+import io
 import os
 import sys
 from typing import Annotated
@@ -44,6 +45,8 @@ def _splat(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that a pipe's encoding lacks is no reason to fail
     try:
         app(prog_name="splat")
     except SplatError as error:

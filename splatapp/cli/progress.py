@@ -68,7 +68,7 @@ class Reporter:
                 if metrics["skipped_steps"]:
                     say(f"Steps skipped as not finite: {metrics['skipped_steps']:,}")
                 say(f"{run / 'splats.ply'}: {metrics['gaussians']:,} Gaussians, {metrics['seconds']:.0f} s")
-                say(f"To look at it: splat view {_quoted(run)}")
+                say(f"Open {run / 'report.html'}, or look around: splat view {_quoted(run)}")
 
     def _describe(self, plan: Plan) -> None:
         sizes = sorted({(camera.width, camera.height) for camera in plan.cameras}, key=math.prod)

@@ -8,7 +8,7 @@ from splatapp.train.state import Training
 
 _SMOOTHING = 0.05
 _SURVEY_COST, _SCORING_COST = 0.8, 1.0  # of one view, as a share of training on it
-_EXIT_SECONDS = 1.5  # the report included
+_EXIT_SECONDS = 2.0  # the report included
 _SAVE_SECONDS_PER_GAUSSIAN = 2.5e-6  # until a checkpoint has been timed
 _RESULTS_COST = 1.5  # of the last checkpoint and the PLY, as a share of one checkpoint
 

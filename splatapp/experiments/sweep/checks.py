@@ -59,6 +59,8 @@ def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
     if not folder.config.is_file():
         raise InputError(f"{folder.path}: not empty, and not a run.\n{way_out}")
     stored = folder.read_config()
+    if cell.config.max_gaussians is None and (stored.max_gaussians or 0) < (wanted[1].max_gaussians or 0):
+        wanted.append(wanted[1].model_copy(update={"max_gaussians": stored.max_gaussians}))  # all that its GPU held
     if differences := min((recipe_differences(stored, config) for config in wanted), key=len):
         raise InputError(f"{folder.path}: this run has other options ({'; '.join(differences)}).\n{way_out}")
     finished = open_finished(folder.path)
