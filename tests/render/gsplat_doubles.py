@@ -27,6 +27,7 @@ _INTEGER_TENSORS = {
     "flatten_ids": torch.int32,
     "last_ids": torch.int32,
     "isect_ids": torch.int64,
+    "masks": torch.bool,
 }
 
 
@@ -123,24 +124,27 @@ def projection_ewa_3dgs_fused_bwd(
     means, quats, scales, viewmats, Ks, image_width, image_height, eps2d, radii, compensations, v_means2d, v_depths,
     v_conics, v_compensations, viewmats_requires_grad,
 ):  # fmt: skip
-    assert (radii > 0).all() and not viewmats_requires_grad and (compensations is None) == (v_compensations is None)
+    assert not viewmats_requires_grad and (compensations is None) == (v_compensations is None)
     inputs = [x.requires_grad_() for x in (means, quats, scales)]
     outputs = _project(*inputs, viewmats, Ks, image_width, image_height, eps2d)
     upstream = [x for x in (v_means2d, v_depths, v_conics, v_compensations) if x is not None]
     v_means, v_quats, v_scales = torch.autograd.grad(outputs[: len(upstream)], inputs, upstream)
-    return v_means, None, v_quats, v_scales, None
+    seen = (radii[0] > 0).all(1, keepdim=True)
+    return v_means.where(seen, 0.0), None, v_quats.where(seen, 0.0), v_scales.where(seen, 0.0), None
 
 
 @double
-def spherical_harmonics_fwd(degrees_to_use, dirs, coeffs):
-    return _torch_impl._spherical_harmonics(degrees_to_use, dirs, coeffs)
+def spherical_harmonics_fwd(degrees_to_use, dirs, coeffs, masks):
+    colors = _torch_impl._spherical_harmonics(degrees_to_use, dirs, coeffs)
+    return colors if masks is None else colors.where(masks[..., None], 12345.0)
 
 
 @double
-def spherical_harmonics_bwd(K, degrees_to_use, dirs, coeffs, v_colors):
+def spherical_harmonics_bwd(K, degrees_to_use, dirs, coeffs, masks, v_colors):
     assert coeffs.shape[-2] == K
     inputs = coeffs.requires_grad_(), dirs.requires_grad_()
     colors = _torch_impl._spherical_harmonics(degrees_to_use, dirs, coeffs)
+    v_colors = v_colors if masks is None else v_colors * masks[..., None]
     return torch.autograd.grad(colors, inputs, v_colors, materialize_grads=True)
 
 

@@ -11,6 +11,7 @@ from splatapp.core.scatter import RowIndex
 from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
 from splatapp.render import agreement
 from splatapp.render.cuda import selfcheck
+from splatapp.render.cuda.build import require_gsplat
 from splatapp.render.cuda.engine import KERNELS, CudaEngine
 from splatapp.render.engine import LossWeights
 from splatapp.render.trial import relative_error
@@ -29,6 +30,7 @@ CPU = torch.device("cpu")
 def fused(request):
     """The engine with every kernel, whether or not it passes the check."""
     if request.param == "cuda":
+        require_gsplat()
         yield CudaEngine(torch.device("cuda", 0), KERNELS)
     else:
         with doubled_engine(KERNELS) as engine, interpreted():
@@ -125,7 +127,7 @@ def test_a_batch_with_a_blind_camera_on_int64_ids(fused, monkeypatch):
     assert max(map(relative_error, *results)) < 1e-4
 
 
-@pytest.mark.parametrize(("height", "width", "band"), [(1, 1, 32), (7, 12, 4)])
+@pytest.mark.parametrize(("height", "width", "band"), [(1, 1, 32), (4, 12, 3)])
 def test_loss_of_planar_images_smaller_than_its_window(fused, height, width, band, monkeypatch):
     monkeypatch.setattr(loss, "_BAND", band)
     generator, weights = torch.Generator().manual_seed(0), LossWeights(0.7, 3.0, 0.4)
@@ -160,17 +162,19 @@ def test_only_a_kernel_that_fails_the_check_is_left_out(monkeypatch):
     def no_compiler(*_):
         raise RuntimeError("Failed to find C compiler.\nPlease specify one.")
 
-    monkeypatch.setattr(selfcheck, "KERNELS", ("scatter", "tally", "adam"))
+    monkeypatch.setattr(selfcheck, "KERNELS", ("scatter", "tally", "adam", "splats"))
     monkeypatch.setattr(selfcheck, "kernel_faults", selfcheck.kernel_faults.__wrapped__)
     right = adam.adam_rows
     monkeypatch.setattr(adam, "adam_rows", lambda *others: right(*others[:4], replace(others[4], gate=None)))
     monkeypatch.setattr(scatter, "sum_segments", no_compiler)
+    monkeypatch.setattr(splats, "ties_by_id", lambda keys, pair_rows, ids: pair_rows)
     warnings = []
     with doubled_engine(), interpreted():
         assert selfcheck.working_kernels(CPU, warnings.append) == ("tally",)
     assert "(scatter): Failed to find C compiler.\n" in warnings[0] and "(adam): results are off by" in warnings[1]
+    assert "splats" in warnings[-1]
 
     monkeypatch.setattr(selfcheck.importlib.util, "find_spec", lambda _: None)
-    assert selfcheck.working_kernels(CPU, warnings.append) == () and "pip install triton" in warnings[2]
+    assert selfcheck.working_kernels(CPU, warnings.append) == () and "pip install triton" in warnings[-1]
     monkeypatch.setenv(selfcheck.NO_TRITON_VARIABLE, "1")
     assert selfcheck.working_kernels(CPU, pytest.fail) == ()

@@ -17,6 +17,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.gaussians import Gaussians, from_table
 from splatapp.core.jagged import uploaded
 from splatapp.core.photo import Photo
+from splatapp.core.scatter import Summer, sum_segments_in_torch
 from splatapp.render import conventions as c
 from splatapp.render import torch_ops
 from splatapp.render.cuda import rasteriser
@@ -38,6 +39,10 @@ class CudaEngine(TorchEngine):
         }
         self._photos = DevicePhotos(device) if device.type == "cuda" else None  # tests run this engine on a CPU
 
+    @property
+    def summer(self) -> Summer:
+        return self.kernels["scatter"].sum_segments if "scatter" in self.kernels else sum_segments_in_torch
+
     def project(
         self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
     ) -> Projection:
@@ -45,9 +50,7 @@ class CudaEngine(TorchEngine):
             projection = self.kernels["project"].project(table, cameras, sh_degree, antialiased)
         else:
             projection = super().project(table, cameras, sh_degree, antialiased=antialiased)
-        if "scatter" in self.kernels and len(cameras) > 1:
-            return replace(projection, index=replace(projection.index, summer=self.kernels["scatter"].sum_segments))
-        return projection
+        return replace(projection, index=replace(projection.index, summer=self.summer))
 
     def project_backward(self, projection: Projection, row_gradients: Tensor, scale: float = 1.0) -> Tensor:
         if "project" in self.kernels and projection.index.size:

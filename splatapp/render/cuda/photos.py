@@ -36,7 +36,8 @@ class DevicePhotos:
             self._coming[key] = self._start(key, load())
 
     def get(self, key: Hashable, load: Callable[[], Photo]) -> Photo:
-        upload = self._drop(key) if key in self._kept else self._coming.pop(key, None) or self._start(key, load())
+        self.prefetch(key, load)
+        upload = self._drop(key) if key in self._kept else self._coming.pop(key)
         if upload.arrival is not None:
             stream = torch.cuda.current_stream(self._device)
             stream.wait_event(upload.arrival)

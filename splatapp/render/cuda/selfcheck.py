@@ -82,9 +82,12 @@ def _splats(engine: CudaEngine) -> list[Tensor]:
 
 
 def _loss(engine: CudaEngine) -> list[Tensor]:
-    color = _noise(engine, 35, 45, 4)[..., :3].permute(2, 0, 1)  # as gsplat lays it out, and over a program's edges
-    photo = (color * 200 + _noise(engine, *color.shape) * 55).byte()
-    return list(engine.loss(color, photo, LossWeights(0.3, 1.0, 0.7)))
+    results: list[Tensor] = []
+    for height, width in ((33, 13), (2, 50)):  # each crosses an edge between programs
+        color = _noise(engine, height, width, 4)[..., :3].permute(2, 0, 1)  # as gsplat lays it out
+        photo = (color * 200 + _noise(engine, *color.shape) * 55).byte()
+        results += engine.loss(color, photo, LossWeights(0.3, 1.0, 0.7))
+    return results
 
 
 def _scatter(engine: CudaEngine) -> list[Tensor]:

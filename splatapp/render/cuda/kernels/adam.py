@@ -14,7 +14,7 @@ _ROWS = 16
 
 
 def adam_rows(table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
-    assert moments.is_contiguous()
+    assert moments.is_contiguous() and gradients.shape == (len(index), len(step.rates))
     gradients, rates = gradients.contiguous(), uploaded(step.rates.float(), table.device)
     launch(
         _adam, (programs(len(index), _ROWS),), table, moments, index.contiguous(), gradients, rates,

@@ -14,7 +14,7 @@ from torch import Tensor
 THREADS = 128  # of a program, at Triton's default of four warps
 
 
-def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *others: Any, **constants: int) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, /, *others: Any, **constants: int) -> None:
     """Triton launches on the current device, which need not be that of the tensors."""
     if all(grid):
         with torch.cuda.device_of(first):

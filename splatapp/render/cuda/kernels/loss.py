@@ -23,6 +23,7 @@ _SIZES = ["color", "photo", "channel_stride", "line_stride", "height", "width"]
 
 def loss_and_gradient(color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
     """`color` [3, H, W] float32 with any strides, against `photo` [3, H, W] uint8 on the same device."""
+    assert color.shape == photo.shape and (color.dtype, photo.dtype) == (torch.float32, torch.uint8)
     _, height, width = color.shape
     grid = programs(3 * width), programs(height, _BAND)
     partials, gradient = color.new_empty(height, 3, 3 * width), color.new_empty(height, width, 3)

@@ -67,6 +67,7 @@ def project(table: Tensor, cameras: Sequence[Camera], sh_degree: int, antialiase
 
 def project_backward(projection: Projection, row_gradients: Tensor, scale: float) -> Tensor:
     (table, cameras, sh_degree), offsets = projection.saved, projection.rows.offsets
+    assert row_gradients.shape == (offsets.total, c.ROW_WIDTH)
     result = table.new_empty(offsets.total, table_width(sh_degree))
     launch(
         _project_backward, (programs(max(offsets.counts)), len(cameras)), table, cameras, offsets.uploaded,

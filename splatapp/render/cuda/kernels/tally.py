@@ -21,7 +21,7 @@ def tally_rows(
     repeated: bool,
     gate: Tensor | None = None,
 ) -> None:
-    assert sums.is_contiguous()
+    assert sums.is_contiguous() and row_gradients.shape == (len(index), c.ROW_WIDTH)
     launch(
         _tally, (programs(len(index), _ROWS),), sums, index.contiguous(), row_gradients.contiguous(),
         gate_or_open(gate, sums.device), len(index), camera.width / 2, camera.height / 2, float(pixel_area),

@@ -1,0 +1,95 @@
+"""One step at a million Gaussians and 1080p. Both sides get one trained model, and rates of zero keep it so."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.profiler import profile
+
+from benchmarks.gpu.baseline import Baseline
+from benchmarks.gpu.bench import Bench, Results
+from splatapp.capture.capture import open_capture
+from splatapp.core.camera import Camera
+from splatapp.core.gaussians import from_table
+from splatapp.parallel.group import Group
+from splatapp.train.plan import make_plan
+from splatapp.train.start import prepare
+from splatapp.train.state import Training
+from splatapp.train.step import take_step
+
+_RATES = ("lr_means", "lr_scales", "lr_quats", "lr_opacities", "lr_colors", "lr_sh")
+_PROFILED_STEPS, _PROFILE_LINES = 10, 25
+
+
+def step(bench: Bench) -> Results:
+    bench.train("grown", steps=bench.growing_steps, max_gaussians=bench.gaussians, prune_unseen=False)
+    training = _frozen_training(bench)
+    yield "gaussians", len(training.shard)
+    yield "size", bench.size
+    warm_up = training.scene.queues.pass_steps  # after which the photos are on the card
+    ours = _timed(bench, lambda _: take_step(training), warm_up)
+    yield "ours", ours
+    yield "our_profile", _profile(bench, lambda: take_step(training))
+    kernels = training.engine.kernels
+    training.engine.kernels = {}
+    yield "ours_without_triton", _timed(bench, lambda _: take_step(training), 1)
+    training.engine.kernels = kernels
+
+    table, cameras, views, photos = _handed_over(training, warm_up + bench.timed_steps)
+    training = None
+    baseline = Baseline(bench.engine, from_table(table), cameras, frozen=True)
+    theirs = _timed(bench, lambda number: baseline.step(views[number], photos[views[number]]), warm_up)
+    yield "baseline", theirs
+    yield "times_faster", theirs["milliseconds"] / ours["milliseconds"]
+    yield "meets_speed_target", theirs["milliseconds"] >= 1.5 * ours["milliseconds"]
+    yield "meets_memory_target", ours["peak_bytes"] <= theirs["peak_bytes"]
+    yield "baseline_profile", _profile(bench, lambda: baseline.step(views[0], photos[views[0]]))
+
+
+def _frozen_training(bench: Bench) -> Training:
+    options = {"init": bench.work / "grown" / "splats.ply", "max_gaussians": bench.gaussians}
+    config = bench.config(**options, **dict.fromkeys(_RATES, 0.0), sh_until=0, coarse_until=0)
+    capture, group = open_capture(bench.capture), Group()
+    group.connect(bench.engine.device, config.timeout_seconds)
+    plan = make_plan(config, capture, bench.engine.name, 1)
+    plan = replace(plan, cameras=tuple(camera.resized(*bench.size) for camera in plan.cameras))
+    return prepare(plan, bench.engine, group, capture, print)
+
+
+def _handed_over(training: Training, steps: int) -> tuple[Tensor, tuple[Camera, ...], list[int], dict[int, Tensor]]:
+    """The table on the host, the cameras, each step's view, and the photos on the card."""
+    scene = training.scene
+    training.engine.keep_photos(0)
+    views = [scene.queues.batch(number)[0].view for number in range(steps)]
+    photos = {view: scene.photo(view).color.to(training.engine.device) for view in set(views)}
+    scene.close()
+    return training.shard.table.cpu(), scene.cameras, views, photos
+
+
+def _timed(bench: Bench, take: Callable[[int], object], warm_up: int) -> dict[str, float]:
+    bench.forget_peak()
+    for number in range(warm_up):
+        take(number)
+    started = bench.now()
+    for number in range(bench.timed_steps):
+        take(warm_up + number)
+    return {"milliseconds": 1e3 * (bench.now() - started) / bench.timed_steps, "peak_bytes": bench.peak_bytes()}
+
+
+def _profile(bench: Bench, take: Callable[[], object]) -> dict[str, Any]:
+    """Per step: the launches, and the kernels that take longest. The rest of a step's time, the card is idle."""
+    steps = min(_PROFILED_STEPS, bench.timed_steps)
+    with profile() as profiler:
+        for _ in range(steps):
+            take()
+        bench.now()
+    kind = torch.autograd.DeviceType.CUDA if bench.engine.device.type == "cuda" else torch.autograd.DeviceType.CPU
+    kernels = [event for event in profiler.key_averages() if event.device_type == kind]
+    times = sorted(((event.self_device_time_total / 1e3 / steps, event.key[:100]) for event in kernels), reverse=True)
+    return {
+        "launches": sum(event.count for event in kernels) / steps,
+        "busy_milliseconds": sum(time for time, _ in times),
+        "longest": [{"milliseconds": time, "kernel": name} for time, name in times[:_PROFILE_LINES]],
+    }

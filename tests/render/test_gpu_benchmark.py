@@ -1,0 +1,79 @@
+"""The GPU benchmark at a tiny size on the doubles, so that its first run on a card does not end on a typo."""
+
+import json
+import math
+import sys
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.gpu import __main__ as command
+from benchmarks.gpu import baseline, checks
+from benchmarks.gpu.bench import Bench
+from benchmarks.pinhole_copy import write_pinhole_copy
+from splatapp.capture.capture import open_capture
+from splatapp.render import choose
+from splatapp.render.cuda.engine import CudaEngine
+from tests.render.gsplat_doubles import doubled_engine
+
+TINY = {"gaussians": 24, "size": (24, 14), "timed_steps": 1, "reduced_length": 100, "repeats": 1}
+STEPS = {"growing_steps": 2, "baseline_steps": 3, "default_steps": 2}
+JUNIT = """<testsuites><testsuite><testcase name="a"/><testcase name="b"><skipped/></testcase>
+<testcase name="c"><failure message="off by 1"/></testcase></testsuite></testsuites>"""
+
+
+def test_every_stage_runs(sample, tmp_path, monkeypatch):
+    capture = open_capture(sample)
+    few = slice(None, None, len(capture.points) // 12)
+    write_pinhole_copy(
+        replace(capture, points=capture.points[few], colors=capture.colors[few]), range(3), 16, tmp_path / "c"
+    )
+    config = Bench.config
+
+    def pytest_child(words, cwd, check):
+        assert all((cwd / path).exists() for path in checks.TESTS)
+        (report,) = (word.removeprefix("--junitxml=") for word in words if word.startswith("--junitxml="))
+        (cwd / report).write_text(JUNIT)
+        return SimpleNamespace(returncode=1)
+
+    def in_this_process(name, bench, _):
+        return "done" if command.main(command.stage_command(name, bench)[3:]) == 0 else "failed"
+
+    monkeypatch.setattr(Bench, "config", lambda bench, **options: config(bench, stereo_seeds=0, **options))
+    monkeypatch.setattr(command, "Bench", partial(Bench, **TINY, **STEPS))
+    monkeypatch.setattr(command, "in_a_child", in_this_process)
+    monkeypatch.setattr(checks, "subprocess", SimpleNamespace(run=pytest_child))
+    eager = partial(baseline.gsplat.DefaultStrategy, refine_start_iter=1, refine_every=2, grow_grad2d=0.0)
+    monkeypatch.setattr(baseline.gsplat, "DefaultStrategy", eager)
+    with doubled_engine() as engine:
+        monkeypatch.setattr(choose, "_working_cuda_engine", lambda *_: CudaEngine(engine.device))
+        assert command.main([str(tmp_path / "c"), "--out", str(tmp_path / "gpu.json"), "--minutes", "1000"]) == 1
+
+    results = json.loads((tmp_path / "gpu.json").read_text())
+    assert max(results["machine"]["errors_against_the_reference"].values()) < 1e-4
+    assert [results["tests"][key] for key in ("passed", "skipped", "failed")] == [1, 1, {"c": "off by 1"}]
+    assert results["step"]["times_faster"] > 0 and results["step"]["baseline_profile"]["longest"]
+    runs = [results["race"][name] for name in ("baseline", "ours_in_a_third_of_the_time", "ours_with_no_options")]
+    assert all(math.isfinite(run["psnr"]) and run["steps"] for run in runs) and runs[0]["gaussians"] > 13
+    assert results["parts"]["indices"]["int64"]["bytes"] == 2 * results["parts"]["indices"]["int32"]["bytes"]
+    assert set(results["parts"]["reduction_peak_bytes"]) == {"chunked", "single"}
+
+
+@pytest.mark.parametrize(
+    ("then", "ended"), [("os._exit(7)", "failed with status 7"), ("time.sleep(600)", "out of time")]
+)
+def test_a_stage_that_dies_or_hangs_leaves_its_results_and_the_next_runs(tmp_path, monkeypatch, then, ended):
+    def child(name, bench):
+        (bench.work / f"{name}.jsonl").write_text('["first", 1]\n["sec')
+        return [sys.executable, "-S", "-c", f"import os, time; {then if name == 'step' else ''}"]
+
+    in_a_child, hangs = command.in_a_child, "sleep" in then
+    monkeypatch.setattr(command, "stage_command", child)
+    monkeypatch.setattr(
+        command, "in_a_child", lambda name, b, s: in_a_child(name, b, 0.1 if hangs and name == "step" else s)
+    )
+    assert command.main([str(tmp_path), "--out", str(tmp_path / "gpu.json"), "--only", "step", "parts"]) == 1
+    results = json.loads((tmp_path / "gpu.json").read_text())
+    assert [(results[name]["ended"], results[name]["first"]) for name in ("step", "parts")] == [(ended, 1), ("done", 1)]

@@ -1,0 +1,162 @@
+"""A step waits for the device once for the batch's counts, and once inside each `isect_tiles`."""
+
+import warnings
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+from benchmarks.pinhole_copy import write_pinhole_copy
+from splatapp.capture.capture import open_capture
+from splatapp.render.choose import choose_engine
+from splatapp.render.cuda.engine import KERNELS
+from splatapp.train.density.choose import choose_strategy
+from splatapp.train.density.population import Population
+from splatapp.train.step import take_step
+from tests.render.gsplat_doubles import EXTENSION, doubled_engine
+from tests.support import tiny_training
+
+# Their result, or its shape, depends on values.
+READS = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "unique_consecutive", "_unique2"}
+INDEXING = {"index", "index_put", "index_put_"}
+CASES = [{}, {"batch_size": 2, "exposure": True, "refine_poses": True, "strategy": "mcmc", "sparse_adam": False}]
+
+
+class Watch(TorchDispatchMode):
+    """Takes all that derives from some tensors to be on a GPU, and lists what would wait for it."""
+
+    def __init__(self, tensors):
+        super().__init__()
+        self.waits, self._storages = [], {}
+        self.mark(tensors)
+
+    def mark(self, values):
+        for tensor in tree_leaves(values):
+            if isinstance(tensor, torch.Tensor):
+                self._storages[tensor.untyped_storage()._cdata] = tensor  # held, so that no other takes its address
+
+    def on_device(self, values):
+        tensors = (x for x in tree_leaves(values) if isinstance(x, torch.Tensor))
+        return any(x.untyped_storage()._cdata in self._storages for x in tensors)
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        result, name = function(*arguments, **keywords or {}), function.overloadpacket.__name__
+        if self.on_device((arguments, keywords)):
+            by_mask = name in INDEXING and any(x is not None and x.dtype == torch.bool for x in arguments[1])
+            if name in READS or by_mask or (name == "repeat_interleave" and "output_size" not in keywords):
+                self.waits.append(name)
+            self.mark(result)
+        return result
+
+
+class Copies(TorchFunctionMode):
+    """Copies between host and device, which never reach the dispatcher when both are the CPU."""
+
+    def __init__(self, watch):
+        super().__init__()
+        self.watch = watch
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        name, keywords, on_device = function.__name__, keywords or {}, self.watch.on_device
+        if name == "to" and keywords.get("non_blocking") and arguments[1] == "cpu":
+            with _disable_current_modes():
+                return arguments[0].clone()
+        reads = name in ("tolist", "numpy", "cpu", "new_tensor") and on_device(arguments[0])
+        if reads or (name == "to" and on_device(arguments[1:]) and not on_device(arguments[0])):
+            self.watch.waits.append(name)
+        return function(*arguments, **keywords)
+
+
+@contextmanager
+def waits_of(tensors, launcher=None):
+    watch = Watch(tensors)
+
+    def unwatched(name, kernel):
+        def run(*arguments, **keywords):
+            with _disable_current_modes(), torch._C.DisableTorchFunction():
+                result = kernel(*arguments, **keywords)
+            watch.mark(result)
+            watch.waits += ["isect_tiles"] * (name == "intersect_tile")
+            return result
+
+        return run
+
+    with ExitStack() as stack:
+        kernels = [(EXTENSION, name) for name, value in vars(EXTENSION).items() if callable(value)]
+        for owner, name in kernels + [(launcher, "run")] * bool(launcher):
+            stack.enter_context(mock.patch.object(owner, name, unwatched(name, getattr(owner, name))))
+        with watch, Copies(watch):
+            yield watch.waits
+
+
+def stepper(training):
+    strategy = choose_strategy(training)
+
+    def step():
+        take_step(training, [0.0, 0.0], strategy.regularise)
+        strategy.after_step(Population(training), 0.0)
+
+    return step
+
+
+@pytest.fixture(scope="module")
+def small(sample, tmp_path_factory):
+    capture, folder = open_capture(sample), tmp_path_factory.mktemp("small")
+    write_pinhole_copy(replace(capture, points=capture.points[::99], colors=capture.colors[::99]), range(3), 12, folder)
+    return {"capture": folder, "downscale": 1, "max_gaussians": 12, "stereo_seeds": 0}
+
+
+def test_the_watch_sees_each_kind_of_wait():
+    values = torch.ones(3)
+    with waits_of([values]) as waits:
+        torch.ones(2).tolist(), float((values * 2).sum()), values[values > 0], values.new_tensor([1]), values.tolist()
+    assert waits == ["_local_scalar_dense", "index", "new_tensor", "tolist"]
+
+
+@pytest.mark.parametrize("options", CASES)
+def test_steps_on_the_torch_versions(small, options):
+    with doubled_engine() as engine:
+        training = tiny_training(engine, **small, **options)
+        step = stepper(training)
+        with waits_of(training.shard.columns) as waits:
+            step(), step()
+    assert waits == 2 * ["tolist", *["isect_tiles"] * training.plan.batch_size]
+
+
+def test_a_step_on_the_triton_kernels_waits_no_more_and_ends_where_theirs_does(small):
+    launcher = pytest.importorskip("triton", reason="Triton has wheels for Linux only").JITFunction
+    from tests.render.triton_offline import interpreted
+
+    with doubled_engine() as plain, doubled_engine(KERNELS) as engine:
+        wanted, training = (tiny_training(plain, **small, batch_size=2, sh_until=0) for _ in range(2))
+        training.engine = engine
+        take_step(wanted)
+        with interpreted() as launches, waits_of(training.shard.columns, launcher) as waits:
+            take_step(training)
+    assert waits == ["tolist", "isect_tiles", "isect_tiles"]
+    assert len(launches) == 5 + 2 * 6  # of the batch, and of each view
+    for name in ("moments", "tally", "visibilities"):
+        found, right = training.shard.columns[name], wanted.shard.columns[name]
+        assert right.any() and (found - right).norm() <= 1e-4 * right.norm()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("options", CASES)
+def test_steps_on_a_gpu(small, options):
+    step = stepper(tiny_training(choose_engine("cuda", pytest.fail), **small, **options))
+    step()
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            for _ in range(10):
+                step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    waits = [x for x in heard if "called a synchronizing" in str(x.message) and not x.filename.endswith("_wrapper.py")]
+    assert len(waits) == 10, [(x.filename, x.lineno) for x in waits]
