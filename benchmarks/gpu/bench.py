@@ -59,8 +59,8 @@ class Bench:
         return 1e3 * statistics.median(times)
 
     def forget_peak(self) -> None:
-        gc.collect()
         if self.engine.device.type == "cuda":
+            gc.collect()
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
 

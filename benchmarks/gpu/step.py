@@ -31,9 +31,7 @@ def step(bench: Bench) -> Results:
     warm_up = training.scene.queues.pass_steps  # after which the photos are on the card
     ours = _timed(bench, lambda _: take_step(training), warm_up)
     yield "ours", ours
-    yield "our_profile", _profile(bench, lambda: take_step(training))
-    kernels = training.engine.kernels
-    training.engine.kernels = {}
+    kernels, training.engine.kernels = training.engine.kernels, {}
     yield "ours_without_triton", _timed(bench, lambda _: take_step(training), 1)
     training.engine.kernels = kernels
 
@@ -45,7 +43,14 @@ def step(bench: Bench) -> Results:
     yield "times_faster", theirs["milliseconds"] / ours["milliseconds"]
     yield "meets_speed_target", theirs["milliseconds"] >= 1.5 * ours["milliseconds"]
     yield "meets_memory_target", ours["peak_bytes"] <= theirs["peak_bytes"]
+
+    # Last, since the profiler slows every launch that follows it.
+    training = _frozen_training(bench)
+    for _ in range(warm_up):
+        take_step(training)
+    yield "our_profile", _profile(bench, lambda: take_step(training))
     yield "baseline_profile", _profile(bench, lambda: baseline.step(views[0], photos[views[0]]))
+    training.scene.close()
 
 
 def _frozen_training(bench: Bench) -> Training:

@@ -8,9 +8,10 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from benchmarks.gpu import __main__ as command
-from benchmarks.gpu import baseline, checks
+from benchmarks.gpu import baseline, checks, step
 from benchmarks.gpu.bench import Bench
 from benchmarks.pinhole_copy import write_pinhole_copy
 from splatapp.capture.capture import open_capture
@@ -30,7 +31,7 @@ def test_every_stage_runs(sample, tmp_path, monkeypatch):
     write_pinhole_copy(
         replace(capture, points=capture.points[few], colors=capture.colors[few]), range(3), 16, tmp_path / "c"
     )
-    config = Bench.config
+    config, profile = Bench.config, step._profile
 
     def pytest_child(words, cwd, check):
         assert all((cwd / path).exists() for path in checks.TESTS)
@@ -45,6 +46,8 @@ def test_every_stage_runs(sample, tmp_path, monkeypatch):
     monkeypatch.setattr(command, "Bench", partial(Bench, **TINY, **STEPS))
     monkeypatch.setattr(command, "in_a_child", in_this_process)
     monkeypatch.setattr(checks, "subprocess", SimpleNamespace(run=pytest_child))
+    # The doubles make so many torch calls that profiling them would take longer than all the rest.
+    monkeypatch.setattr(step, "_profile", lambda bench, take: (take(), profile(bench, lambda: torch.ones(1)))[1])
     eager = partial(baseline.gsplat.DefaultStrategy, refine_start_iter=1, refine_every=2, grow_grad2d=0.0)
     monkeypatch.setattr(baseline.gsplat, "DefaultStrategy", eager)
     with doubled_engine() as engine:
