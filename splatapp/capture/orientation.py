@@ -3,6 +3,7 @@
 from PIL import Image
 
 Size = tuple[int, int]  # width, height
+Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -27,6 +28,16 @@ def unturned(image: Image.Image, orientation: int) -> Image.Image:
 
 def turned_size(size: Size, orientation: int) -> Size:
     return (size[1], size[0]) if orientation >= 5 else size
+
+
+def turned_box(box: Box, size: Size, orientation: int) -> Box:
+    """Where a region of a stored image of `size` lies once the image is upright."""
+    left, top, right, bottom = box
+    if orientation in (2, 3, 7, 8):
+        left, right = size[0] - right, size[0] - left
+    if orientation in (3, 4, 6, 7):
+        top, bottom = size[1] - bottom, size[1] - top
+    return (top, left, bottom, right) if orientation >= 5 else (left, top, right, bottom)
 
 
 def is_rescale(original: Size, size: Size) -> bool:

@@ -39,8 +39,8 @@ def read_transforms_capture(file: Path, config: Config) -> Posed:
     if not (trained := [name for name, frame in frames.items() if frame.split == "train"]):
         raise wrong(file, "no frame is left to train on; `train_filenames` should repeat the frames' `file_path`")
     present = {frames[name].split for name in matches.found}
-    scored = "test" if "test" in present or "val" not in present else "val"
-    unused = {name: frame.split for name, frame in frames.items() if frame.split not in ("train", scored)}
+    scored = "val" if "val" in present and "test" not in present else "test"
+    unused = {name: frame.split for name, frame in frames.items() if frame.split not in ("train", "test", scored)}
     matches = match_photos(folder, sorted(frames.keys() - unused)) if unused else matches
     matches.require_enough(trained)
 

@@ -1,4 +1,5 @@
 import signal
+import uuid
 import zlib  # noqa: F401  (if pycolmap loads before zlib, Pillow's next PNG write aborts the process)
 
 import pytest
@@ -16,3 +17,11 @@ def pycolmap():
 @pytest.fixture(params=[True, False], ids=["bin", "txt"])
 def binary(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Keeps tests out of the user's own cache."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4()}"
+    monkeypatch.setenv("SPLATAPP_CACHE", str(folder))
+    return folder

@@ -1,11 +1,21 @@
 import numpy as np
 import pytest
+import torch
+from PIL import Image
 
 from data.still_life.scene import SCENE_SIZE, surface_distance
+from splatapp.capture.capture import open_capture
+from splatapp.core.camera import Camera, locate
+from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
-from splatapp.core.table import MEANS
+from splatapp.core.gaussians import SH_DC, from_table
+from splatapp.core.model import Model
+from splatapp.core.table import MEANS, SH
+from splatapp.formats.splat_files import write_splat_file
+from splatapp.train.scene import training_coordinates
 from splatapp.train.seeding.stereo import FAR
-from tests.support import tiny_training
+from tests.capture.dialects import write_ply_cloud
+from tests.support import SAMPLE, metrics_of, tiny_training, train, train_until
 from tests.train.captures import moved_sample
 
 
@@ -21,3 +31,83 @@ def test_stereo_seeds_lie_on_the_true_surface_or_out_of_the_way():
 def test_without_points_or_stereo_there_is_nothing_to_start_from(tmp_path):
     with pytest.raises(InputError, match=r"no points.*stereo_seeds"):
         tiny_training(capture=moved_sample(tmp_path, points=0), stereo_seeds=0)
+
+
+def seeds_in_capture(training):
+    coordinates = training.scene.coordinates
+    return training.shard.table[:, MEANS].double().numpy() * coordinates.unit + coordinates.centre
+
+
+def test_without_points_the_seeds_still_find_the_surface(tmp_path):
+    training = tiny_training(capture=moved_sample(tmp_path, points=0), max_gaussians=3000, downscale=7)
+    assert np.median(np.abs(surface_distance(seeds_in_capture(training)))) < 0.01 * SCENE_SIZE
+
+
+def test_without_points_the_unit_is_the_distance_to_where_cameras_aim_or_follows_their_spacing():
+    cameras, nothing = [view.camera for view in open_capture(SAMPLE).views], np.zeros((0, 3))
+    true = training_coordinates(cameras, open_capture(SAMPLE).points).unit
+    assert training_coordinates(cameras[:8], nothing).unit == pytest.approx(true, rel=0.3)
+    lens = {"fx": 50, "fy": 50, "cx": 25, "cy": 25, "width": 50, "height": 50}
+    survey = [Camera(viewmat=np.eye(4) + step * np.eye(4, k=3), **lens) for step in range(150)]
+    assert training_coordinates(survey, nothing).unit == 16
+
+
+def test_no_seed_lies_where_the_photos_are_transparent(tmp_path):
+    """Each photo keeps only the outline of a ball on the table."""
+    centre, radius = np.array([0, 0, 0.2]), 0.4
+    for view in open_capture(moved_sample(tmp_path)).views:
+        ((x, y),), (depth,), _ = locate(view.camera, centre[None])
+        rows, columns = np.indices((84, 112)) * 4 + 2
+        (tmp_path / "masks").mkdir(exist_ok=True)
+        outline = np.hypot(columns - x, rows - y) < view.camera.fx * radius / depth
+        Image.fromarray(outline).save(tmp_path / "masks" / f"{view.name}.png")
+    seeds = seeds_in_capture(tiny_training(capture=tmp_path, masks="empty", max_gaussians=4000, downscale=7))
+    assert len(seeds) > 500 and np.linalg.norm(seeds - centre, axis=1).max() < 2 * radius
+
+
+def test_a_georeferenced_scan_is_cleaned_thinned_and_coloured_from_the_photos(tmp_path):
+    shift, capture = np.array([4.2e5, 5.3e6, 300]), open_capture(SAMPLE)
+    on_table = np.linalg.norm(capture.points, axis=1) < 1.2
+    strays = np.array([[0, 0, 1.5], [1.8, 0, 0.6], [0, -1.8, 0.6]])
+    scan = write_ply_cloud(tmp_path / "scan.ply", np.r_[capture.points[on_table], strays] + shift)
+    options = {
+        "capture": moved_sample(tmp_path / "capture", shift=shift, points=0),
+        "init": scan,
+        "max_gaussians": 1000,
+    }
+    training = tiny_training(**options, stereo_seeds=0.001)
+    seeds = seeds_in_capture(training) - shift
+    # One seed is from stereo. The others are means of voxels, about 0.1 wide; the strays are much farther off.
+    assert len(seeds) == 401 and np.sort(np.abs(surface_distance(seeds)))[-2] < 0.1 < surface_distance(strays).min()
+    true = capture.colors[np.linalg.norm(capture.points - seeds[:, None], axis=2).argmin(1)]
+    found = 0.5 + SH_DC * training.shard.table[:, SH : SH + 3].numpy()
+    assert np.corrcoef(true.ravel(), found.ravel())[0, 1] > 0.5
+    with pytest.raises(InputError, match=r"scan\.ply: no photo faces.*\n.*same coordinates"):
+        tiny_training(init=write_ply_cloud(scan, capture.points + np.array([0, 0, 1e4])))
+
+
+def test_a_splat_file_is_taken_whole_at_any_degree_and_origin_and_within_the_budget(tmp_path):
+    first = tiny_training(stereo_seeds=0, sh_degree=1, downscale=12)
+    table, origin = first.shard.table, (10.0, -20.0, 30.0)
+    table[:, MEANS.stop : SH + 12] += 0.1 * torch.randn(len(table), SH + 9, generator=torch.Generator().manual_seed(0))
+    gaussians = from_table(Coordinates(origin).table(table, first.scene.coordinates))
+    write_splat_file(tmp_path / "old.ply", Model(gaussians=gaussians, origin=origin), pytest.fail)
+    again = from_table(tiny_training(init=tmp_path / "old.ply", downscale=12).shard.table)
+    expected = from_table(table)
+    rows = torch.cdist(again.sh[:, :4].flatten(1), expected.sh.flatten(1)).argmin(1)
+    assert len(set(rows.tolist())) == len(table) and not again.sh[:, 4:].any()
+    for name in ("means", "log_scales", "logit_opacities"):
+        torch.testing.assert_close(getattr(again, name), getattr(expected, name)[rows], atol=1e-5, rtol=0)
+    assert len(tiny_training(init=tmp_path / "old.ply", max_gaussians=100, sh_degree=0, downscale=12).shard) == 100
+
+    options = {"init": tmp_path / "old.ply", "steps": 10, "downscale": 12}
+    train_until(tmp_path / "run", 5, **options)
+    (tmp_path / "old.ply").unlink()
+    train(tmp_path / "run", **options)
+    assert metrics_of(tmp_path / "run")["steps"] == 10
+
+
+@pytest.mark.parametrize(("name", "cause"), [("absent.xyz", "No such file"), ("scan.e57", "takes a point cloud or")])
+def test_a_wrong_init_is_named(tmp_path, name, cause):
+    with pytest.raises(InputError, match=f"{name}: .*{cause}"):
+        tiny_training(init=tmp_path / name, downscale=12)

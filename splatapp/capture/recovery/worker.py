@@ -91,7 +91,13 @@ def match_features(job: Job) -> None:
 def map_globally(job: Job) -> None:
     shutil.copyfile("database.db", "calibrated.db")  # calibration rewrites the matches, which the fallback needs
     if not all(photo["focal"] for photo in job["photos"]):
-        pycolmap.calibrate_view_graph("calibrated.db", pycolmap.ViewGraphCalibrationOptions(random_seed=0))
+        # By default this discards every pair with few or noisy matches, which a soft subject cannot spare. So a
+        # pair is held only to what it was verified with.
+        verified = pycolmap.TwoViewGeometryOptions()
+        calibration = pycolmap.ViewGraphCalibrationOptions(random_seed=0, max_calibration_error=1e3)
+        calibration.relpose_max_error = verified.ransac.max_error
+        calibration.relpose_min_num_inliers = verified.min_num_inliers
+        pycolmap.calibrate_view_graph("calibrated.db", calibration)
     options = pycolmap.GlobalPipelineOptions(num_threads=job["threads"], random_seed=0)
     _keep_largest(job, pycolmap.global_mapping("calibrated.db", "photos", _emptied("pieces"), options), "global")
 

@@ -116,12 +116,15 @@ def _placed(
     guesses = _filled(hints)[rows, columns]
     nearness[waiting] = 1 / FAR
     viewpoints = np.reshape([objector.camera.position for objector in objectors], (-1, 3))
-    for share in _RETREATS:
+    cut_out = own.empty.any()  # then there is no backdrop to retreat to, and a guess that fails is dropped
+    for share in _RETREATS[: 1 if cut_out else None]:
         trial = np.maximum(share * guesses[waiting], 1 / FAR)
         points = _points(own, rows[waiting], columns[waiting], trial)
         clear = cdist(points, viewpoints).min(1, initial=np.inf) * trial > _CLEARANCE
         clear[clear] = _votes(points[clear], objectors)[1] == 0
         nearness[waiting[clear]], waiting = trial[clear], waiting[~clear]
+    if cut_out:
+        rows, columns, nearness = (np.delete(each, waiting) for each in (rows, columns, nearness))
     return _points(own, rows, columns, nearness), own.colors[:, rows, columns].T
 
 

@@ -1,0 +1,105 @@
+"""What it costs to train on thousands of photos that memory cannot hold.
+
+The capture's photos are enlarged and linked under many names. Each case trains on them in a process of its own.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from splatapp.capture.capture import open_capture
+from splatapp.capture.folders import CACHE_VARIABLE
+from splatapp.capture.photos import load_photos
+from splatapp.core.config import Config
+from splatapp.core.simd.threads import using_threads
+from splatapp.parallel.group import Group
+from splatapp.render.choose import choose_engine
+from splatapp.train.memory import peak_memory_bytes
+from splatapp.train.plan import make_plan
+from splatapp.train.start import prepare
+from splatapp.train.step import settle, take_step
+
+WARM_UP_STEPS = 10
+
+
+def write_large_capture(source: Path, folder: Path, count: int, width: int) -> None:
+    capture, frames = open_capture(source), []
+    cameras = [view.camera.resized(width, width * view.camera.height // view.camera.width) for view in capture.views]
+    (folder / "images").mkdir(parents=True)
+    for number in range(count):
+        original, path = number % len(cameras), folder / "images" / f"{number}.jpg"
+        k = cameras[original]
+        if number == original:
+            (photo,) = load_photos([capture.views[number]], [k], 1)
+            Image.fromarray(photo.color.permute(1, 2, 0).numpy()).save(path, quality=92)
+        else:
+            path.hardlink_to(path.with_stem(str(original)))
+        matrix = np.linalg.inv(k.viewmat) * [1, -1, -1, 1]
+        lens = {"fl_x": k.fx, "fl_y": k.fy, "cx": k.cx, "cy": k.cy, "w": k.width, "h": k.height}
+        frames.append({"file_path": f"images/{path.name}", "transform_matrix": matrix.tolist(), **lens})
+    (folder / "transforms.json").write_text(json.dumps({"frames": frames}))
+
+
+def measure(config: Config) -> dict[str, float]:
+    with using_threads(config.threads):
+        engine, group, capture = choose_engine(config.device, print), Group(), open_capture(config.capture)
+        group.connect(engine.device, config.timeout_seconds)
+        started = time.perf_counter()
+        training = prepare(make_plan(config, capture, engine.name, 1), engine, group, capture, lambda _: None)
+        start_seconds, photos, held = time.perf_counter() - started, training.scene.photos, 0
+        for step in range(config.steps):
+            if step == WARM_UP_STEPS:
+                started = time.perf_counter()
+            take_step(training)
+            held = max(held, photos.memory_bytes if step % 20 == 0 else 0)
+        settle(training)
+        step_seconds = (time.perf_counter() - started) / (config.steps - WARM_UP_STEPS)
+    sizes = {"held": held, "disk": photos.disk_bytes, "peak": peak_memory_bytes()}
+    return {"start": start_seconds, "step": step_seconds, **sizes}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("capture", type=Path, nargs="?", default=Path("data/sample"))
+    parser.add_argument("--views", type=int, default=3000)
+    parser.add_argument("--width", type=int, default=800, help="of the photos, which are trained on at that size")
+    parser.add_argument("--memory-gb", type=float, default=0.5, help="the cap")
+    parser.add_argument("--steps", type=int, default=400, help="half on half-size photos, as in any run")
+    parser.add_argument("--gaussians", type=int, default=100_000)
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        print(json.dumps(measure(Config.model_validate_json(options.worker))))
+        return
+    cases = {
+        "All in memory": {"photo_memory_gb": 1e6},
+        "Capped, the rest on disk": {"photo_memory_gb": options.memory_gb},
+        "Capped, the rest decoded again": {"photo_memory_gb": options.memory_gb, "photo_disk_gb": 0},
+    }
+    print("| Photos | Start, s | ms a step | Slower by | Held, MB | On disk, MB | Peak MB |\n|---|" + "--:|" * 6)
+    with tempfile.TemporaryDirectory() as folder:
+        capture, base = Path(folder, "capture"), None
+        write_large_capture(options.capture, capture, options.views, options.width)
+        shared = {"steps": options.steps, "max_gaussians": options.gaussians, "threads": options.threads}
+        for name, case in cases.items():
+            config = Config(capture=capture, downscale=1, stereo_seeds=1, **shared, **case)
+            command = [sys.executable, "-m", "benchmarks.photo_cache", "--worker", config.model_dump_json()]
+            output = subprocess.check_output(command, env={**os.environ, CACHE_VARIABLE: str(Path(folder, "cache"))})
+            found = json.loads(output.splitlines()[-1])
+            base = base or found["step"]
+            speed = f"{found['start']:.0f} | {1e3 * found['step']:.1f} | {found['step'] / base - 1:.0%}"
+            sizes = " | ".join(f"{found[key] / 1e6:,.0f}" for key in ("held", "disk", "peak"))
+            print(f"| {name} | {speed} | {sizes} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
