@@ -20,6 +20,7 @@ from splatapp.capture.folders import CACHE_VARIABLE
 from splatapp.capture.photos import load_photos
 from splatapp.core.config import Config
 from splatapp.core.simd.threads import using_threads
+from splatapp.formats.ply_layout import header_bytes
 from splatapp.parallel.group import Group
 from splatapp.render.choose import choose_engine
 from splatapp.train.memory import peak_memory_bytes
@@ -30,7 +31,7 @@ from splatapp.train.step import settle, take_step
 WARM_UP_STEPS = 10
 
 
-def write_large_capture(source: Path, folder: Path, count: int, width: int) -> None:
+def write_large_capture(source: Path, folder: Path, count: int, width: int, points: int) -> None:
     capture, frames = open_capture(source), []
     cameras = [view.camera.resized(width, width * view.camera.height // view.camera.width) for view in capture.views]
     (folder / "images").mkdir(parents=True)
@@ -45,7 +46,11 @@ def write_large_capture(source: Path, folder: Path, count: int, width: int) -> N
         matrix = np.linalg.inv(k.viewmat) * [1, -1, -1, 1]
         lens = {"fl_x": k.fx, "fl_y": k.fy, "cx": k.cx, "cy": k.cy, "w": k.width, "h": k.height}
         frames.append({"file_path": f"images/{path.name}", "transform_matrix": matrix.tolist(), **lens})
-    (folder / "transforms.json").write_text(json.dumps({"frames": frames}))
+    (folder / "transforms.json").write_text(json.dumps({"frames": frames, "ply_file_path": "points.ply"}))
+    spread = np.random.default_rng(0).normal(0, 0.005 * capture.points.std(), (points, 3))
+    cloud = np.resize(capture.points, (points, 3)) + spread
+    header = header_bytes([], {"vertex": (points, [f"double {axis}" for axis in "xyz"])})
+    (folder / "points.ply").write_bytes(header + cloud.astype("<f8").tobytes())
 
 
 def measure(config: Config) -> dict[str, float]:
@@ -73,7 +78,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=800, help="of the photos, which are trained on at that size")
     parser.add_argument("--memory-gb", type=float, default=0.5, help="the cap")
     parser.add_argument("--steps", type=int, default=400, help="half on half-size photos, as in any run")
-    parser.add_argument("--gaussians", type=int, default=100_000)
+    parser.add_argument("--gaussians", type=int, default=250_000, help="the budget, of which 40%% is seeded")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -88,10 +93,10 @@ def main() -> None:
     print("| Photos | Start, s | ms a step | Slower by | Held, MB | On disk, MB | Peak MB |\n|---|" + "--:|" * 6)
     with tempfile.TemporaryDirectory() as folder:
         capture, base = Path(folder, "capture"), None
-        write_large_capture(options.capture, capture, options.views, options.width)
+        write_large_capture(options.capture, capture, options.views, options.width, options.gaussians)
         shared = {"steps": options.steps, "max_gaussians": options.gaussians, "threads": options.threads}
         for name, case in cases.items():
-            config = Config(capture=capture, downscale=1, stereo_seeds=1, **shared, **case)
+            config = Config(capture=capture, downscale=1, stereo_seeds=0, **shared, **case)
             command = [sys.executable, "-m", "benchmarks.photo_cache", "--worker", config.model_dump_json()]
             output = subprocess.check_output(command, env={**os.environ, CACHE_VARIABLE: str(Path(folder, "cache"))})
             found = json.loads(output.splitlines()[-1])

@@ -12,6 +12,7 @@ from splatapp.capture.fingerprint import fingerprint
 from splatapp.capture.model import Skipped
 from splatapp.capture.posed import Posed
 from splatapp.capture.recovery.footage import Footage
+from splatapp.capture.recovery.record import is_prepared
 from splatapp.capture.source import ColmapSource, TransformsSource, identify
 from splatapp.capture.transforms import read_transforms_capture
 from splatapp.capture.views import View, make_views
@@ -82,7 +83,7 @@ def file_errors_explained(path: Path) -> Iterator[None]:
 
 
 def _recovered(given: Path, footage: Footage, config: Config, progress: Progress, prepare: bool) -> Posed:
-    from splatapp.capture.recovery.prepare import cached_capture, is_prepared, prepare_capture  # loads FFmpeg
+    from splatapp.capture.recovery.prepare import cached_capture, prepare_capture  # loads FFmpeg
 
     folder = cached_capture(footage, config)
     if not is_prepared(folder):

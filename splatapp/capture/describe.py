@@ -12,7 +12,8 @@ from splatapp.capture.lens import LENS_MODELS, Lens
 from splatapp.capture.masks import Mask
 from splatapp.capture.orientation import turned_size
 from splatapp.capture.recovery.footage import Footage
-from splatapp.capture.recovery.prepare import cached_capture, is_prepared
+from splatapp.capture.recovery.prepare import cached_capture
+from splatapp.capture.recovery.record import is_prepared
 from splatapp.capture.recovery.video import probe_video
 from splatapp.capture.source import identify
 from splatapp.core.camera import Camera
@@ -39,7 +40,9 @@ def describe_capture(capture: Capture) -> dict[str, Any]:
         "views": len(views),
         "points": len(capture.points),
         "sizes": [{"width": width, "height": height, "views": n} for (width, height), n in sizes.most_common()],
-        "cameras": dict(Counter(lens.model.name for lens in {view.lens: 0 for view in views})) if capture.poses else {},
+        "cameras": dict(Counter(lens.model.name for lens in dict.fromkeys(view.lens for view in views)))
+        if capture.poses
+        else {},
         "masks": sum(view.mask is not None for view in views),
         "transparent": sum(view.has_alpha for view in views),
         "skipped": [each._asdict() for each in capture.skipped],

@@ -32,9 +32,9 @@ def _walk(folder: Path, prefix: str, visited: set[Path]) -> Iterator[str]:
     for entry in entries:
         if entry.is_file() and not entry.name.startswith("."):
             yield prefix + entry.name
-        elif entry.is_dir() and not _NOT_PHOTOS.fullmatch(entry.name) and os.access(entry, os.R_OK | os.X_OK):
-            child = folder / entry.name
-            if child.resolve() not in visited and not (child / "config.yaml").is_file():
+        elif _can_be_listed(child := folder / entry.name) and not _NOT_PHOTOS.fullmatch(entry.name):
+            is_run = (child / "config.yaml").is_file()
+            if not is_run and child.resolve() not in visited:
                 yield from _walk(child, f"{prefix}{entry.name}/", visited)
 
 
@@ -59,7 +59,12 @@ def child_named(parent: Path, name: str) -> Path | None:
 
 
 def subfolders(parent: Path) -> list[Path]:
-    return sorted(child for child in parent.iterdir() if child.is_dir()) if is_folder(parent) else []
+    return sorted(filter(_can_be_listed, parent.iterdir())) if _can_be_listed(parent) else []
+
+
+def _can_be_listed(path: Path) -> bool:
+    """The top of a drive or a memory card holds folders that belong to the system."""
+    return is_folder(path) and os.access(path, os.R_OK | os.X_OK)
 
 
 def images_folder(root: Path, chosen: str | None) -> Path | None:

@@ -78,7 +78,7 @@ class PhotoCache:
     def fill(self, progress: Progress = unreported) -> None:
         """Decode every photo once, so that a damaged one is found before training and not hours into it."""
         numbers = list(self._sources)
-        order = loading_order(*([self._sources[view][part] for view in numbers] for part in (0, 1)))  # type: ignore[arg-type]
+        order = loading_order(self._sources.values())
 
         def admit(view: int) -> None:
             if view in self._in_memory or view in self._on_disk:
@@ -114,8 +114,7 @@ class PhotoCache:
 
     def _request(self, upcoming: Sequence[Key]) -> None:
         wanted = [key for key in upcoming if key[0] in self._sources and key[0] not in self._in_memory]
-        # A caller may name only what follows the photo that it is about to take, so the oldest request stays.
-        for key in [key for key in self._coming if key not in wanted][1:]:
+        for key in self._coming.keys() - wanted:
             self._coming.pop(key).cancel()
         for key in wanted:
             if key not in self._coming and len(self._coming) < self._ahead:
@@ -183,5 +182,7 @@ def _shrunk(photo: Photo, factor: int) -> Photo:
         total = np.add.reduce([rows[..., line::factor] for line in range(factor)], dtype=np.float32)
         return torch.from_numpy(np.rint(total / factor**2).astype(np.uint8))
 
-    color, alpha, kept = (small := photo.mapped(mean)).color, small.alpha, small.kept
-    return Photo(color, alpha, None if kept is None else torch.from_numpy((kept.numpy() == 255) * np.uint8(255)))
+    small = photo.mapped(mean)
+    if small.kept is not None:
+        small.kept.numpy()[small.kept.numpy() < 255] = 0  # a block counts only if all of it does
+    return small

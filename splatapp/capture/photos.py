@@ -1,7 +1,7 @@
 """Loads photos as their pinhole cameras would have taken them."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import NamedTuple
@@ -41,17 +41,17 @@ def _mapping(view: View, k: Camera) -> _Mapping:
 
 def load_photos(views: Sequence[View], cameras: Sequence[Camera], threads: int) -> list[Photo]:
     """Each view's photo, for the size and intrinsics of the matching camera."""
-    load, order = PhotoLoader(), loading_order(views, cameras)
+    load, order = PhotoLoader(), loading_order(zip(views, cameras, strict=True))
     # When a photo fails, `map` cancels those not yet started, so the error comes at once.
     with ThreadPoolExecutor(max(1, threads)) as pool:
         photos = dict(zip(order, pool.map(lambda index: load(views[index], cameras[index]), order), strict=True))
     return [photos[index] for index in range(len(views))]
 
 
-def loading_order(views: Sequence[View], cameras: Sequence[Camera]) -> list[int]:
+def loading_order(sources: Iterable[tuple[View, Camera]]) -> list[int]:
     """Photos that share a sampling grid come together, so that a tiny cache is enough however they interleave."""
     groups: dict[_Mapping, list[int]] = {}
-    for index, (view, camera) in enumerate(zip(views, cameras, strict=True)):
+    for index, (view, camera) in enumerate(sources):
         groups.setdefault(_mapping(view, camera), []).append(index)
     return [index for group in groups.values() for index in group]
 

@@ -1,8 +1,11 @@
 """Reads point clouds. Coordinates stay in float64, since surveys count in the millions."""
 
 import re
+from codecs import BOM_UTF8
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -16,6 +19,8 @@ MOST_POINTS = 10_000_000  # of a larger PLY or LAS file, an even share is read
 _FARTHEST = 1e15
 _COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
 _LAS_BLOCK = 1 << 18
+_STATED_COUNTS = {"pcd": rb"^POINTS[ \t]+(\d{1,30})", "pts": rb"\A\s*(\d{1,30})\s*$"}
+_LONGEST_LINE = 1 << 16
 _BEST_PACKING = 20  # points a byte: more than a compressed PCD can hold
 
 
@@ -87,32 +92,41 @@ def _read_las(path: Path, warn: Warn) -> Cloud:
 
 
 def _read_with_open3d(path: Path, warn: Warn) -> Cloud:
-    stated = _stated_count(path)
-    open3d = import_open3d()
-    with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
-        cloud = open3d.io.read_point_cloud(str(path), format=path.suffix[1:].lower())
-    if stated is not None and len(cloud.points) < stated:
-        raise _damaged(path, f"the file is damaged or cut short: not all of its {stated:,} points can be read")
-    return _finite(path, np.array(cloud.points), np.array(cloud.colors) if cloud.has_colors() else None, warn, 1)
-
-
-def _stated_count(path: Path) -> int | None:
-    """Checked against the file, because Open3D allocates whatever a header asks for, and fills in missing rows."""
-    suffix = path.suffix.lower()
-    if suffix not in (".pcd", ".pts"):
-        return None
+    """Open3D allocates whatever a header asks for and fills in missing rows, so the count is checked first."""
+    kind = path.suffix[1:].lower()
     with path.open("rb") as file:
-        start = file.read(4096)
-        found = re.search(rb"^POINTS[ \t]+(\d{1,30})" if suffix == ".pcd" else rb"\A\s*(\d{1,30})\s*$", start, re.M)
-        if not found:
-            raise _damaged(path, "its header gives no count of points")
-        room, data = path.stat().st_size * _BEST_PACKING, re.search(rb"^DATA[ \t]+(\w+)", start, re.M)
-        if not data or data[1] == b"ascii":
-            file.seek((data or found).end())
-            room = sum(1 for line in file if line.strip())
-    if int(found[1]) > room:
-        raise _damaged(path, f"the file is cut short: its header promises {int(found[1]):,} points")
-    return int(found[1])
+        start = file.read(4096).removeprefix(BOM_UTF8)
+    found = re.search(_STATED_COUNTS[kind], start, re.MULTILINE) if kind in _STATED_COUNTS else None
+    if kind in _STATED_COUNTS and not found:
+        raise _damaged(path, "its header gives no count of points")
+    stated = int(found[1]) if found else 0
+    with TemporaryDirectory() as folder:
+        if re.search(rb"^DATA[ \t]+binary", start, re.MULTILINE):
+            source, rows = path, path.stat().st_size * _BEST_PACKING
+        else:
+            source = Path(folder, f"cloud.{kind}")
+            rows = _copy_tidied(path, source) - (kind == "pts")
+        if stated > rows:
+            raise _damaged(path, f"the file is cut short: its header promises {stated:,} points")
+        open3d = import_open3d()
+        with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
+            cloud = open3d.io.read_point_cloud(str(source), format=kind)
+    if len(cloud.points) < (stated or rows):
+        raise _damaged(path, f"only {len(cloud.points):,} of its {stated or rows:,} rows read as x y z, with spaces")
+    return _finite(path, np.array(cloud.points), np.array(cloud.colors) if cloud.has_colors() else None, warn)
+
+
+def _copy_tidied(path: Path, copy: Path) -> int:
+    """Open3D trips on byte-order marks and blank lines. Returns how many lines start with a number."""
+    rows = 0
+    with path.open(encoding="utf-8-sig", errors="replace") as source, copy.open("w", encoding="utf-8") as target:
+        for line in iter(partial(source.readline, _LONGEST_LINE), ""):
+            if len(line) == _LONGEST_LINE:
+                raise _damaged(path, "it is not a text file of points")
+            if line := line.strip():
+                target.write(line + "\n")
+                rows += line[0] in "+-.0123456789" or line.lower().startswith("nan")
+    return rows
 
 
 def _finite(path: Path, points: np.ndarray, levels: np.ndarray | None, warn: Warn, white: int | None = None) -> Cloud:

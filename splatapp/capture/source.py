@@ -1,5 +1,6 @@
 """Works out what kind of capture a path is."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,6 +73,8 @@ def find_footage(path: Path, config: Config) -> Footage:
         raise InputError(_without_photos(folder, names, videos, raw))
     if len(names) > MOST_PHOTOS:
         raise InputError(f"{folder}: {len(names):,} photos, and the limit is {MOST_PHOTOS:,}.\nGive a part of them.")
+    if odd := [name for name in names if re.search(r"[\\\0-\x1f\ud800-\udfff\ufffd]|^.:", name)]:
+        raise InputError(f"{folder}: a COLMAP model cannot hold the name {odd[0]!a}.\nRename the photo.")
     skipped = [Skipped(file, "a video among photos") for file in videos]
     skipped += [Skipped(file, "raw and HDR files are not read") for file in raw]
     masks = {} if config.masks == "off" else find_masks(mask_folder(folder), names)

@@ -129,7 +129,6 @@ def _distortion(values: _Values) -> tuple[LensModel, list[float]]:
         return find_lens_model(where, "FULL_OPENCV"), [k1, k2, p1, p2, k3, k4, k5, k6]
     if k3 or k4:
         return EIGHTH_ORDER, [k1, k2, p1, p2, k3, k4]
-    return (find_lens_model(where, "OPENCV"), [k1, k2, p1, p2]) if any((k1, k2, p1, p2)) else (_PINHOLE, [])
-
-
-_PINHOLE = find_lens_model("", "PINHOLE")
+    if any((k1, k2, p1, p2)):
+        return find_lens_model(where, "OPENCV"), [k1, k2, p1, p2]
+    return find_lens_model(where, "PINHOLE"), []

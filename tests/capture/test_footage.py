@@ -85,7 +85,7 @@ def test_a_damaged_photo_stops_the_work_before_colmap_starts(tmp_path, cache, ed
     path.write_bytes(edit(path.read_bytes()))
     with pytest.raises(InputError, match=rf"b\.bmp: .*{cause}"):
         open_capture(tmp_path)
-    assert not list(cache.rglob("colmap.log"))
+    assert not list(cache.rglob("colmap.log")) and not list(cache.rglob("*.jpg"))
 
 
 def test_staged_photos_are_upright_in_order_and_unchanged_where_they_can_be(tmp_path, sample):

@@ -47,6 +47,20 @@ def test_every_format_keeps_millimetres_in_the_millions(tmp_path, name):
     np.testing.assert_array_equal(cloud.colors, COLORS)
 
 
+@pytest.mark.parametrize("name", ["text.ply", "scan.xyzrgb", "scan.pts", "scan.pcd"])
+def test_text_reads_the_same_with_a_bom_crlf_and_blank_lines(tmp_path, name):
+    path = tmp_path / f"été {name}"
+    WRITERS[name](path)
+    path.write_bytes(path.read_text().replace("\n", "\r\n\r\n").encode("utf-8-sig"))
+    np.testing.assert_allclose(read_cloud(path, pytest.fail).points, POINTS, atol=1e-6, rtol=0)
+
+
+def test_rows_that_do_not_parse_are_never_passed_over(tmp_path):
+    (tmp_path / "scan.xyz").write_text("X Y Z\n1 2 3\n1,5 2,5 3,5\n")
+    with pytest.raises(InputError, match="only 1 of its 2 rows"):
+        read_cloud(tmp_path / "scan.xyz", pytest.fail)
+
+
 @pytest.mark.parametrize("name", [name for name in WRITERS if name != "scan.xyzrgb"])
 @pytest.mark.parametrize("share", [0, 0.7])
 def test_a_file_cut_short_is_named(tmp_path, name, share):

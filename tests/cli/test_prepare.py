@@ -130,13 +130,15 @@ def test_a_crash_of_colmap_is_explained(tmp_path):
     ("out", "options", "cause"),
     [
         ("photos/out", [], "inside the input"),
-        ("", [], "not empty, and not a prepared capture"),
+        ("", [], "holds the input"),
+        ("other", [], "not empty, and not a prepared capture"),
         ("out", ["--matching", "fast"], "matching is 'fast'"),
         ("out", ["--frames", "1"], "frames is 1"),
     ],
 )
 def test_a_wrong_command_changes_nothing(tmp_path, out, options, cause):
     (tmp_path / "photos").mkdir()
+    (tmp_path / "other" / "images").mkdir(parents=True)
     for number in range(3):
         Image.new("RGB", (16, 16)).save(tmp_path / "photos" / f"{number}.png")
     before = files_in(tmp_path)

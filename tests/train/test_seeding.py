@@ -6,6 +6,7 @@ from PIL import Image
 from data.still_life.scene import SCENE_SIZE, surface_distance
 from splatapp.capture.capture import open_capture
 from splatapp.core.camera import Camera, locate
+from splatapp.core.config import Config
 from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import SH_DC, from_table
@@ -14,6 +15,7 @@ from splatapp.core.table import MEANS, SH
 from splatapp.formats.splat_files import write_splat_file
 from splatapp.train.scene import training_coordinates
 from splatapp.train.seeding.stereo import FAR
+from tests import support
 from tests.capture.dialects import write_ply_cloud
 from tests.support import SAMPLE, metrics_of, tiny_training, train, train_until
 from tests.train.captures import moved_sample
@@ -52,8 +54,9 @@ def test_without_points_the_unit_is_the_distance_to_where_cameras_aim_or_follows
     assert training_coordinates(survey, nothing).unit == 16
 
 
-def test_no_seed_lies_where_the_photos_are_transparent(tmp_path):
+def test_no_seed_lies_where_the_photos_are_transparent(tmp_path, monkeypatch):
     """Each photo keeps only the outline of a ball on the table."""
+    monkeypatch.setattr(support, "open_capture", lambda path, *_: open_capture(path, Config(masks="empty")))
     centre, radius = np.array([0, 0, 0.2]), 0.4
     for view in open_capture(moved_sample(tmp_path)).views:
         ((x, y),), (depth,), _ = locate(view.camera, centre[None])

@@ -12,7 +12,6 @@ from splatapp.core.progress import Progress
 
 # The worker's own reports, and what COLMAP logs as it starts a block of pairs.
 _OWN_REPORT, _BLOCK_STARTED = re.compile(rb"^progress (\d+) (\d+)"), re.compile(rb"Processing block \[(\d+)/(\d+)\]")
-_PACKAGE_PARENT = str(Path(__file__).parents[3])
 
 
 class ColmapError(SplatError):
@@ -29,7 +28,7 @@ def require_pycolmap(path: Path) -> None:
 
 def run_stage(stage: str, work: Path, threads: int, label: str, progress: Progress) -> None:
     command = [sys.executable, "-P", "-m", "splatapp.capture.recovery.worker", stage, str(work.resolve())]
-    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _PACKAGE_PARENT]))
+    search_path = os.pathsep.join(str(entry) for entry in sys.path)  # so that the child runs this very copy
     environment = {**os.environ, "PYTHONPATH": search_path, "OMP_NUM_THREADS": str(threads)}
     log, total, pipe = work / "colmap.log", 0, subprocess.PIPE
     progress(label, 0, 0)

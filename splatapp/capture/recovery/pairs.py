@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
+from numpy.random import default_rng
 
 _MOST_FOR_EXHAUSTIVE = 60
 _OFFSETS = (1, 2, 3, 4, 5, 6, 8, 12)
@@ -37,7 +38,7 @@ def choose_pairs(matching: str, count: int, look_alikes: int, descriptors: Descr
 
 def _summaries(count: int, descriptors: Descriptors) -> np.ndarray:  # [count, D] of unit length
     """VLAD (Jegou et al. 2010), over words learnt from these photos, so that no vocabulary has to be downloaded."""
-    rng = np.random.default_rng(0)
+    rng = default_rng(0)
     each = max(1, _SAMPLED_DESCRIPTORS // count)
     sample = np.concatenate([rng.permutation(descriptors(photo))[:each] for photo in range(count)]).astype(np.float32)
     if len(sample) == 0:

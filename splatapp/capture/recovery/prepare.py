@@ -4,29 +4,26 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import psutil
-from filelock import FileLock, Timeout
 
 from splatapp.capture.decode import read_header
 from splatapp.capture.folders import CACHE_VARIABLE, cache_folder, is_inside
 from splatapp.capture.recovery.child import ColmapError, require_pycolmap, run_stage
 from splatapp.capture.recovery.footage import Footage
 from splatapp.capture.recovery.pairs import choose_matching
-from splatapp.capture.recovery.record import RECORD_NAME, Record, read_record
+from splatapp.capture.recovery.record import Record, locked, read_record
 from splatapp.capture.recovery.staging import stage_photos, stage_video
 from splatapp.capture.recovery.vetting import is_enough
-from splatapp.capture.recovery.video import probe_video
+from splatapp.capture.recovery.video import VideoFacts, probe_video
 from splatapp.core.config import Config
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
-from splatapp.formats.atomic import PARTIAL_SUFFIX, write_atomically
+from splatapp.formats.atomic import write_atomically
 
-_LOCK, _WORK = ".lock", ".work"
+_WORK = ".work"
 _BYTES_A_THREAD = 1 << 30  # of finding features in one working copy
 _LOOK_ALIKES_IN_VIDEO, _LOOK_ALIKES = 5, 20  # photos may be in no order at all
 _GOOD_SHARE = 0.9  # if the global mapper registers less, the incremental one gets a try
@@ -39,15 +36,12 @@ def cached_capture(footage: Footage, config: Config) -> Path:
     return cache_folder() / "captures" / hashlib.sha256(key.encode()).hexdigest()[:24]
 
 
-def is_prepared(folder: Path) -> bool:
-    record = read_record(folder)
-    return bool(record and record.mapper)
-
-
 def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, progress: Progress) -> None:
     if given.is_dir() and is_inside(out, given):
         fix = f"Set {CACHE_VARIABLE} to a folder" if is_inside(out, cache_folder()) else "Choose one"
         raise InputError(f"{out}: this is inside the input, which is never written to.\n{fix} outside {given}.")
+    if is_inside(given, out):
+        raise InputError(f"{out}: this holds the input, which is never written to.\nChoose a new folder.")
     facts = probe_video(footage.path) if footage.is_video else None
     for name in footage.names:
         read_header(footage.path / name)
@@ -59,7 +53,7 @@ def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, pr
         matching=choose_matching(config.matching, count, footage.is_video),
     )
     threads, work = config.threads or _available_cores(), out / _WORK
-    with _locked(out, progress):
+    with locked(out, progress):
         record = _resumed(out, wanted)
         if record.mapper:
             return
@@ -71,16 +65,7 @@ def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, pr
             record.write(out)
 
         if "photos" not in record.done:
-            for folder in (out / "images", out / "masks", work):
-                shutil.rmtree(folder, ignore_errors=True)
-            if facts:
-                staged = stage_video(footage.path, facts, count, out, work, progress)
-            else:
-                staged = stage_photos(footage, record.upright, out, work, threads, progress)
-            write_atomically(work / "photos.json", json.dumps([asdict(photo) for photo in staged]).encode())
-            record.photos = len(staged)
-            if facts and facts.is_hdr:
-                record.warnings = ["the video is HDR, so its colours will look flat. Export it as SDR to avoid that."]
+            _stage(footage, facts, record, out, threads, progress)
             finished("photos")
         _write_job(work, record, threads)
         for stage, label in (("features", "Finding features"), ("matches", "Matching photos")):
@@ -95,6 +80,28 @@ def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, pr
         record.mapper = mapper
         finished("poses")
         shutil.rmtree(work, ignore_errors=True)
+
+
+def _stage(
+    footage: Footage, facts: VideoFacts | None, record: Record, out: Path, threads: int, progress: Progress
+) -> None:
+    def clear() -> None:
+        for name in ("images", "masks", _WORK):
+            shutil.rmtree(out / name, ignore_errors=True)
+
+    clear()
+    try:
+        if facts:
+            staged = stage_video(footage.path, facts, record.frames or facts.frames, out, out / _WORK, progress)
+        else:
+            staged = stage_photos(footage, record.upright, out, out / _WORK, threads, progress)
+    except (InputError, OSError):
+        clear()  # mended footage is cached under another name, so these copies would stay for ever
+        raise
+    write_atomically(out / _WORK / "photos.json", json.dumps([asdict(photo) for photo in staged]).encode())
+    record.photos = len(staged)
+    if facts and facts.is_hdr:
+        record.warnings = ["the video is HDR, so its colours will look flat. Export it as SDR to avoid that."]
 
 
 def _resumed(out: Path, wanted: Record) -> Record:
@@ -153,26 +160,6 @@ def _advice(given: Path, record: Record) -> str:
         "or more. Keep it still and sharp, and avoid blank or shiny surfaces."
         + (f" Or try `splat prepare` with {' or '.join(options)}." if options else "")
     )
-
-
-@contextmanager
-def _locked(out: Path, progress: Progress) -> Iterator[None]:
-    """Waits for any other run that is preparing the same folder."""
-    ours = {_LOCK, RECORD_NAME + PARTIAL_SUFFIX, ".DS_Store"}
-    held = {child.name for child in out.iterdir()} - ours if out.is_dir() else set()
-    if out.is_file() or (held and not (out / RECORD_NAME).is_file()):
-        raise InputError(f"{out}: not empty, and not a prepared capture.\nChoose a new folder.")
-    out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / _LOCK)
-    while not lock.is_locked:
-        with suppress(Timeout):
-            lock.acquire(timeout=0.5)
-        if not lock.is_locked:
-            progress("Waiting for another run that is preparing this capture", 0, 0)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _available_cores() -> int:

@@ -1,14 +1,19 @@
 """prepare.json: what a capture was prepared from, how far that got, and what became of each photo."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from splatapp.core.errors import InputError
-from splatapp.formats.atomic import write_atomically
+from splatapp.core.progress import Progress
+from splatapp.formats.atomic import PARTIAL_SUFFIX, write_atomically
 
 RECORD_NAME = "prepare.json"
+_LOCK = ".lock"
 
 
 class Record(BaseModel):
@@ -37,3 +42,28 @@ def read_record(folder: Path) -> Record | None:
         raise InputError(
             f"{path}: damaged, or written by a newer splatapp.\nDelete {folder} and prepare it again."
         ) from None
+
+
+def is_prepared(folder: Path) -> bool:
+    record = read_record(folder)
+    return bool(record and record.mapper)
+
+
+@contextmanager
+def locked(out: Path, progress: Progress) -> Iterator[None]:
+    """Waits for any other run that is preparing the same folder."""
+    ours = {_LOCK, RECORD_NAME + PARTIAL_SUFFIX, ".DS_Store"}
+    held = {child.name for child in out.iterdir()} - ours if out.is_dir() else set()
+    if out.is_file() or (held and not (out / RECORD_NAME).is_file()):
+        raise InputError(f"{out}: not empty, and not a prepared capture.\nChoose a new folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(out / _LOCK)
+    while not lock.is_locked:
+        with suppress(Timeout):
+            lock.acquire(timeout=0.5)
+        if not lock.is_locked:
+            progress("Waiting for another run that is preparing this capture", 0, 0)
+    try:
+        yield
+    finally:
+        lock.release()

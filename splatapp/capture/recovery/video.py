@@ -60,7 +60,8 @@ def probe_video(path: Path) -> VideoFacts:
         frame = next(container.decode(stream), None)
         if frame is None:
             raise _damaged(path, "none of the video's frames can be decoded")
-        return VideoFacts(frames, seconds, _upright(frame, stream).size, frame.color_trc in _HDR_TRANSFERS)
+        is_hdr = stream.codec_context.color_trc in _HDR_TRANSFERS
+        return VideoFacts(frames, seconds, _upright(frame, stream).size, is_hdr)
 
 
 def sharpest_frames(path: Path, facts: VideoFacts, count: int, progress: Progress) -> Iterator[tuple[int, Image.Image]]:
