@@ -35,8 +35,12 @@ _MEMORY_PER_COMPILER = 4e9
 
 def run_stage(name: str, bench: Bench) -> None:
     with (bench.work / f"{name}.jsonl").open("w") as lines, using_threads(available_cores()):
-        for result in STAGES[name][0](bench):
-            print(json.dumps(result), file=lines, flush=True)
+        try:
+            for result in STAGES[name][0](bench):
+                print(json.dumps(result), file=lines, flush=True)
+        except Exception as error:
+            print(json.dumps(["error", repr(error)[:2000]]), file=lines)
+            raise
 
 
 def stage_command(name: str, bench: Bench) -> list[str]:

@@ -15,6 +15,7 @@ from benchmarks.gpu import baseline, checks, step
 from benchmarks.gpu.bench import Bench
 from benchmarks.pinhole_copy import write_pinhole_copy
 from splatapp.capture.capture import open_capture
+from splatapp.core.errors import InputError
 from splatapp.render import choose
 from splatapp.render.cuda.engine import CudaEngine
 from tests.render.gsplat_doubles import doubled_engine
@@ -62,6 +63,14 @@ def test_every_stage_runs(sample, tmp_path, monkeypatch):
     assert all(math.isfinite(run["psnr"]) and run["steps"] for run in runs) and runs[0]["gaussians"] > 13
     assert results["parts"]["indices"]["int64"]["bytes"] == 2 * results["parts"]["indices"]["int32"]["bytes"]
     assert set(results["parts"]["reduction_peak_bytes"]) == {"chunked", "single"}
+
+
+def test_a_stage_that_raises_says_why(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(InputError):
+        command.run_stage("parts", Bench(tmp_path, tmp_path))
+    key, text = json.loads((tmp_path / "parts.jsonl").read_text())
+    assert key == "error" and "--device cuda" in text
 
 
 @pytest.mark.parametrize(
