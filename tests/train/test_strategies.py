@@ -1,11 +1,12 @@
 import pytest
 import torch
+from scipy.spatial import KDTree
 
 from splatapp.core.gaussians import rotation_matrices
 from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
 from splatapp.train import start
 from splatapp.train.density.choose import choose_strategy
-from splatapp.train.density.default import split
+from splatapp.train.density.default import nearest_distances, split
 from splatapp.train.density.mcmc import shared_ways
 from splatapp.train.density.population import Population
 from splatapp.train.events import Stepped
@@ -71,3 +72,9 @@ def test_mcmc_copies_draw_the_same_peak_and_integral(ways):
     together = 1 - (1 - each * (-0.5 * (x / shrink) ** 2).exp()) ** ways
     assert float(together.max()) == pytest.approx(0.9)
     assert float(together.sum()) == pytest.approx(float((0.9 * (-0.5 * x**2).exp()).sum()))
+
+
+@pytest.mark.parametrize("count", [0, 5000])
+def test_a_gpus_distances_to_the_cameras_are_the_trees(count):
+    points, cameras = torch.randn(count, 3), torch.randn(2000, 3)
+    assert nearest_distances(points, cameras).tolist() == pytest.approx(KDTree(cameras).query(points)[0], rel=1e-4)

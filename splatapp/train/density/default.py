@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from splatapp.core import tally
+from splatapp.core.devices import beside
 from splatapp.core.gaussians import rotation_matrices
 from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
 from splatapp.train.density.population import Population
@@ -15,6 +17,7 @@ from splatapp.train.schedule import target_count
 # Of the distance to the nearest camera. A larger Gaussian beside a camera is smeared over its whole picture.
 _LARGEST_SCALE = 0.2
 _VEIL_AREA = 0.01  # of a photo
+_PAIRS_AT_ONCE = 1 << 22
 _FADE_PER_VIEW, _MOST_FADE = 0.97, 0.7
 _SHRINK_ALONG, _SHRINK_ACROSS, _OPACITY_SHARE = 0.6, 0.9, 0.7
 
@@ -36,12 +39,22 @@ class DefaultStrategy(Strategy):
     def _hold_back_veils(self, population: Population) -> None:
         """Floaters cover much of a picture. Fade all that do: a real surface is soon trained opaque again."""
         table, sums, scene = population.shard.table, population.shard.tally, self._training.scene
-        distances = torch.from_numpy(scene.camera_distances(table[:, MEANS].cpu().numpy())).clamp(min=1e-6)
-        table[:, LOG_SCALES].clamp_(max=(_LARGEST_SCALE * distances).log().to(table)[:, None])
+        if table.is_cpu:
+            distances = torch.from_numpy(scene.camera_distances(table[:, MEANS].numpy()))
+        else:
+            positions = np.array([scene.cameras[view].position for view in self._training.plan.train_views])
+            distances = nearest_distances(table[:, MEANS], beside(table, positions))
+        table[:, LOG_SCALES].clamp_(max=(_LARGEST_SCALE * distances.clamp(min=1e-6)).log().to(table)[:, None])
         opacities = population.opacities()
         wide = (sums[:, tally.WEIGHT_PEAK] > _VEIL_AREA * scene.mean_pixels * opacities).nonzero()[:, 0]
         fade = (_FADE_PER_VIEW ** sums[wide, tally.VIEWS].double()).clamp(min=_MOST_FADE)
         table[wide, LOGIT_OPACITY] = (opacities[wide] * fade).logit().to(table.dtype)
+
+
+def nearest_distances(points: Tensor, others: Tensor) -> Tensor:  # [n, 3], [V, 3] -> [n]
+    """By brute force, a slice at a time, which spares a GPU the trip to a tree on the host."""
+    slices = points.nan_to_num(0.0, 0.0, 0.0).split(max(1, _PAIRS_AT_ONCE // len(others)))
+    return torch.cat([(part[:, None] - others).square_().sum(2).amin(1) for part in slices]).sqrt()
 
 
 def split(parents: Tensor, sides: Tensor) -> Tensor:  # [k, P], [k] of +-1 -> [k, P]
