@@ -9,16 +9,17 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation, Slerp
 
-from splatapp.core.camera import Camera
+from splatapp.core.camera import Camera, locate
 from splatapp.core.errors import InputError
-from splatapp.core.framing import Framing, frame_model
+from splatapp.core.framing import frame_model
 from splatapp.core.model import Model
 
 _FILE_SIZE, _FILE_FOCAL = (1280, 720), 1.2  # without cameras; the focal length is in shorter sides
 _ORBIT_SECONDS, _FILE_ELEVATION, _STEEPEST = 10.0, math.radians(15), math.radians(60)
-# Paths are measured in effort: turning a radian, or moving by the distance to the subject, is 1.
+# Paths are measured in effort: turning a radian, or moving by the distance to what is in view, is 1.
 _EFFORT_PER_SECOND, _SECONDS_RANGE = 0.7, (3.0, 60.0)
 _SMOOTHING, _KNOT_SPACING = 0.25, 0.02
+_SAMPLED_POINTS, _SAMPLED_VIEWS = 20_000, 32
 _DETOUR = 2.0  # photos whose names give a route this much longer than a short one were not taken in that order
 
 
@@ -76,7 +77,7 @@ def through_cameras(model: Model) -> Flight:
         raise InputError("a splat file has no cameras to fly through. Give the run's folder, or use --path orbit.")
     framing, cameras = frame_model(model), _by_name(model)
     positions, axes = np.array([x.position for x in cameras]), np.array([x.viewmat[:3, :3] for x in cameras])
-    places = np.hstack([positions / _viewing_distance(positions, axes[:, 2], framing), axes[:, 2]])
+    places = np.hstack([positions / (_viewing_distance(model, cameras) or framing.radius), axes[:, 2]])
     route = _route(places)
     rotations = _levelled(Rotation.from_matrix(axes[route]), framing.up)
     turns = (rotations[1:] * rotations[:-1].inv()).magnitude()
@@ -99,9 +100,12 @@ def _by_name(model: Model) -> list[Camera]:
     return [view.camera for view in views]
 
 
-def _viewing_distance(positions: np.ndarray, forwards: np.ndarray, framing: Framing) -> float:
-    ahead = np.abs(((framing.centre - positions) * forwards).sum(1))
-    return max(float(np.median(ahead)), framing.radius / 4)
+def _viewing_distance(model: Model, cameras: list[Camera]) -> float | None:
+    """To the nearer things in the photos, which set how fast a flight seems."""
+    points = model.gaussians.means[:: max(1, len(model.gaussians) // _SAMPLED_POINTS)].numpy()
+    located = (locate(camera, points) for camera in cameras[:: max(1, len(cameras) // _SAMPLED_VIEWS)])
+    nears = [np.quantile(depths[inside], 0.1) for _, depths, inside in located if inside.any()]
+    return float(np.median(nears)) if nears else None
 
 
 def _route(places: np.ndarray) -> np.ndarray:  # [V, 6] -> [max(V, 2)]

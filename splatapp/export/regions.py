@@ -21,7 +21,7 @@ class Box:
     high: np.ndarray  # [3]
 
     def holds(self, points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N] bool
-        return ((points >= self.low) & (points <= self.high)).all(1)
+        return np.logical_and.reduce((points >= self.low) & (points <= self.high), axis=1)
 
 
 @dataclass(frozen=True)

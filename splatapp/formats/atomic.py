@@ -40,8 +40,9 @@ def atomic_path(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        error.filename = error.filename or str(path)  # a failed write, such as to a full disk, names no file
-        raise
+        if error.filename or error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error  # a write to a full disk names no file
     finally:
         with suppress(OSError):
             partial.unlink(missing_ok=True)

@@ -72,8 +72,9 @@ def _quantise(values: np.ndarray, bits: tuple[int, ...]) -> tuple[np.ndarray, np
 def read_compressed_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
     def columns(element: str, names: Sequence[str], dtype: type) -> np.ndarray:
         require_properties(names, header.elements[element].names, header.path)
-        blocks = [structured_to_unstructured(block[list(names)], dtype) for block in row_blocks(file, header, element)]
-        return np.concatenate([np.empty((0, len(names)), dtype), *blocks])
+        blocks = row_blocks(file, header, element)
+        nothing: np.ndarray = np.empty((0, len(names)), dtype)
+        return np.concatenate([nothing, *(structured_to_unstructured(block[list(names)], dtype) for block in blocks)])
 
     words = columns("vertex", _WORDS, np.uint32)
     count, coloured = len(words), "min_r" in header.elements["chunk"].names  # early files have no colour bounds

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,7 +16,7 @@ from splatapp.formats.guards import cut_short, direction, vector
 
 BLOCK_ROWS = 4096  # few enough to stay in the cache, and whole chunks of a compressed PLY
 _LONGEST_HEADER = 1 << 20
-_BYTE_ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">", "ascii": "="}
+_BYTE_ORDERS: dict[str, Any] = {"binary_little_endian": "<", "binary_big_endian": ">", "ascii": "="}
 _TYPES = {
     **{"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"},
     **{"float": "f4", "double": "f8"},
@@ -45,7 +45,7 @@ class Header:
     size: int  # bytes
 
 
-def header_bytes(comments: Iterable[str], elements: dict[str, tuple[int, Sequence[str]]]) -> bytes:
+def header_bytes(comments: Iterable[str], elements: Mapping[str, tuple[int, Sequence[str]]]) -> bytes:
     """Each element has a count, and properties such as "float x"."""
     lines = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
     for name, (count, properties) in elements.items():

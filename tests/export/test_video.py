@@ -17,6 +17,7 @@ from splatapp.export.flights import orbit, through_cameras, video_lens
 from splatapp.export.frames import draw_frames
 from tests.browser import browser_page
 from tests.export.models import ball, looking_at, painter_of, ring
+from tests.support import posix_only
 
 Z_UP = (0.0, 0.0, 1.0)
 COLORS = np.array([(200, 30, 30), (30, 180, 60), (40, 60, 220), (16, 16, 16), (128, 128, 128)], np.uint8)
@@ -132,6 +133,21 @@ def test_an_interruption_leaves_the_earlier_result(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         video.write_frame_folder(tmp_path / "frames", interrupted())
     assert sorted(tmp_path.rglob("*")) == before and (tmp_path / "a.mp4").read_bytes() == b"earlier"
+
+
+@posix_only
+def test_a_failed_write_names_the_file_and_leaves_nothing(tmp_path):
+    import resource
+
+    noise = np.random.default_rng(0).integers(256, size=(4, 96, 128, 3), dtype=np.uint8)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4000, limits[1]))
+    try:
+        with pytest.raises(OSError) as caught:
+            video.write_mp4(tmp_path / "a.mp4", noise, 128, 96, 30)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "a.mp4" in caught.value.filename and not list(tmp_path.iterdir())
 
 
 def test_only_earlier_frames_are_replaced(tmp_path):
