@@ -49,8 +49,8 @@ def open_capture(
     config = config or Config()
     with file_errors_explained(path):
         match identify(path, config):
-            case ColmapSource(root, model):
-                posed = read_colmap_capture(root, model, config)
+            case ColmapSource(root, folder):
+                posed = read_colmap_capture(root, folder, config)
             case TransformsSource(file):
                 posed = read_transforms_capture(file, config)
             case footage:

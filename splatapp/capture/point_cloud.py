@@ -68,12 +68,12 @@ def read_ply_cloud(path: Path, warn: Warn) -> Cloud:
             ]
     rows = np.concatenate([np.zeros((0, len(columns))), *blocks])
     points = rows[:, :3] + stated_facts(header).get("origin", 0.0)
-    in_bytes = bool(channels) and vertex.row is not None and vertex.row[channels[0]].itemsize == 1
+    in_bytes = vertex.row is not None and all(vertex.row[name].itemsize == 1 for name in channels)
     return _finite(path, points, rows[:, 3:] if channels else None, warn, 255 if in_bytes else None)
 
 
 def _read_las(path: Path, warn: Warn) -> Cloud:
-    import laspy
+    import laspy  # type: ignore[import-untyped]
 
     blocks, count = [], 0
     try:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from PIL import Image, ImageChops, ImageFilter
 
@@ -23,7 +24,7 @@ from splatapp.capture.recovery.video import VideoFacts, sharpest_frames
 from splatapp.core.progress import Progress
 
 _WORKING_SIDE = 1600
-_JPEG = {"format": "JPEG", "quality": 96, "subsampling": 0}
+_JPEG: dict[str, Any] = {"format": "JPEG", "quality": 96, "subsampling": 0}
 
 
 @dataclass(frozen=True)

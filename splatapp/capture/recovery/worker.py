@@ -37,7 +37,8 @@ def find_features(job: Job) -> None:
     groups = defaultdict(list)
     for photo in job["photos"]:
         groups[photo["camera"], Path("masks", f"{photo['copy']}.png").is_file()].append(photo)
-    done, cameras, batch_size = 0, {}, 4 * job["feature_threads"]
+    done, batch_size = 0, 4 * job["feature_threads"]
+    cameras: dict[str, int] = {}
     for (camera, masked), photos in groups.items():
         for start in range(0, len(photos), batch_size):
             batch = [photo["copy"] for photo in photos[start : start + batch_size]]
@@ -49,7 +50,9 @@ def find_features(job: Job) -> None:
                 reader.camera_params = f"{focal},{width / 2},{height / 2},0"
             pycolmap.extract_features("database.db", "photos", batch, pycolmap.CameraMode.SINGLE, reader, options)
             with pycolmap.Database.open("database.db") as database:
-                cameras[camera] = database.read_image_with_name(batch[0]).camera_id
+                first = database.read_image_with_name(batch[0])
+            assert first is not None
+            cameras[camera] = first.camera_id
             done += len(batch)
             _report(done, len(job["photos"]))
 
@@ -63,7 +66,7 @@ def _contrast_threshold(photos: list[Any]) -> float:
         options = pycolmap.FeatureExtractionOptions(use_gpu=False)
         options.sift.peak_threshold = threshold
         extractor = pycolmap.FeatureExtractor.create(options)
-        if np.median([len(extractor.extract(bitmap)[0]) for bitmap in bitmaps]) >= enough:
+        if np.median([len(extractor.extract(bitmap)[0]) for bitmap in bitmaps if bitmap]) >= enough:
             return threshold
     return _CONTRAST_THRESHOLDS[-1]
 
