@@ -61,13 +61,15 @@ def build_mesh(
         raise InputError("the photos show no solid surface inside the crop. Widen it.")
     if not parts:
         raise InputError("the model has no solid surface that several photos agree on. Train it for longer.")
-    mesh = replace(mesh_edits.joined(parts), origin=model.origin)
-    del scans, parts, part
-    if max_triangles is not None and len(mesh.triangles) > max_triangles:
-        progress("Decimating", 0, 1)
-        mesh = mesh_edits.decimated(mesh, max_triangles, memory_bytes)
-        progress("Decimating", 1, 1)
-    return Meshing(mesh, grids[0].voxel, grids[0].finest)
+    del scans, part
+    total = sum(len(part.triangles) for part in parts)
+    if max_triangles is not None and total > max_triangles:
+        # Each by the same factor: together, the surroundings' larger errors would take all the triangles.
+        for place, part in enumerate(parts):
+            progress("Decimating", place, len(parts))
+            parts[place] = mesh_edits.decimated(part, len(part.triangles) * max_triangles // total, memory_bytes)
+        progress("Decimating", len(parts), len(parts))
+    return Meshing(replace(mesh_edits.joined(parts), origin=model.origin), grids[0].voxel, grids[0].finest)
 
 
 def _fuse(scans: Scans, grid: Grid, label: str, progress: Progress) -> Mesh | None:

@@ -168,7 +168,11 @@ def test_open3d_reads_each_format(meshing, tmp_path, suffix):
 
 def test_the_samples_mesh_lies_on_its_true_surface(tmp_path):
     train(tmp_path, steps=400, max_gaussians=8000, downscale=4)
-    mesh = build_mesh(painter_of(open_model(tmp_path, pytest.fail)), memory_bytes=5e8).mesh
+    painter = painter_of(open_model(tmp_path, pytest.fail))
+    mesh = build_mesh(painter, memory_bytes=5e8).mesh
     assert np.median(surface_distance(mesh.vertices)) < 0.01 * SCENE_SIZE
     radii = np.linalg.norm(mesh.vertices[:, :2], axis=1)
     assert (radii < 1.2).sum() > 2000 and (radii > 2).sum() > 200  # the table, and the room round it
+    thinned = build_mesh(painter, memory_bytes=5e8, max_triangles=len(mesh.triangles) // 4).mesh
+    assert len(thinned.triangles) <= len(mesh.triangles) // 4
+    assert (np.linalg.norm(thinned.vertices[:, :2], axis=1) < 1.2).mean() > 0.8 * (radii < 1.2).mean()
