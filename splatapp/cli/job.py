@@ -1,10 +1,12 @@
 """Carries out `splat train`: alone, as the launcher of local ranks, or as one rank of a group."""
 
+import gc
 import os
 import re
 import sys
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,9 +50,10 @@ def run_command(command: Command, requests: Requests) -> int:
         raise InputError("no capture is given. Try: splat train CAPTURE")
 
     # torch and the kernels load only now that the options are known to be sound.
-    from splatapp.parallel.group import joined_group
-    from splatapp.train.run_folder import RunFolder
-    from splatapp.train.start import Job, run_job
+    with _without_collecting():
+        from splatapp.parallel.group import joined_group
+        from splatapp.train.run_folder import RunFolder
+        from splatapp.train.start import Job, run_job
 
     with joined_group(placement, config.timeout_seconds) as group:
         if resume := command.resume:
@@ -72,6 +75,19 @@ def run_command(command: Command, requests: Requests) -> int:
         with ExitStack() as stack:
             stopped_by = run_job(job, group, _listener(command, out, group.rank, requests, stack), requests)
     return 128 + stopped_by if stopped_by else 0
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """What imports make lives for good, and searching it for garbage, then and at exit, takes over a second."""
+    first_time = "torch" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if first_time:
+            gc.freeze()
+        gc.enable()
 
 
 def _scene_name(capture: Path) -> str:
