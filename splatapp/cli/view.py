@@ -11,6 +11,8 @@ from splatapp.cli.terminal import say, warn
 from splatapp.core.errors import InputError
 from splatapp.viewer.access import DEFAULT_HOST, DEFAULT_PORT
 
+_COMPILING = "Compiling the CPU kernels, which happens once. The picture follows."
+
 
 def view(
     path: Annotated[Path, typer.Argument(metavar="RUN|FILE", help="A run, a checkpoint or a splat file.")],
@@ -24,14 +26,15 @@ def view(
     """Look at a scene in the browser."""
     if device not in ("cpu", "cuda", "auto"):
         raise InputError(f"--device {device}: it should be cpu, cuda or auto.")
+    from splatapp.core.simd.jit import on_first_compile
     from splatapp.core.simd.threads import available_cores, using_threads
     from splatapp.render.choose import choose_engine
     from splatapp.viewer.app import Viewer
     from splatapp.viewer.stored import StoredSource
 
-    with using_threads(available_cores()):
+    with using_threads(available_cores()), on_first_compile(lambda: say(_COMPILING)):
         source = StoredSource(path, capture, choose_engine(device, warn), warn)
-        with Viewer(source, host, port, warn) as viewer, suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt), Viewer(source, host, port, warn) as viewer:
             say(f"Viewer at {viewer.url}   (Ctrl-C ends it)")
             _wait_for_interrupt()
 

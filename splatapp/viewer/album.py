@@ -12,7 +12,6 @@ from splatapp.core.config import Config
 from splatapp.core.errors import InputError
 from splatapp.core.model import Viewpoint
 from splatapp.render.painter import Painter
-from splatapp.train.evaluate import backdrop, score_picture
 from splatapp.train.run_folder import RunFolder
 
 
@@ -65,6 +64,8 @@ class Album:
         """As training scores its held-out photos."""
         if not (self.open() and self._views and self._config and viewpoint.name in self._views):
             return Comparison(painter.draw(viewpoint.camera).color.clamp(0, 1))
+        from splatapp.train.evaluate import backdrop, score_picture  # with SciPy, which would delay the first picture
+
         (photo,) = load_photos([self._views[viewpoint.name]], [viewpoint.camera], 1)
         background = backdrop(self._config, photo)
         render, truth = painter.draw(viewpoint.camera, background).color.clamp(0, 1), photo.over(background) / 255

@@ -12,6 +12,7 @@ from splatapp.core.progress import Warn
 from splatapp.viewer.ranking import Ranking
 from splatapp.viewer.server import Server
 from splatapp.viewer.source import Source
+from splatapp.viewer.stage import stage_for
 from splatapp.viewer.tab import PHOTOS, Tab
 
 _BUSY_SECONDS, _IDLE_SECONDS = 0.01, 0.25
@@ -58,6 +59,8 @@ class Viewer:
         self.wake()
 
     def _serve(self) -> None:
+        with self._surviving():
+            self._warm_up()
         pause: float | None = None
         while not self._closing:
             self._woken.wait(pause)
@@ -67,6 +70,12 @@ class Viewer:
         while self._round() == _BUSY_SECONDS and time.monotonic() < deadline:
             time.sleep(_BUSY_SECONDS)
         wait([self.server.delivery(client) for client in self.server.get_clients().values()], _GOODBYE_SECONDS)
+
+    def _warm_up(self) -> None:
+        """While the browser loads the page."""
+        if moment := self._source.newest:
+            stage = stage_for(moment.model)
+            moment.painter.draw(stage.camera(stage.opening_pose(1.0).eye, 16, 16))
 
     def _round(self) -> float | None:
         """Returns how long to sleep if nothing wakes it."""

@@ -52,7 +52,7 @@ class CleanupPage:
             return None
         if self._box is None:
             handle = self._client.scene.add_transform_controls(
-                "/crop", scale=90, fixed=True, disable_sliders=True, depth_test=False
+                "/crop", scale=120, fixed=True, disable_sliders=True, depth_test=False
             )
             handle.on_update(lambda _: self._command(""))
             outline = self._client.scene.add_line_segments(

@@ -80,7 +80,7 @@ class Sight:
             return None
         hues = ramps.colored(np.log(model.degrees.numpy().clip(min=1)) / math.log(WELL_COVERED), ramps.COVERAGE)
         # Some of the scene's own shading is left, so that one can tell where the thin places are.
-        return torch.from_numpy(hues) * (0.3 + base_colors(model).mean(1, keepdim=True).sqrt()).clamp_(max=1)
+        return torch.from_numpy(hues) * (0.4 + base_colors(model).mean(1, keepdim=True)).clamp_(max=1)
 
     def cleaned(self) -> Model:
         return self.moment.model if self.kept is None else selected(self.moment.model, self.kept)

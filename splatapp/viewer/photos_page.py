@@ -11,6 +11,7 @@ from splatapp.viewer.album import Album
 from splatapp.viewer.ranking import Ranking
 from splatapp.viewer.source import Moment
 from splatapp.viewer.stage import RADIUS, Stage
+from splatapp.viewer.view_page import PLACES
 
 _TRAINED, _HELD_OUT = (76, 141, 255), (255, 180, 84)  # as in page.css
 _PYRAMID = np.array([[0, 0, 0], [-1, -1, 1], [1, -1, 1], [1, 1, 1], [-1, 1, 1]], np.float32)
@@ -23,7 +24,7 @@ _LENGTH = 0.16 * RADIUS
 class PhotosPage:
     def __init__(self, client: viser.ClientHandle, strip: viser.GuiHtmlHandle, command: Callable[[str], None]) -> None:
         self._scene, self._strip, self._command = client.scene, strip, command
-        self._key, self._list = client.gui.add_html(""), client.gui.add_html("")
+        self._places, self._key, self._list = (client.gui.add_html("") for _ in range(3))
         self.chosen: int | None = None
         self._order: list[int] = []
         self._frusta: list[viser.SceneNodeHandle] = []
@@ -42,6 +43,7 @@ class PhotosPage:
         if not views:
             self._key.content = markup.block(markup.note("There are no cameras here. A run's checkpoints have them."))
             return
+        self._places.content = markup.block(markup.choice("go", PLACES))
         self._key.content = markup.block(markup.photo_key(views), markup.note(ranking.note))
         if (listed := (stage, scores, self.chosen)) != self._listed:
             self._listed = listed
@@ -58,7 +60,8 @@ class PhotosPage:
         self._compared, content = compared, ""
         try:
             if self.chosen is not None:
-                view = stage.views[self.chosen]
+                views = moment.model.views  # training may have corrected their poses since the stage was set
+                view = (views if len(views) == len(stage.views) else stage.views)[self.chosen]
                 content = markup.strip(view, album.compare(moment.painter, view))
         finally:
             self._strip.content = content

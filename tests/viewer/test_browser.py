@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -115,6 +116,21 @@ def test_the_browser_draws_the_same_scene_by_itself(page, model):
     canvas_when(page, like_opening(model, flat, 4 * SAME))  # viser drops splats whose centres are out of view
     press(page, "drawing:Auto")
     canvas_when(page, like_opening(model))
+
+
+def test_with_a_graphics_card_splats_hand_over_to_the_exact_picture(page, model):
+    def say_graphics(kind):
+        page.locator("h1").evaluate(f"title => {{ title.dataset.command = 'graphics:{kind}'; title.click() }}")
+
+    say_graphics("hardware")
+    page.wait_for_function("__viserSceneTree.getState()['/splats0']?.effectiveVisibility === false")
+    with patch("splatapp.viewer.canvas._STILL_SECONDS", 1e9):  # the camera never counts as still
+        press(page, "go:Overview")
+        page.wait_for_function("__viserSceneTree.getState()['/splats0'].effectiveVisibility")
+        press(page, "go:Start")
+        canvas_when(page, like_opening(model, within=5 * SAME))
+    canvas_when(page, like_opening(model, within=1.5))
+    say_graphics("software")
 
 
 def test_a_cropped_model_and_a_screenshot_download(page, model):

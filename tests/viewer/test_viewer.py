@@ -255,7 +255,7 @@ def test_the_command_prints_its_url_and_ends_on_an_interrupt(run):
     with patch("splatapp.cli.view._wait_for_interrupt", side_effect=KeyboardInterrupt):
         result = CliRunner().invoke(app, ["view", str(run), "--port", "0"])
     assert result.exit_code == 0
-    assert re.fullmatch(r"Viewer at http://127\.0\.0\.1:[1-9]\d+ .*\n", result.output)
+    assert re.search(r"Viewer at http://127\.0\.0\.1:[1-9]\d+ ", result.output)
 
 
 def test_what_cannot_be_opened_is_an_error_that_names_it(run, copy, tmp_path):
