@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Callable
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 import viser
@@ -42,7 +43,8 @@ class CleanupPage:
         self._download = gui.add_button("Download splats", icon=viser.Icon.DOWNLOAD)
         self._download.on_click(lambda _: command("download"))
         gui.add_button("Screenshot", icon=viser.Icon.CAMERA, color="gray").on_click(lambda _: command("screenshot"))
-        for control in (self.opacity, self.degree, self._cropping, *self._sides):
+        controls: list[viser.GuiInputHandle[Any]] = [self.opacity, self.degree, self._cropping, *self._sides]
+        for control in controls:
             control.on_update(lambda _: command(""))
         self._box: tuple[viser.TransformControlsHandle, viser.LineSegmentsHandle] | None = None
         self._outlined: object = None

@@ -50,8 +50,8 @@ class Server(viser.ViserServer):
         serve = websockets.asyncio.server.serve
 
         def guarded(handler: Any, *_: object, **options: Any) -> Any:
-            ours = {"process_request": self._answer, "logger": _SILENT, "ping_timeout": _SILENCE_SECONDS}
-            return serve(handler, sock=listener, close_timeout=0.5, **(options | ours))
+            options.update(process_request=self._answer, logger=_SILENT, ping_timeout=_SILENCE_SECONDS)
+            return serve(handler, sock=listener, close_timeout=0.5, **options)
 
         # viser has no way to be given a socket or a check on requests, or to leave out its banner.
         with _PATCHING, patch("websockets.asyncio.server.serve", guarded), patch("rich.print"):

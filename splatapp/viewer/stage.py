@@ -74,7 +74,7 @@ class Stage:
 
     def overview_pose(self, aspect: float) -> Pose:
         """From above, and far enough to see the cameras."""
-        distances = [np.linalg.norm(self.points(view.camera.position)) for view in self.views] or [2 * RADIUS]
+        distances = [math.hypot(*self.points(view.camera.position)) for view in self.views] or [2 * RADIUS]
         return _pose_around(max(RADIUS, 0.75 * float(np.quantile(distances, 0.9))), 40, aspect)
 
 

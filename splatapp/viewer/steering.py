@@ -56,4 +56,5 @@ class Steering:
 
 
 def _same(first: Eye, second: Eye) -> bool:
-    return all(np.allclose(a, b, rtol=0, atol=1e-5) for a, b in zip(first, second, strict=True))
+    ours, theirs = (np.array([*eye.axes.flat, *eye.position, eye.fov]) for eye in (first, second))
+    return np.allclose(ours, theirs, rtol=0, atol=1e-5)

@@ -17,6 +17,10 @@ class Timeline:
         self._held: Moment | None = None
         self._drawn: tuple[list[CurvePoint], int | None] | None = None
 
+    @property
+    def _held_step(self) -> int | None:
+        return self._held.step if self._held else None
+
     def move_to(self, place: int) -> None:
         self._wanted = self._steps[place] if place < len(self._steps) else None
 
@@ -25,11 +29,11 @@ class Timeline:
         step, earlier = self._wanted, self._source.earlier
         if step is None:
             self._held = None
-        elif step in earlier and not (self._held and self._held.step == step):
-            self._wanted = self._held and self._held.step  # should it be damaged
+        elif step in earlier and step != self._held_step:
+            self._wanted = self._held_step  # should it be damaged
             self._wanted, self._held = step, self._source.load(step, earlier[step])
         # Training thins out what it has saved, but a step that is being looked at keeps its place.
-        held = self._held and self._held.step
+        held = self._held_step
         if (steps := sorted({*earlier} if held is None else {*earlier, held})) != self._steps:
             place = len(steps) if held is None else steps.index(held)
             self._steps, self._slider.content = steps, markup.scrubber(len(steps), place)
@@ -45,5 +49,5 @@ class Timeline:
         self._standing.content = markup.standing(now) if now else ""
         pause = markup.choice("training", ["Resume" if now.paused else "Pause"]) if now and now.pausable else ""
         self._pause.content = markup.block(pause)
-        if (drawn := (source.curve, self._held and self._held.step)) != self._drawn:
+        if (drawn := (source.curve, self._held_step)) != self._drawn:
             self._drawn, self._curve.content = drawn, markup.curve(*drawn)
