@@ -1,18 +1,17 @@
 """Carries out `splat train`: alone, as the launcher of local ranks, or as one rank of a group."""
 
-import gc
 import os
 import re
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
+from splatapp.cli.imports import heavy_imports
 from splatapp.core.config import Config
 from splatapp.core.config_file import Options, merge_options
 from splatapp.core.errors import InputError
@@ -50,7 +49,7 @@ def run_command(command: Command, requests: Requests) -> int:
         raise InputError("no capture is given. Try: splat train CAPTURE")
 
     # torch and the kernels load only now that the options are known to be sound.
-    with _without_collecting():
+    with heavy_imports():
         from splatapp.parallel.group import joined_group
         from splatapp.train.run_folder import RunFolder
         from splatapp.train.start import Job, run_job
@@ -75,19 +74,6 @@ def run_command(command: Command, requests: Requests) -> int:
         with ExitStack() as stack:
             stopped_by = run_job(job, group, _listener(command, out, group.rank, requests, stack), requests)
     return 128 + stopped_by if stopped_by else 0
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """What imports make lives for good, and searching it for garbage, then and at exit, takes over a second."""
-    first_time = "torch" not in sys.modules
-    gc.disable()
-    try:
-        yield
-    finally:
-        if first_time:
-            gc.freeze()
-        gc.enable()
 
 
 def _scene_name(capture: Path) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from splatapp.cli.imports import heavy_imports
 from splatapp.cli.terminal import say, warn
 from splatapp.core.errors import InputError
 from splatapp.viewer.access import DEFAULT_HOST, DEFAULT_PORT
@@ -26,11 +27,12 @@ def view(
     """Look at a scene in the browser."""
     if device not in ("cpu", "cuda", "auto"):
         raise InputError(f"--device {device}: it should be cpu, cuda or auto.")
-    from splatapp.core.simd.jit import on_first_compile
-    from splatapp.core.simd.threads import available_cores, using_threads
-    from splatapp.render.choose import choose_engine
-    from splatapp.viewer.app import Viewer
-    from splatapp.viewer.stored import StoredSource
+    with heavy_imports():
+        from splatapp.core.simd.jit import on_first_compile
+        from splatapp.core.simd.threads import available_cores, using_threads
+        from splatapp.render.choose import choose_engine
+        from splatapp.viewer.app import Viewer
+        from splatapp.viewer.stored import StoredSource
 
     with using_threads(available_cores()), on_first_compile(lambda: say(_COMPILING)):
         source = StoredSource(path, capture, choose_engine(device, warn), warn)
