@@ -10,10 +10,10 @@ from splatapp.core.errors import InputError, SplatError
 from splatapp.core.version import __version__
 
 if TYPE_CHECKING:
-    from splatapp.api import load_capture, load_model, train_scene
+    from splatapp.api import Capture, Step, load_capture, load_model, train_scene
     from splatapp.core.camera import Camera
     from splatapp.core.gaussians import Gaussians
-    from splatapp.core.model import Model
+    from splatapp.core.model import Model, Viewpoint
     from splatapp.export.splats import export_splats
     from splatapp.render.differentiable import Rendering, render_view
     from splatapp.train.density.user import Population
@@ -21,13 +21,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Camera",
+    "Capture",
     "Gaussians",
     "InputError",
     "Model",
     "Population",
     "Rendering",
     "SplatError",
+    "Step",
     "Target",
+    "Viewpoint",
     "__version__",
     "export_splats",
     "load_capture",
@@ -39,11 +42,14 @@ __all__ = [
 # Imported on first use, so that `splat --help` does not wait for torch.
 _HOMES = {
     "Camera": "core.camera",
+    "Capture": "api",
     "Gaussians": "core.gaussians",
     "Model": "core.model",
     "Population": "train.density.user",
     "Rendering": "render.differentiable",
+    "Step": "api",
     "Target": "train.user_loss",
+    "Viewpoint": "core.model",
     "export_splats": "export.splats",
     "load_capture": "api",
     "load_model": "api",

@@ -17,7 +17,7 @@ from splatapp.capture.capture import View, open_capture
 from splatapp.capture.photos import load_photos
 from splatapp.core.camera import downscaled
 from splatapp.core.config import Config
-from splatapp.core.config_file import Options, merge_options, read_options
+from splatapp.core.config_file import Options, keyword_options, merge_options, read_options
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model, Viewpoint
 from splatapp.core.requests import Requests
@@ -69,8 +69,8 @@ class Step:
 
 def load_capture(path: AnyPath, **options: Any) -> Capture:
     """Open anything that `splat train` takes. `options` are a config's, such as `downscale` or `holdout`."""
-    config = merge_options(Options("load_capture", options))
-    found = open_capture(Path(path).expanduser(), config)
+    config = merge_options(keyword_options("load_capture", options))
+    found = open_capture(Path(path).expanduser().absolute(), config)
     for warning in found.warnings:
         _warn(warning)
     held_out = set(split_views(config.holdout, found)[1])
@@ -107,8 +107,8 @@ def train_scene(
         layers.append(Options("load_capture", capture._config.model_dump(exclude_unset=True)))
         capture = capture.path
     if capture is not None:
-        options["capture"] = Path(capture).expanduser()
-    merged, placement = merge_options(*layers, Options("train_scene", options)), placement_from_environment()
+        options["capture"] = capture
+    merged, placement = merge_options(*layers, keyword_options("train_scene", options)), placement_from_environment()
     if merged.capture is None:
         raise InputError("no capture is given, as an argument or in the config.")
     if merged.ranks not in (None, placement.size if placement else 1):
@@ -128,11 +128,12 @@ def train_scene(
                 metrics = event.metrics
 
     with (
-        joined_group(placement, merged.timeout_seconds) as group,
+        joined_group(placement, merged.timeout_seconds, keep=True) as group,
         Recorder(job.out, _warn) as recorder,
         _saving_on_interrupt(requests),
     ):
-        if run_job(job, group, listen, requests) == signal.SIGINT:
+        # The ending cannot be stopped, so a Ctrl-C during it is only recorded.
+        if signal.SIGINT in (run_job(job, group, listen, requests), requests.stop_signal):
             raise KeyboardInterrupt
     return metrics
 

@@ -4,7 +4,8 @@ import signal
 import pytest
 
 import splatapp
-from tests.support import SAMPLE, checkpoint_steps, posix_only
+from tests.parallel.ranks import on_ranks
+from tests.support import ROOT, SAMPLE, checkpoint_steps, posix_only
 
 QUICK = {"steps": 30, "max_gaussians": 300, "downscale": 16, "stereo_seeds": 0, "device": "cpu"}
 
@@ -19,14 +20,15 @@ def test_a_callback_stops_the_run_and_the_same_call_resumes_it(tmp_path):
 
 
 @posix_only
-def test_ctrl_c_saves_before_it_interrupts(tmp_path):
+@pytest.mark.parametrize(("at", "saved"), [(3, 4), (30, 30)])
+def test_ctrl_c_saves_before_it_interrupts(tmp_path, at, saved):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             splatapp.train_scene(
-                SAMPLE, out=tmp_path, callback=lambda x: x.number == 3 and os.kill(os.getpid(), signal.SIGINT), **QUICK
+                SAMPLE, out=tmp_path, callback=lambda x: x.number == at and os.kill(os.getpid(), signal.SIGINT), **QUICK
             )
-        assert checkpoint_steps(tmp_path) == [4] and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        assert checkpoint_steps(tmp_path)[-1] == saved and signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, before)
 
@@ -50,3 +52,19 @@ def test_a_capture_knows_its_split():
     capture = splatapp.load_capture(SAMPLE, holdout=20)
     assert [number for number, view in enumerate(capture.views) if view.held_out] == [0, 20, 40]
     assert capture.photo(capture.views[0]).shape == (336, 448, 3)
+
+
+def test_a_plugin_is_relative_to_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT / "configs" / "plugins")
+    options = QUICK | {"steps": 2, "loss": "smooth_depth.py:SmoothDepth"}
+    assert splatapp.train_scene(SAMPLE, out=tmp_path, **options) == splatapp.train_scene(
+        SAMPLE, out=tmp_path, **options
+    )
+
+
+def two_runs_in_a_script(group, folder):
+    return [splatapp.train_scene(SAMPLE, out=f"{folder}/{seed}", seed=seed, **QUICK)["ranks"] for seed in (0, 1)]
+
+
+def test_a_script_with_its_own_group_trains_twice(tmp_path):
+    assert on_ranks(2, two_runs_in_a_script, str(tmp_path)) == [[2, 2], [2, 2]]

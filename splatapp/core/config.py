@@ -42,6 +42,11 @@ def split_plugin(reference: str) -> tuple[Path, str]:
     return Path(file), name
 
 
+def same_plugin(one: object, other: object) -> bool:
+    """Whether both name one class in files of one name, wherever those lie."""
+    return re.split(r"[/\\]", str(one))[-1] == re.split(r"[/\\]", str(other))[-1]
+
+
 def _plugin(value: str) -> str:
     split_plugin(value)
     return value

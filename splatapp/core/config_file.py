@@ -99,6 +99,12 @@ def parse_assignments(assignments: Iterable[str]) -> Options:
     return _as_one("--set", layers)
 
 
+def keyword_options(source: str, values: Mapping[str, Any]) -> Options:
+    """From a Python call. Paths are relative to the working folder."""
+    texts = {key: os.fspath(value) for key, value in values.items() if isinstance(value, str | os.PathLike)}
+    return Options(source, {**values, **{key: _anchored(key, text, Path(), source) for key, text in texts.items()}})
+
+
 def to_yaml(config: Config) -> str:
     return dump({"schema_version": SCHEMA_VERSION, **config.model_dump(mode="json")})
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
-from splatapp.core.config import Config
+from splatapp.core.config import Config, same_plugin
 from splatapp.core.errors import InputError
 
 # The options that are mappings, and the plugin that each is for.
@@ -36,7 +36,7 @@ def stack_options(*layers: Options) -> Options:
         if any(layer.values.get(key) is not None for key in _ENDINGS):
             values |= {key: None for key in _ENDINGS if key in values}
         for key, plugin in NESTED.items():
-            if values.get(plugin) and str(layer.values.get(plugin, values[plugin])) != str(values[plugin]):
+            if values.get(plugin) and not same_plugin(layer.values.get(plugin, values[plugin]), values[plugin]):
                 values.pop(key, None)
         values = _merged(values, layer.values)
         places |= {key: layer.places.get(key, layer.source) for key in layer.values}

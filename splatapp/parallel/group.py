@@ -107,16 +107,21 @@ def _finish(work: Any, tensor: Tensor) -> None:
 
 
 @contextmanager
-def joined_group(placement: Placement | None, timeout_seconds: float) -> Iterator[Group]:
+def joined_group(placement: Placement | None, timeout_seconds: float, keep: bool = False) -> Iterator[Group]:
+    """With `keep`, torch's default group, which a script may have made itself, is left for the script's next call."""
     group = Group(placement, timeout_seconds)
     if group.size == 1:
         yield group
         return
     store_file = os.environ.get(STORE_VARIABLE)
-    with group._reporting_loss():
-        store = dist.FileStore(store_file, group.size) if store_file else None
-        dist.init_process_group("gloo", store=store, rank=group.rank, world_size=group.size, timeout=group._timeout)
+    if dist.is_initialized():
+        group.connect(group.device, timeout_seconds)  # its backend may not carry host tensors
+    else:
+        with group._reporting_loss():
+            store = dist.FileStore(store_file, group.size) if store_file else None
+            dist.init_process_group("gloo", store=store, rank=group.rank, world_size=group.size, timeout=group._timeout)
     yield group
     # Not after a failure: shutting down in good order would wait for ranks that may be gone.
     group.total(0)
-    dist.destroy_process_group()
+    if not keep:
+        dist.destroy_process_group()

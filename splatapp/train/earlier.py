@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from splatapp.capture.capture import Capture
-from splatapp.core.config import Config, recipe_differences
+from splatapp.core.config import Config, recipe_differences, same_plugin
 from splatapp.core.config_file import Options, merge_options
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
@@ -31,7 +31,7 @@ def look_at(
     capture: Capture,
     resolve: Callable[[Config], Config],
     settle: tuple[str, ...],
-    may_lighten: bool,
+    resuming: bool,
     warn: Warn,
 ) -> Earlier:
     """The options named in `settle` keep the run's values, unless `config` gives them."""
@@ -49,8 +49,8 @@ def look_at(
         raise InputError(f"{folder.path}: this run is of another capture, or the capture has changed.\n{_WAY_OUT}")
     if checkpoint:  # it has the last word, in case config.yaml was edited
         stored = merge_options(Options(str(checkpoint.folder), checkpoint.state["config"]))
-    if may_lighten and not metrics:
-        stored = _lightened(stored, wanted)
+    if resuming and not metrics:
+        stored = _as_resumed(stored, wanted)
     if differences := recipe_differences(stored, wanted):
         raise InputError(
             f"{folder.path}: this run has other options ({'; '.join(differences)}).\n"
@@ -59,11 +59,11 @@ def look_at(
     return Earlier(settled, metrics, checkpoint)
 
 
-def _lightened(stored: Config, wanted: Config) -> Config:
-    """A run that ran out of memory may go on with fewer Gaussians or smaller photos."""
-    return stored.model_copy(
-        update={
-            "max_gaussians": min(stored.max_gaussians or 0, wanted.max_gaussians or 0),
-            "downscale": max(stored.downscale or 1, wanted.downscale or 1),
-        }
-    )
+def _as_resumed(stored: Config, wanted: Config) -> Config:
+    """With --resume, a run may go on with fewer Gaussians or smaller photos, and its plugins may have moved."""
+    moved = [key for key in ("loss", "strategy") if same_plugin(getattr(stored, key), getattr(wanted, key))]
+    lighter = {
+        "max_gaussians": min(stored.max_gaussians or 0, wanted.max_gaussians or 0),
+        "downscale": max(stored.downscale or 1, wanted.downscale or 1),
+    }
+    return stored.model_copy(update=lighter | wanted.model_dump(include=set(moved)))

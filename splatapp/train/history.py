@@ -43,16 +43,18 @@ class History:
         if math.isfinite(loss):
             self._losses.append(loss)
 
+    def needs_the_model(self, before: float, after: float) -> bool:
+        return self._score_is_due(before, after) or self._snapshot_is_due(before, after)
+
     def after_step(self, before: float) -> None:
         """The step began at progress `before`."""
         training, after = self._training, self._training.progress
-        if self._score_is_due(before):
+        if self._score_is_due(before, after):
             self._scored_at, scores = training.counters.step, score_views(training)
             self.record(fmean(view["psnr"] for view in scores), fmean(view["ssim"] for view in scores))
         elif self._losses and crosses(1 / _CURVE_POINTS, before, after):
             self.record()
-        # Evenly spaced in the root of progress, since a model changes most at the start.
-        if (count := training.config.snapshots) and crosses(1 / count, math.sqrt(before), math.sqrt(after)):
+        if self._snapshot_is_due(before, after):
             self._snapshot()
 
     def record(self, psnr: float | None = None, ssim: float | None = None) -> None:
@@ -67,9 +69,14 @@ class History:
                 append_point(self._folder.curves, point)
             self._listen(Recorded(point))
 
-    def _score_is_due(self, before: float) -> bool:
+    def _snapshot_is_due(self, before: float, after: float) -> bool:
+        """They are evenly spaced in the root of progress, since a model changes most at the start."""
+        count = self._training.config.snapshots
+        return count > 0 and crosses(1 / count, math.sqrt(before), math.sqrt(after))
+
+    def _score_is_due(self, before: float, after: float) -> bool:
         training, plan, every = self._training, self._training.plan, self._training.config.score_every
-        if not (plan.test_views and crosses(every or 1 / _MOST_SCORES, before, training.progress)):
+        if not (plan.test_views and crosses(every or 1 / _MOST_SCORES, before, after)):
             return False
         trained = (training.counters.step - self._scored_at) * plan.batch_size
         return every is not None or trained >= _PHOTOS_TRAINED_PER_PHOTO_SCORED * len(plan.test_views)

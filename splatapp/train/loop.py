@@ -71,12 +71,16 @@ class _Loop:
         wishes = Orders.taken_from(self._requests, training.group.rank == 0 and time.monotonic() >= self._save_at)
         reports = take_step(training, [*wishes, self._clock.next_share()], self._strategy.regularise)
         scheduled = bool(save_every and counters.step % save_every == 0)
-        if scheduled or counters.step == steps or any(map(_calls_for_action, reports)):
+        after = self._progress_after(reports)
+        # Any work beyond a step waits for the device anyway, and must not begin on a rank that is out of memory.
+        more = self._round_is_due(before, after) or self._history.needs_the_model(before, after)
+        if scheduled or more or after == 1 or any(map(_calls_for_action, reports)):
             reports += settle(training)
-        left = math.prod(1 - report.controls[-1] for report in reports)
-        counters.progress = counters.step / steps if steps else 1 - (1 - before) * left
-        if any(report.short_of_memory for report in reports):
+        if untrained := [report.step for report in reports if report.short_of_memory]:
+            counters.step = untrained[0] - 1
+            counters.progress = counters.step / steps if steps else before
             ending.give_up_for_memory(training, self._folder, self._listen)
+        counters.progress = self._progress_after(reports)
         for report in reports:
             self._note_loss(report)
         if counters.progress < 1:
@@ -88,9 +92,19 @@ class _Loop:
         orders = Orders.of_any([report.controls for report in reports])
         return orders._replace(overdue=orders.overdue or scheduled)
 
+    def _progress_after(self, reports: list[Report]) -> float:
+        training = self._training
+        if training.plan.steps:
+            return training.counters.step / training.plan.steps
+        return 1 - (1 - training.progress) * math.prod(1 - report.controls[-1] for report in reports)
+
+    def _round_is_due(self, before: float, after: float) -> bool:
+        config = self._training.config
+        return after >= config.grow_from and crosses(config.grow_every, before, after)
+
     def _control_density(self, before: float) -> None:
-        training, config, counters = self._training, self._training.config, self._training.counters
-        if counters.progress >= config.grow_from and crosses(config.grow_every, before, counters.progress):
+        training, counters = self._training, self._training.counters
+        if self._round_is_due(before, counters.progress):
             could_grow = counters.most_that_fit is None
             self._refine()
             training.shard.tally[:, ROUND] = 0

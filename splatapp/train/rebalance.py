@@ -14,9 +14,19 @@ def loads(degrees: Tensor, view_count: int) -> Tensor:  # [n] -> [n] int64 on th
     return view_count + 10 * degrees.cpu().long()
 
 
+def unite_state(training: Training) -> None:
+    """A user's strategy may have added a column on some ranks only, and rows travel with all of theirs."""
+    if training.plugins.strategy:
+        shard = training.shard
+        for shapes in training.group.all_values(shard.state_shapes()):
+            for name in shapes.keys() - shard.columns.keys():
+                shard.columns[name] = shard.table.new_zeros(len(shard), *shapes[name], dtype=torch.float32)
+
+
 def rebalance(training: Training) -> None:
     if training.group.size == 1:
         return
+    unite_state(training)
     shard, config = training.shard, training.config
     # A random sample moves, so that every view's rows stay spread over all ranks.
     order = torch.from_numpy(uniform(config.seed, training.counters.step, shard.ids.cpu().numpy())).argsort()

@@ -22,6 +22,7 @@ from splatapp.parallel.transfer import move_rows, stream_to_first
 from splatapp.train.events import Listener, Saved
 from splatapp.train.memory import peak_memory_bytes
 from splatapp.train.plan import Plan
+from splatapp.train.rebalance import unite_state
 from splatapp.train.run_folder import RunFolder
 from splatapp.train.shard import Shard, from_stored, to_stored
 from splatapp.train.state import Counters, Training
@@ -34,6 +35,7 @@ def save_checkpoint(training: Training, folder: RunFolder, listen: Listener, req
     """Returns why it failed, on every rank, if it did."""
     counters, scene = training.counters, training.scene
     update_peak_memory(training)
+    unite_state(training)
     state = {
         "splatapp_version": __version__,
         "capture_fingerprint": scene.capture.fingerprint,

@@ -1,6 +1,7 @@
 """One rank's share of the Gaussians, with everything that is kept for each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ class Shard:
 
     def __init__(self, columns: dict[str, Tensor]) -> None:
         self.columns = columns
-        self.is_whole = True  # False while only some columns have been edited
+        self._open_edits = 0
 
     @staticmethod
     def fresh(table: Tensor, ids: Tensor, degrees: Tensor) -> "Shard":
@@ -63,28 +64,38 @@ class Shard:
     def visibilities(self) -> Tensor:  # [n] likewise
         return self.columns["visibilities"]
 
+    @property
+    def is_whole(self) -> bool:
+        """False once an edit has failed part of the way. Such a shard must not be saved."""
+        return self._open_edits == 0
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        self._open_edits += 1
+        yield
+        self._open_edits -= 1
+
     def take(self, rows: Tensor) -> None:
         """Keep these rows, in this order, with repeats. One column at a time, so the copy stays small."""
-        self.is_whole = False
-        for name in self.columns:
-            self._take_column(name, rows)
-        self.is_whole = True
+        with self.editing():
+            for name in self.columns:
+                self._take_column(name, rows)
 
     def grow(self, parents: Tensor, originals: Tensor, agree: Callable[[bool], bool]) -> bool:
         """`take(parents)`, if that fits and `agree` confirms it. Otherwise keep just the `originals` among those."""
-        self.is_whole, grown = False, set()
-        try:
-            for name in self.columns:
-                self.columns[name] = take_rows(self.columns[name], parents)
-                grown.add(name)
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
-                raise
-        if not (fits := agree(len(grown) == len(self.columns))):
-            kept = parents[originals]
-            for name in self.columns:
-                self._take_column(name, originals if name in grown else kept)
-        self.is_whole = True
+        grown = set()
+        with self.editing():
+            try:
+                for name in self.columns:
+                    self.columns[name] = take_rows(self.columns[name], parents)
+                    grown.add(name)
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            if not (fits := agree(len(grown) == len(self.columns))):
+                kept = parents[originals]
+                for name in self.columns:
+                    self._take_column(name, originals if name in grown else kept)
         return fits
 
     def _take_column(self, name: str, rows: Tensor) -> None:
@@ -103,11 +114,11 @@ class Shard:
     def widen_ids(self, next_id: int) -> None:
         self.columns["ids"] = self.ids.to(index_dtype(next_id))
 
-    def end_pass(self) -> None:
-        """Every view has now been counted once."""
-        self.degrees.copy_(self.tally[:, PASS_DEGREE])
-        self.visibilities.copy_(self.tally[:, PASS_VISIBILITY])
-        self.tally[:, PASS_DEGREE] = self.tally[:, PASS_VISIBILITY] = 0
+    def end_pass(self, trained: Tensor) -> None:  # [] bool
+        """Every view has now been counted once, unless this step was not `trained` and will be taken again."""
+        for totals, column in ((self.degrees, PASS_DEGREE), (self.visibilities, PASS_VISIBILITY)):
+            totals.copy_(self.tally[:, column].where(trained, totals))
+            self.tally[:, column].masked_fill_(trained, 0)
 
 
 def to_stored(columns: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -162,7 +162,7 @@ def prepare(
     started += one_time_seconds(trying)
     corrections = Corrections(plan.config, scene.cameras, plan.train_views)
     if state:
-        counters = Counters(**state["counters"])
+        counters = Counters(**state["counters"] | {"most_that_fit": None})  # there may be more memory now
         corrections.restore(state["corrections"])
         shard = restore_shard(checkpoint, state, plan, group)
     else:
@@ -171,6 +171,7 @@ def prepare(
     training = Training(plan, engine, group, scene, shard, counters, corrections, started)
     if counters.gaussians > plan.max_gaussians:  # resumed with a lower budget
         Population(training).edit(most_visible(training, plan.max_gaussians), torch.zeros_like(shard.degrees))
+        counters.ties = {}  # so that a run that had ended is surveyed and saved again
     rebalance(training)
     return training
 

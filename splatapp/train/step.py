@@ -128,7 +128,7 @@ def take_step(
     _if_it_fits(training, lambda: _update(training, backward, shrink, packed[:3].sum().isfinite(), regularise))
     counters.step += 1
     if counters.step % scene.queues.pass_steps == 0:
-        training.shard.end_pass()
+        training.shard.end_pass(packed[2].isfinite())
     record = StepRecord(counters.step, progress, [visit.view for visit in visits])
     return [_report(training, *arrival) for arrival in training.readback.exchange(record, packed)]
 

@@ -14,7 +14,9 @@ from tests.render.scenes import random_camera, random_table
 
 def test_the_public_names():
     assert all(getattr(splatapp, name) is not None for name in splatapp.__all__)
-    assert len(splatapp.__all__) <= 14
+    calls = "export_splats load_capture load_model render_view train_scene"
+    their_types = "Camera Capture Gaussians InputError Model Population Rendering SplatError Step Target Viewpoint"
+    assert splatapp.__all__ == f"{their_types} __version__ {calls}".split()  # each is a promise for good
 
 
 def test_float32_gradients_match_the_reference_even_if_the_image_is_edited_in_place():

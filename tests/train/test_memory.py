@@ -65,7 +65,7 @@ def test_a_step_that_runs_out_leaves_a_checkpoint_that_a_lower_budget_resumes(tm
         patch.setattr(CpuEngine, stage, once)
         with pytest.raises(SplatError, match=r"saved at step 2\d.\n.*--resume .* --max-gaussians \d+"):
             train(tmp_path, lambda event: isinstance(event, Stepped) and events.append(event), **small)
-    assert checkpoint_steps(tmp_path)[-1] > 20
+    assert checkpoint_steps(tmp_path)[-1] in (20, 21)
     with pytest.raises(InputError, match="max_gaussians 1500 there, 400 here"):
         train(tmp_path, **small, max_gaussians=400)
     with pytest.raises(InputError, match="max_gaussians 1500 there, 1600 here"):
@@ -74,6 +74,24 @@ def test_a_step_that_runs_out_leaves_a_checkpoint_that_a_lower_budget_resumes(tm
     metrics = metrics_of(tmp_path)
     assert (metrics["steps"], metrics["skipped_steps"]) == (30, 0) and 300 < metrics["gaussians"] <= 400
     assert "max_gaussians: 400" in (tmp_path / "config.yaml").read_text()
+
+
+def test_steps_that_a_gpu_had_no_memory_for_are_taken_again(tmp_path, late, monkeypatch):
+    options, calls = {"steps": 60, "downscale": 16, "stereo_seeds": 0, "snapshots": 0, "grow_every": 0.25}, []
+    train(tmp_path / "whole", **options)
+    with monkeypatch.context() as patch:  # the first pass ends at step 42
+        patch.setattr(late, "blend", failing(late.blend, lambda *_: calls.append(1) or len(calls) == 41))
+        with pytest.raises(SplatError, match="saved at step 39"):
+            train(tmp_path / "parts", **options)
+    train(tmp_path / "parts", **options)
+    assert (tmp_path / "parts/splats.ply").read_bytes() == (tmp_path / "whole/splats.ply").read_bytes()
+
+
+def test_a_half_made_edit_is_never_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(shard.Shard, "widen_ids", failing(None, lambda *_: True))
+    with pytest.raises(torch.OutOfMemoryError):
+        train(tmp_path, downscale=16, stereo_seeds=0)
+    assert checkpoint_steps(tmp_path) == []
 
 
 def test_the_default_budget_follows_free_memory_and_a_resumed_run_keeps_it(tmp_path, late):
@@ -118,7 +136,7 @@ def test_reports_come_in_batches_and_a_bad_step_is_masked_before_it_is_known(mon
 
 
 def test_a_run_with_late_reports_stops_and_resumes_without_a_trace(tmp_path, late):
-    options = {"steps": 50, "downscale": 16}
+    options = {"steps": 50, "downscale": 16, "snapshots": 0, "grow_every": 0.25}
     train(tmp_path / "whole", **options)
     train(tmp_path / "parts", requests=Requests(stop_signal=15), **options)
     assert checkpoint_steps(tmp_path / "parts") == [9]

@@ -63,7 +63,11 @@ def test_a_strategys_state_survives_pruning_resuming_and_sharding(tmp_path):
     train(tmp_path / "whole", **options)
     assert metrics_of(tmp_path / "whole")["psnr"] > 18 and metrics_of(tmp_path / "whole")["gaussians"] > 1200
     train_until(tmp_path / "parts", 20, **options)
-    resumed = splat("train", "--resume", tmp_path / "parts", "--ranks", 2)
+    # The plugin has moved, and now also adds a column on one rank only.
+    extra = "    def after_step(self, p):\n        import os\n        os.environ['RANK'] == '1' and p.state('x', 2)"
+    moved = tmp_path / "patient_growth.py"
+    moved.write_text((EXAMPLES / moved.name).read_text() + extra)
+    resumed = splat("train", "--resume", tmp_path / "parts", "--ranks", 2, "--set", f"strategy={moved}:PatientGrowth")
     assert resumed.returncode == 0 and "Running the Python code" in resumed.stdout, resumed.stderr
     assert (tmp_path / "parts/splats.ply").read_bytes() == (tmp_path / "whole/splats.ply").read_bytes()
     train(tmp_path / "forgetful", **options | {"strategy_options": {"memory": 0}})

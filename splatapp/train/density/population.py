@@ -89,18 +89,19 @@ class Population:
             raise ValueError(f"a strategy asked for {total} Gaussians, which is none or over the budget")
         parents = torch.repeat_interleave(sizes)
         places = torch.arange(len(parents), device=keep.device) - (sizes.cumsum(0) - sizes)[parents]
-        if total <= counters.gaussians:
-            if (sizes != 1).any():
-                shard.take(parents)
-        elif not shard.grow(parents, (places == 0).nonzero()[:, 0], self._all_have_room):
-            counters.most_that_fit, counters.gaussians = counters.gaussians, self._group.total(len(shard))
-            return Families(*[parents[:0]] * 3)
-        born = (places > 0).nonzero()[:, 0]
-        keys = shard.ids[born].long() * (MOST_COPIES + 1) + places[born]
-        order, born_count = global_positions(self._group, keys, self.config.slice_bytes)
-        shard.widen_ids(counters.next_id + born_count)
-        shard.ids[born] = (counters.next_id + order).to(shard.ids)
-        counters.next_id, counters.gaussians = counters.next_id + born_count, total
+        with shard.editing():
+            if total <= counters.gaussians:
+                if (sizes != 1).any():
+                    shard.take(parents)
+            elif not shard.grow(parents, (places == 0).nonzero()[:, 0], self._all_have_room):
+                counters.most_that_fit, counters.gaussians = counters.gaussians, self._group.total(len(shard))
+                return Families(*[parents[:0]] * 3)
+            born = (places > 0).nonzero()[:, 0]
+            keys = shard.ids[born].long() * (MOST_COPIES + 1) + places[born]
+            order, born_count = global_positions(self._group, keys, self.config.slice_bytes)
+            shard.widen_ids(counters.next_id + born_count)
+            shard.ids[born] = (counters.next_id + order).to(shard.ids)
+            counters.next_id, counters.gaussians = counters.next_id + born_count, total
         rows = (sizes[parents] > 1).nonzero()[:, 0]
         return Families(rows, sizes[parents[rows]], places[rows])
 
