@@ -48,7 +48,7 @@ def tiny_training(engine=None, group=None, **options):
     engine, group = engine or choose_engine("cpu", pytest.fail), group or Group()
     config = tiny_config(**options)
     group.connect(engine.device, 60)
-    capture = open_capture(config.capture)
+    capture = open_capture(config.capture, config)
     return prepare(make_plan(config, capture, engine.name, group.size), engine, group, capture, lambda _: None)
 
 

@@ -10,9 +10,11 @@ from typing import Any
 import torch
 
 from splatapp.capture.capture import Capture, open_capture
+from splatapp.capture.describe import open_as_it_is
 from splatapp.core.config import Config, recipe_differences
 from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
+from splatapp.core.progress import Progress, unreported
 from splatapp.core.requests import Requests
 from splatapp.core.simd.jit import on_first_compile
 from splatapp.core.simd.threads import available_cores, using_threads
@@ -39,6 +41,7 @@ from splatapp.train.state import Counters, Training
 
 COMPILING = "Compiling the CPU kernels for this machine. This takes under a minute, and only once."
 _USUAL_START_SECONDS = 3.0
+_QUICK_PHOTO_BYTES = 2e8  # fewer load too soon to need a progress bar
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,12 +71,18 @@ def _start(job: Job, folder: RunFolder, group: Group, listen: Listener, stack: E
     def warn(text: str) -> None:
         listen(Note(text, warning=True))
 
+    def progress(label: str, done: int, total: int) -> None:
+        listen(Working(label, done, total))
+
     plugins = load_plugins(config, lambda text: listen(Note(text)))
     choosing = time.monotonic()
     engine = choose_engine(config.device, warn, group.local_rank, group.local_size)
     uncounted_seconds, opening = one_time_seconds(choosing), time.monotonic()
     assert config.capture is not None
-    capture = open_capture(config.capture, config, lambda *state: listen(Working(*state)), prepare=not job.dry_run)
+    if job.dry_run:
+        capture = open_as_it_is(config.capture, config)
+    else:
+        capture = open_capture(config.capture, config, progress)
     uncounted_seconds += one_time_seconds(opening)
     _check_ranks_agree(group, engine, capture)
     group.connect(engine.device, config.timeout_seconds)
@@ -107,7 +116,7 @@ def _start(job: Job, folder: RunFolder, group: Group, listen: Listener, stack: E
         folder.write_config(plan.config)
     preparing = time.monotonic()
     try:
-        training = prepare(plan, engine, group, capture, warn, state, found.checkpoint)
+        training = prepare(plan, engine, group, capture, warn, state, found.checkpoint, progress)
     except InputError:
         if is_new:
             folder.config.unlink()
@@ -147,6 +156,7 @@ def prepare(
     warn: Callable[[str], None],
     state: dict[str, Any] | None = None,
     checkpoint: Checkpoint | None = None,
+    progress: Progress = unreported,
 ) -> Training:
     """A new model, or with `state` the one in the `checkpoint` that rank 0 has."""
     started = time.monotonic()
@@ -154,7 +164,9 @@ def prepare(
         coordinates = Coordinates(tuple(state["coordinates"]["centre"]), state["coordinates"]["unit"])
     else:
         coordinates = training_coordinates([plan.cameras[view] for view in plan.train_views], capture.points)
-    scene = load_scene(capture, plan, coordinates, group)
+    scene = load_scene(
+        capture, plan, coordinates, group, progress if plan.photo_bytes > _QUICK_PHOTO_BYTES else unreported
+    )
     trying = time.monotonic()
     trial_step(engine)
     if (free := engine.free_memory()) is not None:

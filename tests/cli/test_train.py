@@ -42,8 +42,9 @@ def test_a_run_with_flags_then_its_config_then_inspect(tmp_path):
     assert json.loads(splat("inspect", run, "--json").stdout)["test_views"] == 4
 
 
-def test_a_dry_run_writes_nothing(tmp_path):
-    result = splat("train", SAMPLE, "--dry-run", "--device", "cpu", cwd=tmp_path)
+@pytest.mark.parametrize("capture", [SAMPLE, SAMPLE / "images"])
+def test_a_dry_run_writes_nothing(tmp_path, capture):
+    result = splat("train", capture, "--dry-run", "--device", "cpu", cwd=tmp_path)
     assert result.returncode == 0 and not list(tmp_path.iterdir())
     assert all(word in result.stdout for word in ("steps", "448x336", "Gaussians", "memory", "disk"))
 

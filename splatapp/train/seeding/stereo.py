@@ -106,11 +106,11 @@ def _neighbours(view: int, depth: float, cameras: Mapping[int, Camera], position
     camera, views = cameras[view], list(cameras)
     grid = np.stack(np.meshgrid(*[np.linspace(0.1, 0.9, 5)] * 2), axis=-1).reshape(-1, 2)
     probes = unproject(camera, grid * (camera.width, camera.height), np.full(len(grid), depth))
-    rays, scores = probes - camera.position, {}
-    for number in np.linalg.norm(positions - camera.position, axis=1).argsort(kind="stable")[:_CANDIDATES]:
-        theirs = probes - positions[number]
-        angles = np.arctan2(np.linalg.norm(np.cross(rays, theirs), axis=1), (rays * theirs).sum(1)) / _BEST_ANGLE
-        scores[views[number]] = (locate(cameras[views[number]], probes)[2] * angles / (1 + angles**2)).sum()
+    near = np.linalg.norm(positions - camera.position, axis=1).argsort(kind="stable")[:_CANDIDATES]
+    rays, theirs = probes - camera.position, probes - positions[near, None]  # [P, 3], [C, P, 3]
+    angles = np.arctan2(np.linalg.norm(np.cross(rays, theirs), axis=2), (rays * theirs).sum(2)) / _BEST_ANGLE
+    seen = np.array([locate(cameras[views[number]], probes)[2] for number in near])
+    scores = dict(zip([views[number] for number in near], (seen * angles / (1 + angles**2)).sum(1), strict=True))
     ranked = sorted(scores, key=lambda other: -scores[other])
     return [other for other in ranked if other != view and scores[other] > 0][:_NEIGHBOURS]
 
