@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from splatapp.cli.terminal import say, warn
-from splatapp.core.errors import InputError
+from splatapp.core.errors import InputError, SplatError, is_out_of_memory
 
 if TYPE_CHECKING:
     from splatapp.core.model import Model, Vector
@@ -52,11 +52,11 @@ def open_source(source: Path, out: Path, up: str | None) -> "Model":
     """Refuses an `out` that would replace the source, or the model of a run."""
     from splatapp.train.stored import open_model, run_of
 
-    run = run_of(out) if out.is_file() else None
     if out.is_file() and source.exists() and out.samefile(source):
         raise InputError(f"{out}: this is the input, which is never overwritten. Give another name.")
-    if run and run.splats.is_file() and out.samefile(run.splats):
-        raise InputError(f"{out}: this is a run's own model, which is never overwritten. Give another name.")
+    # Also before a run has written its own: it would take this one for it.
+    if out.resolve().name.lower() == "splats.ply" and run_of(out.resolve().with_name("splats.ply")):
+        raise InputError(f"{out}: this name is kept for a run's own model. Give another name.")
     stated = None if up is None else _direction(up)
     model = open_model(source, warn)
     return replace(model, up=stated) if stated else model
@@ -74,7 +74,7 @@ def _direction(text: str) -> "Vector":
 
 
 @contextmanager
-def painting(model: "Model", device: Device, threads: int | None) -> Iterator["Painter"]:
+def painting(model: "Model", device: Device, threads: int | None, memory_advice: str) -> Iterator["Painter"]:
     from splatapp.core.simd.jit import on_first_compile
     from splatapp.core.simd.threads import available_cores, using_threads
     from splatapp.render.choose import choose_engine
@@ -84,7 +84,12 @@ def painting(model: "Model", device: Device, threads: int | None) -> Iterator["P
         typer.echo("Compiling kernels for this machine, which happens once.", err=True)
 
     with using_threads(threads or available_cores()), on_first_compile(announce):
-        yield Painter(model, choose_engine(device.value, warn))
+        try:
+            yield Painter(model, choose_engine(device.value, warn))
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise SplatError(f"out of memory. {memory_advice}") from None
 
 
 @contextmanager

@@ -52,7 +52,11 @@ def render(
     lens = flights.video_lens(model, *sides)
     cameras = flight.cameras(lens, max(1, round((flight.seconds if seconds is None else seconds) * fps)))
     facts = f"{len(cameras):,} frames of {lens.width}x{lens.height}"
-    with outputs.painting(model, device, threads) as painter, outputs.tidy_on_sigterm(), Bars() as bars:
+    with (
+        outputs.painting(model, device, threads, "Lower --size.") as painter,
+        outputs.tidy_on_sigterm(),
+        Bars() as bars,
+    ):
         frames = draw_frames(painter, cameras, bars, depth=depth, background=color)
         if as_video:
             codec = video.write_mp4(out, frames, lens.width, lens.height, fps)

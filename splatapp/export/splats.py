@@ -13,7 +13,7 @@ from splatapp.core.progress import Warn
 from splatapp.core.table import MAX_SH_DEGREE
 from splatapp.export import edits
 from splatapp.export.regions import Crop, count_outliers
-from splatapp.formats.atomic import prepare_output
+from splatapp.formats.claims import claimed
 from splatapp.formats.guards import drawable
 from splatapp.formats.splat_files import splat_suffix, write_splat_file
 
@@ -65,8 +65,8 @@ def export_splats(
         model = edits.stood_upright(model)
     if crop is None and (outliers := count_outliers(model)):
         warn(f"{outliers:,} Gaussians lie far outside the scene, which upsets some viewers. --crop scene drops them.")
-    prepare_output(path)
-    count = write_splat_file(path, model, warn)
+    with claimed(path):
+        count = write_splat_file(path, model, warn)
     for text in held:
         warnings.warn(text, stacklevel=2)
     return count

@@ -15,7 +15,8 @@ from PIL import Image
 
 from splatapp.core.errors import InputError, SplatError
 from splatapp.core.simd.threads import thread_count
-from splatapp.formats.atomic import PARTIAL_SUFFIX, atomic_path, prepare_output, sync_folder
+from splatapp.formats.atomic import PARTIAL_SUFFIX, atomic_path, failures_naming, sync_folder
+from splatapp.formats.claims import claimed
 
 # H.264 plays in the most places, but x264 is GPL: only these encoders of it are used, where one is present.
 _H264_ENCODERS = ("h264_videotoolbox", "h264_mf", "libopenh264")
@@ -38,11 +39,14 @@ def is_video(path: Path) -> bool:
 
 def write_mp4(path: Path, frames: Iterable[np.ndarray], width: int, height: int, fps: float) -> str:
     """`frames` are [height, width, 3] uint8 sRGB. Returns the name of the codec."""
-    prepare_output(path)
     rate = Fraction(fps).limit_denominator(1001)
     encoder = _working_encoder(width, height, rate)
     # faststart puts the index first, so that a browser can play the file while it downloads.
-    with atomic_path(path) as partial, av.open(str(partial.absolute()), "w", "mp4", {"movflags": "+faststart"}) as file:
+    with (
+        claimed(path),
+        atomic_path(path) as partial,
+        av.open(str(partial.absolute()), "w", "mp4", {"movflags": "+faststart"}) as file,
+    ):
         stream: Any = file.add_stream(encoder, rate)
         _configure(stream.codec_context, width, height, rate)
         for index, pixels in enumerate(frames):
@@ -86,23 +90,44 @@ def write_frame_folder(folder: Path, frames: Iterable[np.ndarray]) -> None:
     """A folder that holds only earlier frames is replaced; any other content is left alone."""
     folder = folder.resolve()
     _require_only_frames(folder)
-    partial = folder.with_name(folder.name + PARTIAL_SUFFIX)
-    _require_only_frames(partial)
-    shutil.rmtree(partial, ignore_errors=True)
-    try:
-        prepare_output(partial / "frame")
-        for index, pixels in enumerate(frames):
-            Image.fromarray(pixels).save(partial / f"frame-{index:05d}.png", compress_level=2)
-        if folder.exists():  # it may be a shell's working directory, so the folder itself stays
-            for old in _frames_in(folder):
-                old.unlink()
-            for new in _frames_in(partial):
-                shutil.move(new, folder / new.name)
-        else:
-            partial.rename(folder)
-    finally:
+    # A folder that exists stays: it may be a shell's working directory, or a mount whose parent cannot be written.
+    exists = folder.exists()
+    partial = folder / f".frames{PARTIAL_SUFFIX}" if exists else folder.with_name(folder.name + PARTIAL_SUFFIX)
+    with claimed(folder / _frame_name(0) if exists else folder), failures_naming(folder):
+        _require_only_frames(partial)
         shutil.rmtree(partial, ignore_errors=True)
-    sync_folder(folder.parent)
+        try:
+            partial.mkdir()
+            for index, pixels in enumerate(frames):
+                Image.fromarray(pixels).save(partial / _frame_name(index), compress_level=2)
+            if folder.exists():
+                _replace_frames(folder, partial)
+            else:
+                partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    sync_folder(folder if exists else folder.parent)
+
+
+def _replace_frames(folder: Path, partial: Path) -> None:
+    names = {path.name for path in _frames_in(partial)}
+
+    def move() -> None:
+        for new in _frames_in(partial):
+            new.replace(folder / new.name)
+        for old in _frames_in(folder):
+            if old.name not in names:
+                old.unlink()
+
+    try:
+        move()
+    except (KeyboardInterrupt, SystemExit):  # stopping halfway would leave a mix of two videos
+        move()
+        raise
+
+
+def _frame_name(index: int) -> str:
+    return f"frame-{index:05d}.png"
 
 
 def _frames_in(folder: Path) -> list[Path]:

@@ -35,18 +35,26 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """The name to write under, for libraries that open the file themselves."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        if error.filename or error.errno is None:
-            raise
-        raise OSError(error.errno, error.strerror, str(path)) from error  # a write to a full disk names no file
+        with failures_naming(path):
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         with suppress(OSError):
             partial.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+@contextmanager
+def failures_naming(path: Path) -> Iterator[None]:
+    """A write to a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename or error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:

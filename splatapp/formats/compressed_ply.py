@@ -10,7 +10,7 @@ from splatapp.core.gaussians import SH_DC
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.formats import packing
-from splatapp.formats.guards import cut_short, from_arrays
+from splatapp.formats.guards import cut_short, from_arrays, require_written_end
 from splatapp.formats.ply import require_properties, rest_names
 from splatapp.formats.ply_layout import Header, header_bytes, row_blocks, splat_comments, stated_facts
 
@@ -77,6 +77,7 @@ def read_compressed_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
         return np.concatenate([nothing, *(structured_to_unstructured(block[list(names)], dtype) for block in blocks)])
 
     words = columns("vertex", _WORDS, np.uint32)
+    require_written_end(words[-1:], header.path)
     count, coloured = len(words), "min_r" in header.elements["chunk"].names  # early files have no colour bounds
     bounds = columns("chunk", _BOUNDS if coloured else _BOUNDS[:12], np.float32)
     harmonics = header.elements.get("sh")
@@ -95,7 +96,9 @@ def read_compressed_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
     quats, colors = packing.split_bits(words[:, 1], _QUAT_BITS), packing.split_bits(words[:, 3], _COLOR_BITS)
     sh = (restored(colors[:, :3], _COLOR_BITS[:3], 2) - 0.5) / SH_DC
     if harmonics and (rest := rest_names(harmonics.names, header.path, warn)):
-        sh = np.hstack([sh, _SH_LEVELS[columns("sh", rest, np.uint8)]])
+        levels = columns("sh", rest, np.uint8)
+        require_written_end(levels[-1:], header.path)
+        sh = np.hstack([sh, _SH_LEVELS[levels]])
     gaussians = from_arrays(
         means=restored(packing.split_bits(words[:, 0], _VECTOR_BITS), _VECTOR_BITS, 0),
         log_scales=restored(packing.split_bits(words[:, 2], _VECTOR_BITS), _VECTOR_BITS, 1),

@@ -1,6 +1,7 @@
 """The .splat format: 32 bytes a Gaussian and no header, so what else must be known goes in a note beside it."""
 
 import json
+import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from splatapp.core.gaussians import SH_DC
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.formats.atomic import atomic_file, write_atomically
-from splatapp.formats.guards import SMALLEST_LOG_SCALE, cut_short, direction, from_arrays, vector
+from splatapp.formats.guards import SMALLEST_LOG_SCALE, cut_short, direction, from_arrays, require_written_end, vector
 from splatapp.formats.packing import logits_of, to_bytes, unit_quats
 
 _ROW = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("color", "u1", 3), ("alpha", "u1"), ("quat", "u1", 4)])
@@ -45,6 +46,8 @@ def write_dot_splat(path: Path, model: Model, warn: Warn) -> None:
     with atomic_file(path) as file:
         file.write(content)
         if needs_note(model):
+            file.flush()
+            os.fsync(file.fileno())  # fail now, if at all: a new note would make the earlier file unreadable
             facts = {"origin": model.origin, "antialiased": model.antialiased, "up": model.up}
             checks = {"bytes": len(content), "crc32": zlib.crc32(content)}
             write_atomically(note, json.dumps({"splatapp": facts | checks}, indent=2).encode())
@@ -64,6 +67,7 @@ def read_dot_splat(content: bytes, path: Path, warn: Warn) -> Model:
         raise InputError(f"{path}: not a .splat file: its bytes are not rows of Gaussians. Check its extension.")
     if len(content) % _ROW.itemsize:
         raise cut_short(path, f"its {len(content):,} bytes are not whole rows of {_ROW.itemsize}")
+    require_written_end(rows.view(np.uint8)[-_ROW.itemsize :], path)
     with np.errstate(divide="ignore", invalid="ignore"):
         log_scales = np.log(rows["scale"]).clip(SMALLEST_LOG_SCALE)
     gaussians = from_arrays(

@@ -24,6 +24,12 @@ def cut_short(path: Path, cause: str) -> InputError:
     return InputError(f"{path}: cut short or damaged: {cause}. Export or copy it again.")
 
 
+def require_written_end(last_row: np.ndarray, path: Path) -> None:
+    """A download that set aside the whole size and then stopped is as long as it should be, and ends in zeros."""
+    if last_row.size and not last_row.any():
+        raise cut_short(path, "it ends in zeros where Gaussians should be")
+
+
 def vector(values: Iterable[Any], path: Path, name: str) -> Vector:
     try:
         x, y, z = map(float, values)

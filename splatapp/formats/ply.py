@@ -14,7 +14,7 @@ from splatapp.core.model import Model, selected
 from splatapp.core.progress import Warn
 from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, sh_count
 from splatapp.formats.atomic import atomic_file
-from splatapp.formats.guards import SMALLEST_LOG_SCALE, from_arrays, usable_sh_count
+from splatapp.formats.guards import SMALLEST_LOG_SCALE, from_arrays, require_written_end, usable_sh_count
 from splatapp.formats.packing import unit_quats
 from splatapp.formats.ply_layout import Header, header_bytes, row_blocks, splat_comments, stated_facts
 
@@ -95,6 +95,7 @@ def read_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
         done += len(block)
         if block["x"].itemsize == 8:
             exact_means.append(np.stack([block[name] for name in _XYZ], axis=1))
+    require_written_end(table[-1:], header.path)
     facts = stated_facts(header)
     if exact_means:
         table[:, MEANS], shift = _near_zero(np.concatenate(exact_means))

@@ -81,7 +81,7 @@ def read_header(file: BinaryIO, path: Path) -> Header:
     if not (end := re.search(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r)", start)):
         raise cut_short(path, "its PLY header has no end")
     order, comments = None, []
-    declared: dict[str, tuple[int, list[tuple[str, str]]]] = {}
+    declared: dict[str, tuple[int, dict[str, str]]] = {}
     for line in start[: end.start()].splitlines()[1:]:
         text = line.decode("utf-8", "replace")
         match text.split():
@@ -90,12 +90,12 @@ def read_header(file: BinaryIO, path: Path) -> Header:
             case ["comment" | "obj_info", *words]:
                 comments.append(" ".join(words))
             case ["element", name, count] if re.fullmatch("[0-9]{1,30}", count) and name not in declared:
-                fields: list[tuple[str, str]] = []
+                fields: dict[str, str] = {}
                 declared[name] = int(count), fields
             case ["property", "list", _, _, name] if declared:
-                fields.append((name, "list"))
-            case ["property", kind, name] if declared and kind in _TYPES and name not in dict(fields):
-                fields.append((name, _TYPES[kind]))
+                fields[name] = "list"
+            case ["property", kind, name] if declared and kind in _TYPES and name not in fields:
+                fields[name] = _TYPES[kind]
             case []:
                 pass
             case _:
@@ -103,7 +103,7 @@ def read_header(file: BinaryIO, path: Path) -> Header:
     if order is None:
         raise InputError(f"{path}: its PLY header has no format line. Export or copy it again.")
     elements = {
-        name: Element(count, None if "list" in dict(fields).values() else np.dtype(fields).newbyteorder(order))
+        name: Element(count, None if "list" in fields.values() else np.dtype([*fields.items()]).newbyteorder(order))
         for name, (count, fields) in declared.items()
     }
     return Header(path, order != "=", comments, elements, end.end())
@@ -120,13 +120,27 @@ def row_blocks(file: BinaryIO, header: Header, name: str) -> Iterator[np.ndarray
             if wanted is None:
                 raise InputError(f"{header.path}: lists come before its Gaussians, which no splat file has.")
             break
-        row_size = element.row.itemsize if header.binary and element.row is not None else len(element.names)
+        row_size = element.row.itemsize if header.binary and element.row is not None else len(element.names) or 1
         start, lines = start + element.count * row_size, lines + element.count
         if start > size:
             raise cut_short(header.path, f"its header promises {element.count:,} rows, too many for {size:,} bytes")
     assert wanted is not None
     element = header.elements[name]
     return _binary_blocks(file, element, wanted[0]) if header.binary else _text_blocks(file, header, element, wanted[1])
+
+
+def has_surplus(file: BinaryIO, header: Header) -> bool:
+    """Whether more follows the rows than a line end: the sign of a wrong header, or of a copy made as text."""
+    elements = [element for element in header.elements.values() if element.count]
+    if not header.binary:
+        return sum(1 for _ in _text_rows(file, header)) > sum(element.count for element in elements)
+    sizes = [element.count * element.row.itemsize for element in elements if element.row is not None]
+    return len(sizes) == len(elements) and os.fstat(file.fileno()).st_size > header.size + sum(sizes) + len(b"\r\n")
+
+
+def _text_rows(file: BinaryIO, header: Header) -> Iterator[bytes]:
+    file.seek(header.size)
+    return (line for piece in file for line in piece.splitlines() if line.strip())
 
 
 def _binary_blocks(file: BinaryIO, element: Element, offset: int) -> Iterator[np.ndarray]:
@@ -138,8 +152,7 @@ def _binary_blocks(file: BinaryIO, element: Element, offset: int) -> Iterator[np
 
 
 def _text_blocks(file: BinaryIO, header: Header, element: Element, skipped: int) -> Iterator[np.ndarray]:
-    file.seek(header.size)
-    lines = islice((line for piece in file for line in piece.splitlines() if line.strip()), skipped, None)
+    lines = islice(_text_rows(file, header), skipped, None)
     for done in range(0, element.count, BLOCK_ROWS):
         count = min(BLOCK_ROWS, element.count - done)
         if len(block := list(islice(lines, count))) < count:

@@ -13,7 +13,7 @@ from splatapp.formats.dot_splat import encode_dot_splat, needs_note, read_dot_sp
 from splatapp.formats.glb import encode_glb
 from splatapp.formats.guards import drawable
 from splatapp.formats.ply import encode_ply, read_ply
-from splatapp.formats.ply_layout import read_header
+from splatapp.formats.ply_layout import has_surplus, read_header
 from splatapp.formats.spz_writer import encode_spz, within_range
 
 _ENCODERS: dict[str, Callable[[Model, Warn], Iterator[bytes]]] = {
@@ -54,9 +54,11 @@ def _read(path: Path, warn: Warn) -> tuple[Model, str]:
         file.seek(0)
         if start[:4].rstrip() == b"ply":
             header = read_header(file, path)
-            if {"chunk", "vertex"} <= header.elements.keys():
-                return read_compressed_ply(file, header, warn), "compressed PLY"
-            return read_ply(file, header, warn), "PLY"
+            compressed = {"chunk", "vertex"} <= header.elements.keys()
+            model = (read_compressed_ply if compressed else read_ply)(file, header, warn)
+            if has_surplus(file, header):
+                warn(f"{path} is longer than its header says. If it looks wrong, export it again or copy it as binary.")
+            return model, "compressed PLY" if compressed else "PLY"
         if start.startswith(spz.MAGIC) or (start.startswith(spz.GZIP_MAGIC) and not headless):
             return spz.read_spz(file.read(), path, warn), "SPZ"
         if not start:

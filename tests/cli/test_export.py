@@ -1,9 +1,11 @@
 import errno
+import os
 import shutil
 
 import pytest
 
 from splatapp.formats import splat_files
+from splatapp.formats.claims import claimed
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file, write_splat_file
 from tests.export.models import RUN, UTM, ignore, random_model, run_splat
 
@@ -69,3 +71,39 @@ def test_a_full_disk_keeps_the_earlier_file(tmp_path, capfd, monkeypatch):
     status, _, errors = run_splat(capfd, "export", RUN, out)
     assert status == 1 and f"{out}: No space left" in errors
     assert list(tmp_path.iterdir()) == [out] and out.read_bytes() == b"earlier"
+
+
+@pytest.mark.parametrize(
+    ("command", "name"), [("export", "a.spz"), ("render", "a.mp4"), ("render", "frames"), ("mesh", "a.obj")]
+)
+def test_a_second_writer_is_refused_and_touches_nothing(tmp_path, capfd, command, name):
+    (partial := tmp_path / f"{name}.partial").write_bytes(b"half")
+    with claimed(tmp_path / name):
+        status, _, errors = run_splat(capfd, command, RUN, tmp_path / name)
+    assert status == 2 and "another command is writing" in errors
+    assert list(tmp_path.iterdir()) == [partial] and partial.read_bytes() == b"half"
+
+
+def test_what_a_killed_command_left_is_cleared(tmp_path, capfd):
+    for name in ("a.ply.partial", ".a.ply.lock"):
+        (tmp_path / name).touch()
+    assert run_splat(capfd, "export", RUN, tmp_path / "a.ply")[0] == 0
+    assert list(tmp_path.iterdir()) == [tmp_path / "a.ply"]
+
+
+def test_an_export_cannot_pose_as_the_model_of_an_unfinished_run(tmp_path, capfd):
+    run = shutil.copytree(RUN, tmp_path / "run", ignore=shutil.ignore_patterns("splats.ply"))
+    status, _, errors = run_splat(capfd, "export", run, run / "splats.ply", "--upright")
+    assert status == 2 and "a run's own model" in errors and not (run / "splats.ply").exists()
+
+
+def test_a_full_disk_keeps_a_dot_splat_and_its_note_together(tmp_path, monkeypatch):
+    def room_for_a_note(descriptor):
+        if os.fstat(descriptor).st_size > 10_000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_splat_file(tmp_path / "a.splat", random_model(50, origin=UTM), ignore)
+    monkeypatch.setattr(os, "fsync", room_for_a_note)
+    with pytest.raises(OSError, match="No space"):
+        write_splat_file(tmp_path / "a.splat", random_model(600, origin=UTM), ignore)
+    assert len(read_splat_file(tmp_path / "a.splat", pytest.fail).gaussians) == 50

@@ -28,5 +28,5 @@ def test_a_mesh_is_decimated_and_stood_up(tmp_path, capfd, monkeypatch):
 )
 def test_mistakes_exit_2(tmp_path, capfd, out, flags, cause):
     write_splat_file(tmp_path / "a.ply", ball(), pytest.fail)
-    status, _, errors = run_splat(capfd, "mesh", tmp_path / "a.ply", tmp_path / out, "--device", "cpu", *flags)
-    assert status == 2 and cause in errors and not (tmp_path / out).exists()
+    status, _, errors = run_splat(capfd, "mesh", tmp_path / "a.ply", tmp_path / "new" / out, "--device", "cpu", *flags)
+    assert status == 2 and cause in errors and not (tmp_path / "new").exists()

@@ -63,3 +63,12 @@ def test_sigterm_leaves_no_partial_video(tmp_path, capfd, file, monkeypatch):
 def test_mistakes_exit_2(tmp_path, capfd, file, out, flags, cause):
     status, _, errors = run_splat(capfd, "render", file, tmp_path / out, "--device", "cpu", *flags)
     assert status == 2 and cause in errors and list(tmp_path.iterdir()) == [file]
+
+
+def test_running_out_of_memory_names_a_flag_that_render_has(tmp_path, capfd, file, monkeypatch):
+    def too_large(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(frames, "draw_frames", too_large)
+    status, _, errors = run_splat(capfd, "render", file, tmp_path / "a.mp4", "--device", "cpu")
+    assert status == 1 and errors.endswith("error: out of memory. Lower --size.\n")

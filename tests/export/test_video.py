@@ -145,8 +145,11 @@ def test_a_failed_write_names_the_file_and_leaves_nothing(tmp_path):
     try:
         with pytest.raises(OSError) as caught:
             video.write_mp4(tmp_path / "a.mp4", noise, 128, 96, 30)
+        with pytest.raises(OSError) as caught_in_frames:
+            video.write_frame_folder(tmp_path / "new" / "frames", noise)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught_in_frames.value.filename.endswith("frames")
     assert "a.mp4" in caught.value.filename and not list(tmp_path.iterdir())
 
 
@@ -159,3 +162,23 @@ def test_only_earlier_frames_are_replaced(tmp_path):
     with pytest.raises(InputError, match="holds other files"):
         video.write_frame_folder(folder, bars(64, 48, 1))
     assert len(list(folder.iterdir())) == 3
+
+
+def test_frames_are_replaced_from_inside_their_folder_and_never_mixed(tmp_path, monkeypatch):
+    folder, replace = tmp_path / "frames", type(tmp_path).replace
+
+    def black():
+        yield from np.zeros((3, 48, 64, 3), np.uint8)
+        assert list(tmp_path.iterdir()) == [folder]
+
+    def interrupted(source, target):
+        replace(source, target)
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    video.write_frame_folder(folder, bars(64, 48, 5))
+    earlier = (folder / "frame-00000.png").read_bytes()
+    monkeypatch.setattr(type(tmp_path), "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        video.write_frame_folder(folder, black())
+    assert [path.read_bytes() != earlier for path in folder.iterdir()] == [True] * 3

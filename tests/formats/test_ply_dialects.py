@@ -93,3 +93,20 @@ def test_text_that_ends_early_is_refused(tmp_path, columns):
     for cut in (lambda text: text[:-200], lambda text: text[: text.rindex(b"\n", 0, -1)]):
         with pytest.raises(InputError, match="cut short"):
             rewritten(tmp_path, columns, text=True, edit=cut)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "text"),
+    [(b"\n", b"\r\n", False), (b"property float nx\n", b"", False), (b"vertex 40", b"vertex 4", True)],
+)
+def test_more_than_the_header_says_is_warned_of(tmp_path, columns, old, new, text):
+    said = []
+    rewritten(tmp_path, columns, said.append, lambda content: content.replace(old, new), text=text)
+    assert "longer than its header says" in said[0]
+    rewritten(tmp_path, columns, pytest.fail, lambda content: content + b"\r\n", text=text)
+
+
+def test_countless_empty_rows_of_text_are_refused(tmp_path, columns):
+    empty = b"element nothing %d\nelement vertex" % 10**25
+    with pytest.raises(InputError, match="too many"):
+        rewritten(tmp_path, columns, edit=lambda content: content.replace(b"element vertex", empty), text=True)

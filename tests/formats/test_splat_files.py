@@ -151,6 +151,15 @@ def test_random_damage_is_read_or_refused_but_never_crashes(tmp_path, suffix):
             assert all(x.isfinite().all() for x in (g.means, g.log_scales, g.quats, g.logit_opacities, g.sh))
 
 
+@pytest.mark.parametrize("suffix", READABLE)
+@pytest.mark.parametrize("degree", [0, 3])
+def test_a_download_that_stopped_in_a_file_of_full_size_is_refused(tmp_path, suffix, degree):
+    content = splat_file_bytes(random_model(300, degree), suffix, ignore)
+    (tmp_path / f"a{suffix}").write_bytes(content[:-500] + bytes(500))
+    with pytest.raises(InputError, match="cut short or damaged"):
+        read_splat_file(tmp_path / f"a{suffix}", ignore)
+
+
 def test_absurd_counts_allocate_nothing(tmp_path):
     model = random_model(20)
     for suffix in (".ply", ".compressed.ply"):
