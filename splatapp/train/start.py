@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,10 +80,8 @@ def _start(job: Job, folder: RunFolder, group: Group, listen: Listener, stack: E
     engine = choose_engine(config.device, warn, group.local_rank, group.local_size)
     uncounted_seconds, opening = one_time_seconds(choosing), time.monotonic()
     assert config.capture is not None
-    if job.dry_run:
-        capture = open_as_it_is(config.capture, config)
-    else:
-        capture = open_capture(config.capture, config, progress)
+    open_it = open_as_it_is if job.dry_run else partial(open_capture, progress=progress)
+    capture = open_it(config.capture, config)
     uncounted_seconds += one_time_seconds(opening)
     _check_ranks_agree(group, engine, capture)
     group.connect(engine.device, config.timeout_seconds)
