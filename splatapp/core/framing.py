@@ -15,6 +15,8 @@ _AXES_CROSS = 0.03  # the mean squared sine between the optical axes and their m
 _MOST_PHOTOS = 0.6
 _CORE, _CORE_ROUNDS = 0.1, 5  # the share of the points that is the core
 _SCENE_GROWTH = 3.0  # in the size of Gaussians, from the core to the outer quarter
+_SURROUNDINGS = 4.0  # in radii of the subject
+_SHEET = 0.5  # the most that a wall or a piece of ground is thick, as a share of its lesser width
 
 _Ball = tuple[np.ndarray, float]
 
@@ -33,6 +35,22 @@ def frame_model(model: Model) -> Framing:
     points, log_sizes = _solid_points(model)
     centre, radius = _around_focus(cameras) or _along_path(cameras, points) or _around_bulk(points, log_sizes)
     return Framing(centre, radius or 1.0, up)
+
+
+def sheet_normal(model: Model, framing: Framing) -> np.ndarray | None:
+    """If the scene about the subject is mostly one wall or floor: its unit normal [3], on the subject's side."""
+    offsets = _solid_points(model)[0] - framing.centre
+    distances = np.linalg.norm(offsets, axis=1) / framing.radius
+    subject, around = offsets[distances <= 1], offsets[(distances > 1) & (distances < _SURROUNDINGS)]
+    if min(len(subject), len(around)) < 10:
+        return None
+    variances, axes = np.linalg.eigh(np.cov(np.concatenate([subject, around]).T))
+    if variances[0] >= _SHEET**2 * variances[1]:
+        return None
+    normal = axes[:, 0]
+    if len(around) < _CORE * len(subject):  # nothing stands out of it, and most files are made looking along z
+        return normal if normal[2] <= 0 else -normal
+    return normal if (subject @ normal).mean() >= np.median(around @ normal) else -normal
 
 
 def _solid_points(model: Model) -> tuple[np.ndarray, np.ndarray]:  # [n, 3], and the log size [n] of each
@@ -87,7 +105,7 @@ def _around_bulk(points: np.ndarray, log_sizes: np.ndarray) -> _Ball:
     near, far = np.quantile(distances, [_CORE, 0.75])
     growth = np.median(log_sizes[distances >= far]) - np.median(log_sizes[distances <= near])
     if growth > np.log(_SCENE_GROWTH) and near > 0:
-        return centre, float(1.3 * near)
+        return centre, float(1.7 * near)
     centre = np.quantile(points, [0.02, 0.98], axis=0).mean(0)
     return centre, float(np.quantile(np.linalg.norm(points - centre, axis=1), 0.95))
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from splatapp.core.camera import Camera
-from splatapp.core.framing import Framing, frame_model
+from splatapp.core.framing import Framing, frame_model, sheet_normal
 from splatapp.core.model import Model, Vector, Viewpoint
 
 RADIUS = 2.0  # of the subject. viser's keys move the camera by this much a second
-_FOV, _MARGIN = math.radians(50), 1.25
+_FOV, _MARGIN = math.radians(60), 1.25
+_BESIDE, _ABOVE = 15.0, 40.0  # degrees over the horizon
 _STEEPEST = math.radians(85)  # the orbit has a pole straight above
 
 
@@ -48,6 +49,7 @@ class Stage:
     rotation: np.ndarray  # [3, 3] from the model's axes
     views: tuple[Viewpoint, ...]
     opening: Camera | None
+    degrees_above: float  # of the opening view, where there is no camera for it
 
     def points(self, in_model: np.ndarray) -> np.ndarray:  # [..., 3]
         return (in_model - self.centre) @ self.rotation.T / self.unit
@@ -70,23 +72,28 @@ class Stage:
         return Pose(position, position + forward * max(-position @ forward, RADIUS / 4), 2 * math.atan(slope))
 
     def opening_pose(self, aspect: float) -> Pose:
-        return self.pose_at(self.opening, aspect) if self.opening else _pose_around(RADIUS, 15, aspect)
+        return self.pose_at(self.opening, aspect) if self.opening else _pose_around(RADIUS, self.degrees_above, aspect)
 
     def overview_pose(self, aspect: float) -> Pose:
         """From above, and far enough to see the cameras."""
         distances = [math.hypot(*self.points(view.camera.position)) for view in self.views] or [2 * RADIUS]
-        return _pose_around(max(RADIUS, 0.75 * float(np.quantile(distances, 0.9))), 40, aspect)
+        return _pose_around(max(RADIUS, 0.75 * float(np.quantile(distances, 0.9))), _ABOVE, aspect)
 
 
 def stage_for(model: Model, up: Vector | None = None) -> Stage:
     framing = frame_model(replace(model, up=up or model.up))
     opening = _best_camera(model.views, framing)
+    normal = sheet_normal(model, framing)
+    is_ground = normal is not None and abs(normal @ framing.up) > math.sqrt(0.5)
     if opening:
         ahead = _ahead_of(opening, framing.up)
+    elif normal is not None and not is_ground:
+        ahead = _across(-normal, framing.up)
     else:  # other viewers open a file looking along z
         ahead = _across(np.eye(3)[2 if abs(framing.up[2]) < 0.9 else 1], framing.up)
     rotation = np.stack([np.cross(ahead, framing.up), ahead, framing.up])
-    return Stage(framing.centre, framing.radius / RADIUS, rotation, model.views, opening)
+    above = _ABOVE if is_ground else _BESIDE
+    return Stage(framing.centre, framing.radius / RADIUS, rotation, model.views, opening, above)
 
 
 def _best_camera(views: Sequence[Viewpoint], framing: Framing) -> Camera | None:
