@@ -9,6 +9,7 @@ from splatapp.core.requests import Requests
 from splatapp.formats.curves import read_curves
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.train.events import Began, Event, Finished, Paused, Planned, Previewed, Recorded, Stepped, Stopped
+from splatapp.train.loop import PREVIEW_GAUSSIANS
 from splatapp.train.run_folder import RunFolder
 from splatapp.viewer.album import Album
 from splatapp.viewer.app import Viewer
@@ -70,7 +71,8 @@ class LiveSource(Source):
         if running:
             self._take_preview(now)
             self._ask_for_preview(now, state == "Paused")
-        elif not self._ended and (steps := self.stored_steps()):
+        # A model that is too large for a preview may be too large for this rank, and would delay its exit.
+        elif not self._ended and self._gaussians <= PREVIEW_GAUSSIANS and (steps := self.stored_steps()):
             self._ended = True
             self.newest = self.load(*steps.popitem())
         if now - self._looked_at > _LOOK_EVERY_SECONDS or not running:

@@ -17,13 +17,16 @@ class Ranking:
         self._moment: Moment | None = None
         self._waiting: deque[Viewpoint] = deque()
         self._found: dict[str, float] = {}
-        self._shown_at = 0.0
+        self._shown_at, self._replacements = 0.0, source.replacements
         self.scores: dict[str, float] = {}  # PSNR by name; replaced, never changed
         self.note = ""
 
     def advance(self) -> bool:
         """Returns whether there is more to do."""
         source, newest = self._source, self._source.newest
+        if self._replacements != source.replacements:
+            self._replacements, self._moment, self.scores, self.note = source.replacements, None, {}, ""
+            self._waiting.clear()
         if newest is None or not newest.model.views:
             return False
         if not source.album.open():

@@ -51,6 +51,7 @@ class Source:
         self.curve: list[CurvePoint] = []
         self.standing: Standing | None = None
         self.album = Album()
+        self.replacements = 0  # how often another run has taken the folder. What is kept of the one before is stale
 
     def refresh(self) -> None:
         """Catch up with the run. Called often, and only while someone is watching."""

@@ -19,6 +19,14 @@ from splatapp.viewer.source import Moment, Source, Standing
 
 _LOOK_EVERY_SECONDS = 1.0
 
+_Version = tuple[Path, int]  # a path, and its time of change
+
+
+def _version(path: Path) -> _Version | None:
+    with suppress(OSError):  # training removes old ones
+        return path, path.stat().st_mtime_ns
+    return None
+
 
 class StoredSource(Source):
     def __init__(self, path: Path, capture: Path | None, engine: Engine, warn: Warn) -> None:
@@ -27,7 +35,9 @@ class StoredSource(Source):
         super().__init__(title, run, engine, warn)
         self._capture, self._following = capture, run is not None and run.path == whole
         self._state: dict[str, Any] | None = None  # of a checkpoint
-        self._intact: dict[tuple[Path, int], bool] = {}  # by path and time of change
+        self._shown: _Version | None = None
+        self._damaged: set[_Version] = set()
+        self._begun = run and _version(run.config)
         self._looked_at = 0.0
         if not self._following:
             steps = {stored: step for step, stored in self.stored_steps().items()}
@@ -42,6 +52,7 @@ class StoredSource(Source):
             return
         self._looked_at = time.monotonic()
         if self._following:
+            self._notice_replacement()
             for problem in self._load_newest():
                 self.warn(problem)
         self.list_earlier()
@@ -50,11 +61,7 @@ class StoredSource(Source):
         self.standing = None if self.run.finished_metrics() else Standing("Unfinished", step)
 
     def _open_run(self, path: Path) -> None:
-        assert self.run is not None
-        problems, metrics = self._load_newest(), self.run.finished_metrics()
-        steps = metrics and metrics.get("steps")
-        if self.run.splats.is_file() and (self.newest is None or self.newest.caveat or self.newest.step != steps):
-            self._show(self.load(steps if isinstance(steps, int) else None, self.run.splats))
+        problems = self._load_newest()
         if self.newest is None and problems:
             raise InputError(f"{problems[0]}\nNothing else in this run can be shown. Restore it from a copy.")
         for problem in problems:
@@ -62,21 +69,37 @@ class StoredSource(Source):
         if self.newest is None:
             self.warn(f"{path}: this run has saved nothing yet. The viewer shows it as soon as it does.")
 
+    def _notice_replacement(self) -> None:
+        """Training over a run writes its config anew. Its cameras, photos and scores may then all be others."""
+        assert self.run is not None
+        if (begun := _version(self.run.config)) not in (None, self._begun):
+            self._begun, self._state, self._shown, self.newest = begun, None, None, None
+            self.album, self.replacements = Album(), self.replacements + 1
+
+    def _best_first(self) -> list[tuple[int | None, Path]]:
+        """By step. The run's splats yield only to its last checkpoint, which also has the degrees."""
+        assert self.run is not None
+        found: list[tuple[int | None, Path]] = list(reversed(self.stored_steps().items()))
+        steps = (self.run.finished_metrics() or {}).get("steps")
+        last = steps if isinstance(steps, int) else None
+        has_checkpoint = bool(found) and found[0][1].is_dir() and last in (None, found[0][0])
+        found.insert(int(has_checkpoint), (last, self.run.splats))
+        return found
+
     def _load_newest(self) -> list[str]:
-        """Returns what is wrong with those that are newer still. Each file is tried once."""
+        """Returns what is wrong with those that are newer still. A damaged file is tried once."""
         problems = []
-        for step, path in reversed(self.stored_steps().items()):
-            with suppress(OSError):  # training removes old ones
-                version = path, path.stat().st_mtime_ns
-                if version not in self._intact:
-                    self._intact[version] = False
-                    try:
-                        self._show(self.load(step, path))
-                        self._intact[version] = True
-                    except InputError as error:
-                        problems += [str(error)] if path.exists() else []
-                if self._intact[version]:
-                    break
+        for step, path in self._best_first():
+            if (version := _version(path)) is None or version in self._damaged:
+                continue
+            try:
+                if version != self._shown:
+                    self._show(self.load(step, path))
+                    self._shown = version
+                break
+            except InputError as error:
+                self._damaged.add(version)
+                problems += [str(error)] if path.exists() else []
         return problems
 
     def _show(self, moment: Moment) -> None:

@@ -121,7 +121,7 @@ class Tab:
     def _set_stage(self, model: Model) -> Stage:
         """It stays as the model grows, so that the camera is held."""
         up = None if model.views else UPS[self._view.chosen["up"]]
-        staged = (up, model.origin, len(model.views))
+        staged = (up, model.origin, len(model.views), self._source.replacements)
         if self._stage is None or staged != self._staged:
             self._staged, self._stage, self._photos.chosen = staged, stage_for(model, up), None
             self._canvas.steering.go_to(self._stage.opening_pose)

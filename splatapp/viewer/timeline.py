@@ -15,6 +15,7 @@ class Timeline:
         self._steps: list[int] = []  # at the slider's places, but for its last, which follows the newest model
         self._wanted: int | None = None
         self._held: Moment | None = None
+        self._replacements = source.replacements
         self._drawn: tuple[list[CurvePoint], int | None] | None = None
 
     @property
@@ -26,6 +27,8 @@ class Timeline:
 
     def moment(self) -> Moment | None:
         """The model that the slider is at."""
+        if replaced := self._replacements != self._source.replacements:
+            self._replacements, self._wanted = self._source.replacements, None
         step, earlier = self._wanted, self._source.earlier
         if step is None:
             self._held = None
@@ -34,7 +37,7 @@ class Timeline:
             self._wanted, self._held = step, self._source.load(step, earlier[step])
         # Training thins out what it has saved, but a step that is being looked at keeps its place.
         held = self._held_step
-        if (steps := sorted({*earlier} if held is None else {*earlier, held})) != self._steps:
+        if (steps := sorted({*earlier} if held is None else {*earlier, held})) != self._steps or replaced:
             place = len(steps) if held is None else steps.index(held)
             self._steps, self._slider.content = steps, markup.scrubber(len(steps), place)
         return self._held or self._source.newest

@@ -1,6 +1,7 @@
 """`splat train --viewer`."""
 
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -10,7 +11,7 @@ import pytest
 from splatapp.core.requests import Requests
 from splatapp.train.events import Began, Finished, Paused, Previewed, Stepped
 from splatapp.viewer.live import LiveViewer
-from tests.support import started, tiny_arguments, train, wait_until
+from tests.support import posix_only, started, tiny_arguments, train, wait_until
 from tests.viewer.visitor import Visitor
 
 BRIEF = {"steps": 10, "stereo_seeds": 0}
@@ -89,14 +90,18 @@ def test_a_failing_viewer_says_so_once_and_training_finishes(tmp_path):
     assert warnings == ["the viewer failed, and carries on: RuntimeError: no picture"]
 
 
+@posix_only
 def test_two_ranks_are_watched_paused_and_let_go(tmp_path):
-    arguments = tiny_arguments(tmp_path / "run", ranks=2, steps=60, stereo_seeds=0)
+    arguments = tiny_arguments(tmp_path / "run", ranks=2, steps=10**6, stereo_seeds=0)  # it cannot end too soon
     with started(*arguments, "--viewer", "--port", 0) as process:
         url = next(found[0] for line in process.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
         with Visitor(url) as visitor:
             visitor.command("training:Pause")
-            visitor.wait_for(r"(?s)Gaussians · step (\d+)<.*<b>Paused</b><small>step \1 ")
+            step = visitor.wait_for(r"(?s)Gaussians · step ([\d,]+)<.*<b>Paused</b><small>step \1 ")[1]
             assert visitor.picture().std() > 5
+            visitor.command("training:Resume")
+            visitor.wait_for(f"<b>Training</b><small>step (?!{step} )")
+        process.terminate()
         output = process.communicate(timeout=240)[0]
-    assert process.returncode == 0, output
+    assert process.returncode == 128 + signal.SIGTERM, output
     assert "viewer failed" not in output

@@ -20,6 +20,7 @@ from splatapp.formats.checkpoint import list_checkpoints, open_checkpoint, write
 from splatapp.formats.snapshots import list_snapshots
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file
 from splatapp.render.cpu.engine import CpuEngine
+from splatapp.train.run_folder import RunFolder
 from splatapp.train.stored import open_model
 from splatapp.viewer import markup, ramps
 from splatapp.viewer.album import Comparison
@@ -209,6 +210,28 @@ def test_a_run_in_progress_is_followed_from_before_its_first_save(run, tmp_path)
         visitor.command("step:0")
         visitor.wait_for(f"step {step} · light snapshot")
     assert ["saved nothing yet" in warning for warning in warnings] == [True]
+
+
+def test_a_run_that_is_trimmed_while_viewed_keeps_its_full_model_and_cameras(copy):
+    source = StoredSource(copy, None, CpuEngine(), pytest.fail)
+    shutil.rmtree(copy / "checkpoints")
+    source.refresh()
+    newest = source.newest
+    assert (newest.step, newest.caveat, newest.model.gaussians.sh_degree, len(newest.model.views)) == (120, "", 3, 48)
+
+
+def test_nothing_is_kept_of_a_run_that_is_overwritten_while_viewed(run, copy, monkeypatch):
+    monkeypatch.setattr("splatapp.viewer.stored._LOOK_EVERY_SECONDS", 0)
+    step, snapshot = next(iter(list_snapshots(run / "snapshots").items()))
+    with viewing(copy) as viewer, Visitor(viewer.url) as visitor:
+        visitor.wait_for("Timeline")
+        visitor.command("step:0")
+        visitor.wait_for(f"step {step} · light snapshot")
+        RunFolder(copy).clear()
+        os.utime(copy / "config.yaml", (1e9, 1e9))
+        visitor.wait_for("Waiting for the first model")
+        shutil.copy(snapshot, copy / "next").rename(copy / "snapshots" / snapshot.name)
+        visitor.wait_for("There are no cameras here")
 
 
 def test_damage_is_reported_and_the_rest_of_the_run_is_shown(copy):
