@@ -48,7 +48,7 @@ def sweep(
             say(f"{cell.index:>5}  {state:<10}  {cell.name}")
         if dry_run:
             return
-        failed = _train(left, out, requests) if left else []
+        failed = _train(left, len(cells), out, requests) if left else []
         if requests.stop_signal:
             say("Stopped. The same command again goes on from here.")
             raise typer.Exit(128 + requests.stop_signal)
@@ -60,16 +60,16 @@ def sweep(
         )
 
 
-def _train(cells: Sequence["Cell"], out: Path, requests: Requests) -> list[str]:
+def _train(cells: Sequence["Cell"], total: int, out: Path, requests: Requests) -> list[str]:
     """Returns the names of those that failed."""
     from splatapp.cli.terminal import Bars, say, warn
-    from splatapp.experiments.sweep.devices import usable_gpus
+    from splatapp.experiments.sweep.devices import Devices, usable_gpus
     from splatapp.experiments.sweep.runner import Started, run_cells
 
     gpus, failed, warn_once = usable_gpus([cell.config for cell in cells], warn), [], cache(warn)
     first = cells[0].index * (cells[0].config.ranks or 1) % (len(gpus) or 1)  # spreads an array that shares a machine
     with Bars() as bars:
-        for event in run_cells(cells, out, gpus[first:] + gpus[:first], requests, bars):
+        for event in run_cells(cells, out, Devices(gpus[first:] + gpus[:first], total), requests, bars):
             name = event.cell.name
             if isinstance(event, Started):
                 say(f"Training  {name} on {'GPU ' + ', '.join(event.gpus) if event.gpus else 'the CPU'}")

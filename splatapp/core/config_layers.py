@@ -13,7 +13,7 @@ from splatapp.core.errors import InputError
 
 # The options that are mappings, and the plugin that each is for.
 NESTED = {"loss_options": "loss", "strategy_options": "strategy"}
-_ENDINGS = ("steps", "time_limit")
+ENDINGS = ("steps", "time_limit")  # the two ways to say when a run ends
 
 
 class Options(NamedTuple):
@@ -33,8 +33,8 @@ def stack_options(*layers: Options) -> Options:
     values: dict[str, Any] = {}
     places: dict[str, str] = {}
     for layer in layers:
-        if any(layer.values.get(key) is not None for key in _ENDINGS):
-            values |= {key: None for key in _ENDINGS if key in values}
+        if any(layer.values.get(key) is not None for key in ENDINGS):
+            values |= {key: None for key in ENDINGS if key in values}
         for key, plugin in NESTED.items():
             if values.get(plugin) and not same_plugin(layer.values.get(plugin, values[plugin]), values[plugin]):
                 values.pop(key, None)

@@ -53,6 +53,8 @@ def parse_nodes(content: bytes | str, source: str) -> Node | None:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         advice = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+            advice += " It has no-break spaces, as text from a web page may. Type ordinary ones."
         raise InputError(f"{source}{line}: not valid YAML: {error.problem}.{advice}") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{source}: not valid YAML in UTF-8: {str(error).splitlines()[0]}.") from None

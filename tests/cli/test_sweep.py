@@ -7,7 +7,11 @@ import sys
 import psutil
 import pytest
 
+from splatapp.capture.capture import open_capture
+from splatapp.core.config import Config
 from splatapp.experiments.sweep import devices, runner
+from splatapp.train.plan import make_plan
+from splatapp.train.run_folder import RunFolder
 from tests.experiments.commands import command
 from tests.support import SAMPLE, checkpoint_steps, metrics_of, posix_only, started, train, wait_until
 
@@ -117,6 +121,28 @@ def test_cells_run_side_by_side_on_the_allotted_gpus(monkeypatch, tmp_path):
     given = [json.loads((tmp_path / "out" / f"seed-{seed}.json").read_text()) for seed in range(3)]
     assert [cell["gpus"] for cell in given] in (["5", "GPU-abc", "5"], ["5", "GPU-abc", "GPU-abc"])
     assert all("\nthreads: 6\n" in cell["config"] for cell in given)
+    # One that starts later, alone, gets the same threads, or the table would not take it for another seed of these.
+    command("sweep", tmp_path / "grid.yaml", "--out", tmp_path / "out", "--index", 2)
+    assert "\nthreads: 6\n" in (tmp_path / "out" / "logs" / "seed-2.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("device", "given", "accepted"), [("auto", "null", True), ("auto", 1500, False), ("cpu", "null", False)]
+)
+def test_only_a_budget_that_a_gpu_chose_counts_as_left_open(tmp_path, device, given, accepted):
+    file, out = tmp_path / "grid.yaml", tmp_path / "out"
+    file.write_text(f"capture: {SAMPLE}\nsweep: {{seed: [0]}}")
+    cut = Config(capture=SAMPLE, device=device, max_gaussians=1500)
+    for folder in ("seed-0", "logs"):
+        (out / folder).mkdir(parents=True)
+    RunFolder(out / "seed-0").write_config(make_plan(cut, open_capture(SAMPLE), "cuda", 1).config)
+    (out / "logs" / "seed-0.yaml").write_text(f"max_gaussians: {given}")
+    status, said, err = command("sweep", file, "--out", out, "--dry-run")
+    assert (status, "unfinished" in said, "max_gaussians 1500 there" in err) == (
+        2 * (not accepted),
+        accepted,
+        not accepted,
+    )
 
 
 @posix_only

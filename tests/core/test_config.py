@@ -71,6 +71,7 @@ def test_a_home_folder_is_expanded(tmp_path):
         ("extends: {a: b}", "extends takes a file"),
         ("extends: options.yaml", "cycle"),
         ("seed: 1\n\tsteps: 2", "Use spaces"),
+        ("seed:\xa01\nsteps: 2".encode(), "no-break spaces"),
         ("loss_options: &a {a: *a}", "aliases"),
         pytest.param("loss_options: " + "[" * 600, "not valid YAML", id="deep"),
         pytest.param(

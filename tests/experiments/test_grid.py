@@ -75,6 +75,11 @@ def test_mistakes(tmp_path, text, message):
         cells_of(tmp_path, text, "threads=1")
 
 
+def test_a_swept_length_cannot_be_overridden_by_the_other_way_to_end(tmp_path):
+    with pytest.raises(InputError, match="steps is swept, so --set cannot"):
+        cells_of(tmp_path, "sweep: {steps: [5, 9]}", "time_limit=1m")
+
+
 def test_file_names_are_safe_and_distinct():
     names = ["../up", "a/b", "a:b", "A-B", "", "..", "nul", "CON.txt", "é" * 300, "é" * 301, "\udcff", "plain.jpg"]
     safe = file_names(names)

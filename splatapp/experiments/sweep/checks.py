@@ -7,12 +7,13 @@ from typing import Literal
 
 from splatapp.capture.capture import Capture, open_capture
 from splatapp.capture.describe import open_as_it_is
-from splatapp.core.config import recipe_differences
+from splatapp.core.config import Config, recipe_differences
+from splatapp.core.config_file import read_options
 from splatapp.core.config_layers import NESTED
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
 from splatapp.experiments.finished import open_finished
-from splatapp.experiments.sweep.grid import Cell
+from splatapp.experiments.sweep.grid import Cell, started_with
 from splatapp.render.choose import check_gpu_count
 from splatapp.train.plan import make_plan
 from splatapp.train.plugins import check_plugins
@@ -59,11 +60,16 @@ def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
     if not folder.config.is_file():
         raise InputError(f"{folder.path}: not empty, and not a run.\n{way_out}")
     stored = folder.read_config()
-    if cell.config.max_gaussians is None and (stored.max_gaussians or 0) < (wanted[1].max_gaussians or 0):
-        wanted.append(wanted[1].model_copy(update={"max_gaussians": stored.max_gaussians}))  # all that its GPU held
+    if cell.config.max_gaussians is None and _gpu_chose_budget(stored, started_with(folder.path)):
+        wanted.append(wanted[1].model_copy(update={"max_gaussians": stored.max_gaussians}))
     if differences := min((recipe_differences(stored, config) for config in wanted), key=len):
         raise InputError(f"{folder.path}: this run has other options ({'; '.join(differences)}).\n{way_out}")
     finished = open_finished(folder.path)
     if finished and capture.poses and finished.metrics.capture_fingerprint != capture.fingerprint:
         raise InputError(f"{folder.path}: this run is of another capture, or the capture has changed.\n{way_out}")
     return "finished" if finished else "unfinished"
+
+
+def _gpu_chose_budget(stored: Config, options: Path) -> bool:
+    """A budget left open is cut to what the GPU holds. The run's config cannot tell that from one that was given."""
+    return stored.device != "cpu" and not (options.is_file() and read_options(options).values.get("max_gaussians"))

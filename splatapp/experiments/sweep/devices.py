@@ -39,6 +39,7 @@ class Devices:
     """A cell has a GPU to itself for each rank, or the whole CPU, so that the cells' times can be compared."""
 
     def __init__(self, gpus: Sequence[str], cells: int) -> None:
+        """`cells` counts the finished ones too, so that each gets the same threads whenever it starts."""
         self._count, self._free, self._cpu_taken = len(gpus), list(gpus), False
         self._cells = cells
 

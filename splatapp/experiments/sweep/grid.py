@@ -11,7 +11,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from splatapp.core.config import STRATEGIES, Config, split_plugin
 from splatapp.core.config_file import EXPECTED, ConfigReader, Options, merge_options
-from splatapp.core.config_layers import NESTED
+from splatapp.core.config_layers import ENDINGS, NESTED
 from splatapp.core.errors import InputError
 from splatapp.core.yaml_nodes import entries, items, json_value, place
 from splatapp.experiments.names import as_text, file_names, path_labels
@@ -34,6 +34,11 @@ class _Choice:
     nodes: Mapping[str, Node]  # by option
 
 
+def started_with(run: Path) -> Path:
+    """The config that a sweep last gave to this run of it, with the open options still open."""
+    return run.parent / LOGS / f"{run.name}.yaml"
+
+
 def read_sweep(path: Path, overrides: Options) -> list[Cell]:
     """The last option under `sweep` varies fastest."""
     reader = ConfigReader()
@@ -42,7 +47,8 @@ def read_sweep(path: Path, overrides: Options) -> list[Cell]:
     if not lists:
         raise InputError(f"{path}: nothing is swept. Add `sweep: {{seed: [0, 1]}}`, or: splat train --config {path}")
     for key, node in lists.items():
-        if _lookup(overrides.values, key) is not _ABSENT:
+        ends_otherwise = key in ENDINGS and any(overrides.values.get(ending) for ending in ENDINGS)
+        if ends_otherwise or _lookup(overrides.values, key) is not _ABSENT:
             raise InputError(f"{place(node)}: {key} is swept, so {overrides.source} cannot fix it too.")
     axes = [_axis(key, node, reader) for key, node in lists.items()]
     if (count := math.prod(map(len, axes))) > _MOST_CELLS:

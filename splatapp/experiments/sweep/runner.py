@@ -14,7 +14,7 @@ from splatapp.core.progress import Progress
 from splatapp.core.requests import Requests
 from splatapp.experiments.finished import Metrics, open_finished
 from splatapp.experiments.sweep.devices import VISIBLE_GPUS, Devices, Lease
-from splatapp.experiments.sweep.grid import LOGS, Cell
+from splatapp.experiments.sweep.grid import Cell, started_with
 from splatapp.formats.atomic import write_atomically
 from splatapp.formats.curves import read_curves
 from splatapp.train.run_folder import RunFolder
@@ -43,7 +43,8 @@ class Ended:
 class _Running:
     def __init__(self, cell: Cell, lease: Lease, out: Path) -> None:
         self.cell, self.lease, self._folder = cell, lease, RunFolder(out / cell.name)
-        options, self._log = (out / LOGS / f"{cell.name}{suffix}" for suffix in (".yaml", ".log"))
+        options = started_with(self._folder.path)
+        self._log = options.with_suffix(".log")
         config = cell.config.model_copy(update={"threads": cell.config.threads or lease.threads})
         options.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(options, to_yaml(config).encode())
@@ -79,10 +80,10 @@ class _Running:
 
 
 def run_cells(
-    cells: Sequence[Cell], out: Path, gpus: Sequence[str], requests: Requests, progress: Progress
+    cells: Sequence[Cell], out: Path, devices: Devices, requests: Requests, progress: Progress
 ) -> Iterator[Started | Ended]:
     """After a request to stop, the running cells save and end, and no more start."""
-    devices, waiting, told_to_stop, report_at = Devices(gpus, len(cells)), list(cells), False, 0.0
+    waiting, told_to_stop, report_at = list(cells), False, 0.0
     running: list[_Running] = []
     requests.training = True
     try:
