@@ -24,7 +24,8 @@ _PROFILED_STEPS, _PROFILE_LINES = 10, 25
 
 
 def step(bench: Bench) -> Results:
-    bench.train("grown", steps=bench.growing_steps, max_gaussians=bench.gaussians, prune_unseen=False)
+    steps = bench.growing_steps
+    bench.train("grown", steps=steps, save_every=steps, max_gaussians=bench.gaussians, prune_unseen=False)
     training = _frozen_training(bench)
     yield "gaussians", len(training.shard)
     yield "size", bench.size
@@ -91,7 +92,8 @@ def _profile(bench: Bench, take: Callable[[], object]) -> dict[str, Any]:
             take()
         bench.now()
     kind = torch.autograd.DeviceType.CUDA if bench.engine.device.type == "cuda" else torch.autograd.DeviceType.CPU
-    kernels = [event for event in profiler.key_averages() if event.device_type == kind]
+    # An annotation, such as that of torch's Adam, spans kernels that are listed too.
+    kernels = [event for event in profiler.key_averages() if event.device_type == kind and not event.is_user_annotation]
     times = sorted(((event.self_device_time_total / 1e3 / steps, event.key[:100]) for event in kernels), reverse=True)
     return {
         "launches": sum(event.count for event in kernels) / steps,

@@ -22,7 +22,8 @@ class Offsets:
     def from_counts(counts: Sequence[int], device: torch.device) -> "Offsets":
         bounds = [0, *accumulate(counts)]
         # A new tensor each time: torch will not reuse pinned memory until the copy from it has finished.
-        host = torch.tensor(bounds, dtype=index_dtype(bounds[-1]), pin_memory=device.type == "cuda")
+        with torch.device("cpu"):  # a script may have made the GPU torch's default
+            host = torch.tensor(bounds, dtype=index_dtype(bounds[-1]), pin_memory=device.type == "cuda")
         return Offsets(host, host.to(device, non_blocking=True))
 
     @cached_property

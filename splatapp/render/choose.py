@@ -79,6 +79,11 @@ def _working_cuda_engine(gpu: int, warn: Callable[[str], None]) -> Engine:
         engine = engine_for(torch.device("cuda", gpu), torch.float32, warn)
         trial_step(engine)
     except RuntimeError as error:  # such as an extension built for another card
+        if "out of memory" in str(error):
+            raise SplatError(
+                f"GPU {gpu} has no free memory. See what holds it with nvidia-smi, choose another card with "
+                "CUDA_VISIBLE_DEVICES, or train without the GPU: --device cpu"
+            ) from error
         raise SplatError(
             f"gsplat does not run on this GPU: {first_cause(error)}\n"
             "See `splat doctor`, or train without the GPU: --device cpu"

@@ -1,7 +1,9 @@
 """Choosing the GPU, and saying why it cannot be used."""
 
 import importlib.util
+import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -28,6 +30,7 @@ def one_gpu(monkeypatch):
 
 
 def backend_is(monkeypatch, load):
+    monkeypatch.delitem(sys.modules, "gsplat.cuda._backend", raising=False)  # on a GPU, another test has loaded it
     monkeypatch.setattr(build, "importlib", SimpleNamespace(import_module=lambda _: load(), util=importlib.util))
 
 
@@ -56,6 +59,15 @@ def test_auto_takes_a_gpu_that_works_and_not_one_that_does_not(one_gpu, monkeypa
         monkeypatch.setattr(EXTENSION, "spherical_harmonics_fwd", lambda *_: failing_build())
         with pytest.raises(SplatError, match="does not run on this GPU"):
             choose.choose_engine("cuda", pytest.fail)
+        monkeypatch.setattr(torch.cuda, "set_device", Mock(side_effect=RuntimeError("CUDA error: out of memory")))
+        with pytest.raises(SplatError, match="GPU 0 has no free memory"):
+            choose.choose_engine("cuda", pytest.fail)
+
+
+def test_a_loaded_gsplat_takes_no_lock(one_gpu, monkeypatch):
+    monkeypatch.setattr(build, "FileLock", pytest.fail)
+    with doubled_engine():
+        assert build.require_gsplat() is EXTENSION
 
 
 def test_without_a_gpu(monkeypatch):

@@ -5,7 +5,6 @@ import math
 import sys
 from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -24,6 +23,11 @@ TINY = {"gaussians": 24, "size": (24, 14), "timed_steps": 1, "reduced_length": 1
 STEPS = {"growing_steps": 2, "baseline_steps": 3, "default_steps": 2}
 JUNIT = """<testsuites><testsuite><testcase name="a"/><testcase name="b"><skipped/></testcase>
 <testcase name="c"><failure message="off by 1"/></testcase></testsuite></testsuites>"""
+PYTEST_LINES = "t.py::a PASSED  [ 33%]\nt.py::b SKIPPED (needs 2 GPUs)\nt.py::c FAILED\nFAILED t.py::c - off by 1"
+
+
+def python(code):
+    return [sys.executable, "-S", "-c", code]
 
 
 def test_every_stage_runs(sample, tmp_path, monkeypatch):
@@ -34,11 +38,9 @@ def test_every_stage_runs(sample, tmp_path, monkeypatch):
     )
     config, profile = Bench.config, step._profile
 
-    def pytest_child(words, cwd, check):
-        assert all((cwd / path).exists() for path in checks.TESTS)
-        (report,) = (word.removeprefix("--junitxml=") for word in words if word.startswith("--junitxml="))
-        (cwd / report).write_text(JUNIT)
-        return SimpleNamespace(returncode=1)
+    def pytest_command(report):
+        report.write_text(JUNIT)
+        return python(f"print({PYTEST_LINES!r}); raise SystemExit(1)")
 
     def in_this_process(name, bench, _):
         return "done" if command.main(command.stage_command(name, bench)[3:]) == 0 else "failed"
@@ -46,7 +48,8 @@ def test_every_stage_runs(sample, tmp_path, monkeypatch):
     monkeypatch.setattr(Bench, "config", lambda bench, **options: config(bench, stereo_seeds=0, **options))
     monkeypatch.setattr(command, "Bench", partial(Bench, **TINY, **STEPS))
     monkeypatch.setattr(command, "in_a_child", in_this_process)
-    monkeypatch.setattr(checks, "subprocess", SimpleNamespace(run=pytest_child))
+    monkeypatch.setattr(checks, "pytest_command", pytest_command)
+    monkeypatch.setattr(checks, "warming_command", lambda _: python(""))
     # The doubles make so many torch calls that profiling them would take longer than all the rest.
     monkeypatch.setattr(step, "_profile", lambda bench, take: (take(), profile(bench, lambda: torch.ones(1)))[1])
     eager = partial(baseline.gsplat.DefaultStrategy, refine_start_iter=1, refine_every=2, grow_grad2d=0.0)
@@ -65,6 +68,22 @@ def test_every_stage_runs(sample, tmp_path, monkeypatch):
     assert set(results["parts"]["reduction_peak_bytes"]) == {"chunked", "single"}
 
 
+def test_gpu_tests_are_found_by_their_mark_and_by_their_fixture():
+    found = set(checks.gpu_test_files())
+    assert {
+        "tests/core/test_scatter.py",
+        "tests/train/test_step.py",
+    } <= found and "tests/cli/test_doctor.py" not in found
+
+
+def test_tests_that_are_cut_short_leave_their_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(checks, "pytest_command", lambda _: python(f"print({PYTEST_LINES!r})"))
+    results = {}
+    with pytest.raises(FileNotFoundError):
+        results.update(checks.tests(Bench(tmp_path, tmp_path)))
+    assert [results[key] for key in ("passed", "skipped", "failed")] == [1, 1, {"c": "FAILED"}]
+
+
 def test_a_stage_that_raises_says_why(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(InputError):
@@ -79,7 +98,7 @@ def test_a_stage_that_raises_says_why(tmp_path, monkeypatch):
 def test_a_stage_that_dies_or_hangs_leaves_its_results_and_the_next_runs(tmp_path, monkeypatch, then, ended):
     def child(name, bench):
         (bench.work / f"{name}.jsonl").write_text('["first", 1]\n["sec')
-        return [sys.executable, "-S", "-c", f"import os, time; {then if name == 'step' else ''}"]
+        return python(f"import os, time; {then if name == 'step' else ''}")
 
     in_a_child, hangs = command.in_a_child, "sleep" in then
     monkeypatch.setattr(command, "stage_command", child)

@@ -8,6 +8,7 @@ import torch
 
 import splatapp
 from splatapp.core.gaussians import from_table
+from splatapp.core.jagged import Offsets
 from splatapp.render.differentiable import render_table
 from tests.render.scenes import random_camera, random_table
 
@@ -46,6 +47,11 @@ def test_wrong_shapes_and_types_are_named():
         dataclasses.replace(from_table(table), quats=torch.zeros(3, 3))
     with pytest.raises(ValueError, match=r"no engine for torch\.float16"):
         splatapp.render_view(from_table(table.half()), random_camera(rng, 8, 8))
+
+
+def test_a_scripts_default_device_does_not_take_the_offsets_off_the_host():
+    with torch.device("meta"):
+        assert Offsets.from_counts([1, 2], torch.device("cpu")).total == 3
 
 
 def _integer_types(value, found):

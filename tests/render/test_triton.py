@@ -7,20 +7,23 @@ import pytest
 import torch
 
 from splatapp.core import indices
+from splatapp.core.errors import SplatError
+from splatapp.core.gaussians import from_table
 from splatapp.core.scatter import RowIndex
 from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
 from splatapp.render import agreement
 from splatapp.render.cuda import selfcheck
 from splatapp.render.cuda.build import require_gsplat
 from splatapp.render.cuda.engine import KERNELS, CudaEngine
+from splatapp.render.differentiable import render_view
 from splatapp.render.engine import LossWeights
-from splatapp.render.trial import relative_error
+from splatapp.render.trial import relative_error, trial_scene
 from tests.render.gsplat_doubles import doubled_engine
 from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate, random_camera, random_table
 
 pytest.importorskip("triton", reason="Triton has wheels for Linux only")
 
-from splatapp.render.cuda.kernels import adam, loss, scatter, splats
+from splatapp.render.cuda.kernels import adam, common, loss, scatter, splats
 from tests.render.triton_offline import compiled, interpreted, resources
 
 CPU = torch.device("cpu")
@@ -44,7 +47,8 @@ def checked():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(selfcheck, "TOLERANCE", 1e-5)
         for name in KERNELS:
-            with doubled_engine(), interpreted() as launches:
+            # As `render_view` may find them in a script.
+            with doubled_engine(), interpreted() as launches, torch.autocast("cpu"), torch.inference_mode():
                 results[name] = selfcheck.kernel_fault(name, CPU), launches
     return results
 
@@ -53,13 +57,27 @@ def checked():
 def test_each_kernel_matches_its_twin(checked, name):
     fault, launches = checked[name]
     assert fault is None
+    assert {launch.constants["digest"] for launch in launches} == {common.CONSTANTS_DIGEST}
     assert {launch.kernel.fn.__module__.rpartition(".")[2] for launch in launches} == {name}
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", KERNELS)
 def test_each_kernel_matches_its_twin_on_a_gpu(name):
+    require_gsplat()
     assert selfcheck.kernel_fault(name, torch.device("cuda", 0)) is None
+
+
+@pytest.mark.cuda
+def test_rendering_on_a_card_that_is_not_the_current_one():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs 2 GPUs")
+    (table, (camera, _)), gradients = trial_scene(), []
+    for device in ("cuda:0", "cuda:1"):
+        leaf = table.to(device).requires_grad_()
+        with torch.cuda.device(0):
+            gradients += torch.autograd.grad(render_view(from_table(leaf), camera).color.sum(), leaf)
+    assert relative_error(*gradients) < 1e-4 and not any(selfcheck.kernel_faults(leaf.device).values())
 
 
 @pytest.mark.parametrize("capability", [80, 90])
@@ -173,6 +191,10 @@ def test_only_a_kernel_that_fails_the_check_is_left_out(monkeypatch):
         assert selfcheck.working_kernels(CPU, warnings.append) == ("tally",)
     assert "(scatter): Failed to find C compiler.\n" in warnings[0] and "(adam): results are off by" in warnings[1]
     assert "splats" in warnings[-1]
+
+    monkeypatch.setattr(selfcheck, "_still_answers", lambda _: False)
+    with doubled_engine(), pytest.raises(SplatError, match=r"(?s)scatter kernel crashed.*SPLATAPP_NO_TRITON=1"):
+        selfcheck.working_kernels(CPU, pytest.fail)
 
     monkeypatch.setattr(selfcheck.importlib.util, "find_spec", lambda _: None)
     assert selfcheck.working_kernels(CPU, warnings.append) == () and "pip install triton" in warnings[-1]

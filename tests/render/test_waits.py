@@ -13,10 +13,12 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.pinhole_copy import write_pinhole_copy
 from splatapp.capture.capture import open_capture
+from splatapp.core.photo import Photo
 from splatapp.render.choose import choose_engine
 from splatapp.render.cuda.engine import KERNELS
 from splatapp.train.density.choose import choose_strategy
 from splatapp.train.density.population import Population
+from splatapp.train.scene import Scene
 from splatapp.train.step import take_step
 from tests.render.gsplat_doubles import EXTENSION, doubled_engine
 from tests.support import tiny_training
@@ -24,7 +26,7 @@ from tests.support import tiny_training
 # Their result, or its shape, depends on values.
 READS = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "unique_consecutive", "_unique2"}
 INDEXING = {"index", "index_put", "index_put_"}
-CASES = [{}, {"batch_size": 2, "exposure": True, "refine_poses": True, "strategy": "mcmc", "sparse_adam": False}]
+EXTRAS = {"batch_size": 2, "exposure": True, "refine_poses": True, "strategy": "mcmc", "sparse_adam": False}
 
 
 class Watch(TorchDispatchMode):
@@ -111,6 +113,20 @@ def small(sample, tmp_path_factory):
     return {"capture": folder, "downscale": 1, "max_gaussians": 12, "stereo_seeds": 0}
 
 
+@pytest.fixture(params=["plain", "extras, alpha and masks"])
+def options(request, monkeypatch):
+    if request.param == "plain":
+        return {}
+    opaque = Scene.photo
+
+    def photo(*arguments):
+        color = opaque(*arguments).color
+        return Photo(color, color.amax(0), color[0])
+
+    monkeypatch.setattr(Scene, "photo", photo)
+    return EXTRAS
+
+
 def test_the_watch_sees_each_kind_of_wait():
     values = torch.ones(3)
     with waits_of([values]) as waits:
@@ -118,7 +134,6 @@ def test_the_watch_sees_each_kind_of_wait():
     assert waits == ["_local_scalar_dense", "index", "new_tensor", "tolist"]
 
 
-@pytest.mark.parametrize("options", CASES)
 def test_steps_on_the_torch_versions(small, options):
     with doubled_engine() as engine:
         training = tiny_training(engine, **small, **options)
@@ -146,7 +161,6 @@ def test_a_step_on_the_triton_kernels_waits_no_more_and_ends_where_theirs_does(s
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("options", CASES)
 def test_steps_on_a_gpu(small, options):
     step = stepper(tiny_training(choose_engine("cuda", pytest.fail), **small, **options))
     step()

@@ -79,6 +79,8 @@ def _offer_as_prebuilt(path: Path) -> None:
 
 
 def _load_backend(variables: dict[str, str]) -> Any:
+    if loaded := getattr(sys.modules.get(_BACKEND), "_C", None):
+        return loaded  # `render_view` comes here on every call, and must not queue behind another process's build
     if not shutil.which("ninja"):  # pip put it beside `splat`, in an environment that may not be activated
         variables = {**variables, "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ.get("PATH", "")}
     try:

@@ -46,7 +46,7 @@ def blend(
 ) -> tuple[Frame, _Saved | None]:
     """`fused` is the module of Triton kernels that lay rows out and break ties, or None."""
     channels, order = 4 + depth, None
-    backdrop = torch.tensor([[*background, 0.0, 0.0][:channels]], dtype=torch.float32)
+    backdrop = torch.tensor([[*background, 0.0, 0.0][:channels]], dtype=torch.float32, device="cpu")
     if len(rows) == 0:
         image = uploaded(backdrop, rows.device).repeat(camera.height, camera.width, 1)
         return _frame(image, torch.zeros_like(image[..., 0])), None

@@ -8,6 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from splatapp.core.errors import SplatError
 from splatapp.core.progress import Warn
 from splatapp.core.tally import TALLY_WIDTH
 from splatapp.render.agreement import TOLERANCE
@@ -44,20 +45,34 @@ def _is_turned_off() -> bool:
 
 def kernel_fault(name: str, device: torch.device) -> str | None:
     """What is wrong with a kernel. A failure of its twin, which is gsplat's or torch's, is raised."""
-    with torch.inference_mode(False):
+    # `render_view` gets here under its caller's modes, and the verdict is kept.
+    with torch.inference_mode(False), torch.autocast(device.type, enabled=False), torch.device("cpu"):
         wanted = _CASES[name](CudaEngine(device))
         try:
             error = max(map(relative_error, _CASES[name](CudaEngine(device, [name])), wanted))
         except torch.OutOfMemoryError:
             raise
         except Exception as failure:  # such as no C compiler for Triton's launcher, or a card too old for it
+            if not _still_answers(device):
+                raise SplatError(
+                    f"our {name} kernel crashed on this GPU: {first_cause(failure)}\n"
+                    f"Set {NO_TRITON_VARIABLE}=1 to train on its torch version, and report it with `splat doctor`."
+                ) from failure
             return first_cause(failure)
     return None if error <= TOLERANCE else f"results are off by {error:.2g}"
 
 
+def _still_answers(device: torch.device) -> bool:
+    """After a bad memory access, all that this process asks of the GPU fails."""
+    try:
+        return bool(torch.ones((), device=device))
+    except RuntimeError:
+        return False
+
+
 def _noise(engine: CudaEngine, *shape: int) -> Tensor:
     """The same for the same shape, from 0 to 1."""
-    return torch.rand(shape, generator=torch.Generator().manual_seed(sum(shape))).to(engine.device)
+    return torch.rand(shape, generator=torch.Generator().manual_seed(sum(shape)), dtype=engine.dtype).to(engine.device)
 
 
 def _project(engine: CudaEngine) -> list[Tensor]:

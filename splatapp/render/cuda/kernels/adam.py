@@ -39,6 +39,7 @@ def _adam(
     epsilon: tl.tensor,
     block: tl.constexpr,
     widest: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     rows, columns = program_rows(block)[:, None], tl.arange(0, widest)[None, :]
     stride, used = table_eighths * 8, used_eighths * 8

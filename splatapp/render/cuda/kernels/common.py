@@ -3,6 +3,7 @@
 A thread works on one row. Column by column, a warp would touch 32 cache lines for every float.
 """
 
+import zlib
 from functools import cache
 from typing import Any
 
@@ -11,14 +12,28 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from splatapp.core import tally
+from splatapp.render import conventions, harmonics
+
 THREADS = 128  # of a program, at Triton's default of four warps
+_NUMBERS = [
+    (name, value)
+    for module in (conventions, harmonics, tally)
+    for name, value in vars(module).items()
+    if isinstance(value, int | float)
+]
+CONSTANTS_DIGEST = zlib.crc32(repr(_NUMBERS).encode())
 
 
 def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, /, *others: Any, **constants: int) -> None:
-    """Triton launches on the current device, which need not be that of the tensors."""
+    """Triton launches on the current device, which need not be that of the tensors.
+
+    Its cache on disk overlooks constants that a kernel reads from another module. So each takes their `digest`,
+    or after an upgrade it could run with the old ones.
+    """
     if all(grid):
         with torch.cuda.device_of(first):
-            kernel[grid](first, *others, **constants, enable_fp_fusion=True)
+            kernel[grid](first, *others, **constants, digest=CONSTANTS_DIGEST, enable_fp_fusion=True)
 
 
 def programs(count: int, each: int = THREADS) -> int:

@@ -83,6 +83,7 @@ def _similarity(
     pixel_stride: tl.constexpr,
     block: tl.constexpr,
     band: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     lanes = tl.program_id(0) * block + tl.arange(0, block)
     xs, channels, top = lanes // 3, (lanes % 3).to(tl.int64), tl.program_id(1).to(tl.int64) * band
@@ -141,6 +142,7 @@ def _gradient(
     pixel_stride: tl.constexpr,
     block: tl.constexpr,
     band: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     lanes = tl.program_id(0) * block + tl.arange(0, block)
     xs, channels, top = lanes // 3, (lanes % 3).to(tl.int64), tl.program_id(1).to(tl.int64) * band

@@ -86,6 +86,7 @@ def _cull(
     size: tl.tensor,
     table_eighths: tl.tensor,
     block: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     ids, view = program_rows(block), tl.program_id(1).to(tl.int64)
     geometry = load_geometry(table + ids * table_eighths * 8, ids < size)
@@ -106,6 +107,7 @@ def _project(
     table_eighths: tl.tensor,
     stop: tl.tensor,
     block: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     ids, view = program_rows(block), tl.program_id(1).to(tl.int64)
     seen = tl.load(visible + view * size + ids, mask=ids < size, other=0) != 0
@@ -137,6 +139,7 @@ def _project_backward(
     used_eighths: tl.tensor,
     stop: tl.tensor,
     block: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     view = tl.program_id(1)
     rows = tl.load(offsets + view) + program_rows(block)

@@ -33,6 +33,7 @@ def _sum_segments(
     unit: tl.constexpr,
     block: tl.constexpr,
     span: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     groups, width = program_rows(block), units * unit
     columns = (tl.program_id(1) * span + tl.arange(0, span))[None, :]

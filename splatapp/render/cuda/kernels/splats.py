@@ -52,6 +52,7 @@ def _split(
     count: tl.tensor,
     channel_count: tl.tensor,
     block: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     row = program_rows(block)
     live, source, shades = row < count, rows + row * c.ROW_WIDTH, channels + row * channel_count
@@ -87,6 +88,7 @@ def _join(
     half_width: tl.tensor,
     half_height: tl.tensor,
     block: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     row = program_rows(block)
     live, target, shades = row < count, rows + row * c.ROW_WIDTH, channels + row * channel_count
@@ -115,7 +117,13 @@ def _id_of(pair_rows: tl.tensor, ids: tl.tensor, pairs: tl.tensor, mask: tl.tens
 
 @triton.jit(do_not_specialize=["ids", "count"])
 def _break_ties(
-    keys: tl.tensor, pair_rows: tl.tensor, ids: tl.tensor, ordered: tl.tensor, count: tl.tensor, block: tl.constexpr
+    keys: tl.tensor,
+    pair_rows: tl.tensor,
+    ids: tl.tensor,
+    ordered: tl.tensor,
+    count: tl.tensor,
+    block: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     pairs = program_rows(block)
     live = pairs < count

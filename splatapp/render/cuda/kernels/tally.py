@@ -41,6 +41,7 @@ def _tally(
     pixel_area: tl.tensor,
     in_pass: tl.tensor,  # 1.0 or 0.0
     block: tl.constexpr,
+    digest: tl.constexpr,
 ) -> None:
     rows, columns = program_rows(block)[:, None], tl.arange(0, 8)[None, :]
     live = rows < tl.where(tl.load(gate) != 0, count, 0)
