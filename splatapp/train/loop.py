@@ -24,6 +24,7 @@ from splatapp.train.step import Report, settle, take_step
 
 PREVIEW_GAUSSIANS = 500_000
 _MOST_SKIPS_IN_A_ROW = 100
+_SHORTEST_QUARTER_SECONDS = 30.0
 
 
 def run_loop(training: Training, folder: RunFolder, listen: Listener, requests: Requests) -> int:
@@ -42,8 +43,9 @@ class _Loop:
         self._training, self._folder, self._listen, self._requests = training, folder, listen, requests
         self._strategy, self._clock = choose_strategy(training), Clock(training)
         self._history = History(training, folder, listen)
-        # A short time limit gets a checkpoint each quarter too.
-        self._save_interval = min(60 * training.config.save_minutes, (training.config.time_limit or math.inf) / 4)
+        # A time limit gets a checkpoint each quarter too, unless there is so little to lose that it is not worth one.
+        quarter = max(_SHORTEST_QUARTER_SECONDS, (training.config.time_limit or math.inf) / 4)
+        self._save_interval = min(60 * training.config.save_minutes, quarter)
         self._save_at = time.monotonic() + self._save_interval
         self._skips_in_a_row, self._warned_of_skips = 0, training.counters.skipped_steps > 0
 

@@ -69,7 +69,8 @@ def test_antialiasing_keeps_the_picture_right_at_a_third_of_the_size(tmp_path):
 def test_gradients_match_finite_differences(engine):
     options = {"l1_weight": 0, "ssim_weight": 0, "max_gaussians": 100, "downscale": 10}
     training = tiny_training(engine, exposure=True, refine_poses=True, **options)
-    training.shard.table[:, 3:10] += 0.4 * torch.randn(len(training.shard), 7, generator=torch.manual_seed(0))
+    noise = torch.randn(len(training.shard), 7, generator=torch.manual_seed(0))
+    training.shard.table[:, 3:10] += 0.4 * noise.to(engine.device)
     training.shard.table[:, 10] = -2.0  # faint, so that a change of order in depth hardly shows
     gradient, numeric = differentiate(training, [3], 0).correction_gradients[0].cpu().numpy(), np.zeros(9)
     for column in range(9):
