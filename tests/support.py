@@ -24,7 +24,8 @@ from splatapp.train.start import Job, prepare, run_job
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "data" / "sample"
-TINY = {"steps": 120, "max_gaussians": 1500, "downscale": 7}
+# One thread, because a second would spin against the other test worker. Tests of threads ask for more.
+TINY = {"steps": 120, "max_gaussians": 1500, "downscale": 7, "threads": 1}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals or limits")
 
 

@@ -11,13 +11,13 @@ import pytest
 
 from tests.support import SAMPLE, checkpoint_steps, posix_only, splat, started, tiny_arguments, train, wait_until
 
-LONGER = {"steps": 1200, "save_every": 40}
+LONGER = {"steps": 1200, "save_every": 40, "downscale": 14, "stereo_seeds": 0}
 
 
 @pytest.fixture(scope="module")
 def wanted(tmp_path_factory):
     run = tmp_path_factory.mktemp("uninterrupted")
-    train(run, steps=LONGER["steps"])
+    train(run, **LONGER | {"save_every": None})
     return (run / "splats.ply").read_bytes()
 
 
@@ -88,7 +88,7 @@ def test_signals_save_and_the_run_ends_with_the_same_bytes(tmp_path, wanted):
 
 def test_killed_at_any_moment_the_run_ends_with_the_same_bytes(tmp_path, wanted):
     rng = random.Random(0)
-    with started(*tiny_arguments(tmp_path, steps=LONGER["steps"], save_every=3)):
+    with started(*tiny_arguments(tmp_path, **LONGER | {"save_every": 3})):
         wait_until((tmp_path / "config.yaml").exists)
     for threads in (1, 3, 2):
         earlier = checkpoint_steps(tmp_path)

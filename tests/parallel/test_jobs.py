@@ -25,7 +25,7 @@ from tests.support import (
 )
 
 OPTIONS = {"steps": 240, "batch_size": 3, "save_every": 20, "slice_bytes": 20_000}
-ENDLESS = {"steps": 10**6, "save_every": 20, "ranks": 2}
+ENDLESS = {"steps": 10**6, "save_every": 20, "ranks": 2, "stereo_seeds": 0}
 
 
 @pytest.fixture(scope="module")

@@ -166,7 +166,7 @@ def intersect_offset(isect_ids, I, tile_width, tile_height):  # noqa: E741
 
 
 def _rasterize(means2d, conics, colors, opacities, backgrounds, width, height, tile_size, tile_offsets, flatten_ids):
-    """The kernel's loop over a tile's list, for all tiles at once. Also gives each turn's rows and offsets."""
+    """The kernel's loop over a tile's list, all turns and tiles at once. Also gives the turns' rows and offsets."""
     count, channels = colors.shape[1:]
     assert (means2d.shape, conics.shape, opacities.shape) == ((1, count, 2), (1, count, 3), (1, count))
     backgrounds = colors.new_zeros(1, channels) if backgrounds is None else backgrounds
@@ -175,20 +175,21 @@ def _rasterize(means2d, conics, colors, opacities, backgrounds, width, height, t
     bounds = torch.cat([tile_offsets.flatten(), torch.tensor([len(flatten_ids)])])
     tiles = ys // tile_size * tile_offsets.shape[2] + xs // tile_size
     pixels, first, stop = torch.stack([xs, ys], -1) + 0.5, bounds[tiles], bounds[tiles + 1]
-    image = colors.new_zeros(height, width, channels)
-    clear, done, turns = colors.new_ones(height, width), torch.zeros(height, width, dtype=torch.bool), []
-    for turn in range(int((stop - first).max())):
-        rows = flatten_ids[(first + turn).clamp(max=len(flatten_ids) - 1)].long()
-        offsets = means2d[0, rows] - pixels
-        (dx, dy), (a, b, c) = offsets.unbind(-1), conics[0, rows].unbind(-1)
-        sigma = 0.5 * (a * dx * dx + c * dy * dy) + b * dx * dy
-        alpha = (opacities[0, rows] * (-sigma).exp()).clamp(max=0.999)
-        counts = (first + turn < stop) & (sigma >= 0) & (alpha >= 1 / 255)
-        done = done | (counts & (clear * (1 - alpha) <= 1e-4))
-        alpha = torch.where(counts & ~done, alpha, 0.0)
-        image, clear = image + colors[0, rows] * (alpha * clear)[..., None], clear * (1 - alpha)
-        turns.append((rows, offsets))
-    return (image + clear[..., None] * backgrounds[0])[None], (1 - clear)[None, ..., None], turns
+    turns = first + torch.arange(int((stop - first).max()))[:, None, None]  # [T, H, W]
+    rows = flatten_ids[turns.clamp(max=len(flatten_ids) - 1)].long()
+
+    def each_turns(values):
+        return values[0].index_select(0, rows.flatten()).view(*rows.shape, *values.shape[2:])
+
+    offsets = each_turns(means2d) - pixels
+    (dx, dy), (a, b, c) = offsets.unbind(-1), each_turns(conics).unbind(-1)
+    sigma = 0.5 * (a * dx * dx + c * dy * dy) + b * dx * dy
+    alpha = (each_turns(opacities) * (-sigma).exp()).clamp(max=0.999)
+    alpha = alpha.where((turns < stop) & (sigma >= 0) & (alpha >= 1 / 255), 0.0)
+    alpha = alpha.where((1 - alpha.detach()).cumprod(0) > 1e-4, 0.0)
+    clear = torch.cat([alpha.new_ones(1, height, width), 1 - alpha]).cumprod(0)
+    image = (each_turns(colors) * (alpha * clear[:-1])[..., None]).sum(0) + clear[-1, ..., None] * backgrounds[0]
+    return image[None], (1 - clear[-1])[None, ..., None], (rows, offsets)
 
 
 @double
@@ -206,12 +207,13 @@ def rasterize_to_pixels_3dgs_bwd(
     v_render_colors, v_render_alphas, absgrad,
 ):  # fmt: skip
     inputs = [x.requires_grad_() for x in (means2d, conics, colors, opacities)]
-    *outputs, turns = _rasterize(*inputs, backgrounds, image_width, image_height, tile_size, tile_offsets, flatten_ids)
+    *outputs, (rows, offsets) = _rasterize(
+        *inputs, backgrounds, image_width, image_height, tile_size, tile_offsets, flatten_ids
+    )
     assert [x.shape for x in outputs] == [v_render_colors.shape, v_render_alphas.shape]
     absolute = torch.zeros_like(means2d)
-    if not turns:
+    if not len(rows):
         return absolute, *map(torch.zeros_like, inputs)
-    gradients = torch.autograd.grad(outputs, inputs + [x for _, x in turns], (v_render_colors, v_render_alphas))
-    for (rows, _), by_offset in zip(turns, gradients[4:], strict=True):
-        absolute[0].index_add_(0, rows.flatten(), by_offset.abs().flatten(0, 1))
+    gradients = torch.autograd.grad(outputs, [*inputs, offsets], (v_render_colors, v_render_alphas))
+    absolute[0].index_add_(0, rows.flatten(), gradients[4].abs().flatten(0, 2))
     return absolute if absgrad else None, *gradients[:4]
