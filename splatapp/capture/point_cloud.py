@@ -1,7 +1,7 @@
 """Reads point clouds. Coordinates stay in float64, since surveys count in the millions."""
 
 import re
-from codecs import BOM_UTF8
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,6 @@ MOST_POINTS = 10_000_000  # of a larger PLY or LAS file, an even share is read
 _FARTHEST = 1e15
 _COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
 _LAS_BLOCK = 1 << 18
-_STATED_COUNTS = {"pcd": rb"^POINTS[ \t]+(\d{1,30})", "pts": rb"\A\s*(\d{1,30})\s*$"}
 _LONGEST_LINE = 1 << 16
 _BEST_PACKING = 20  # points a byte: more than a compressed PCD can hold
 
@@ -94,39 +93,80 @@ def _read_las(path: Path, warn: Warn) -> Cloud:
 def _read_with_open3d(path: Path, warn: Warn) -> Cloud:
     """Open3D allocates whatever a header asks for and fills in missing rows, so the count is checked first."""
     kind = path.suffix[1:].lower()
-    with path.open("rb") as file:
-        start = file.read(4096).removeprefix(BOM_UTF8)
-    found = re.search(_STATED_COUNTS[kind], start, re.MULTILINE) if kind in _STATED_COUNTS else None
-    if kind in _STATED_COUNTS and not found:
-        raise _damaged(path, "its header gives no count of points")
-    stated = int(found[1]) if found else 0
     with TemporaryDirectory() as folder:
-        if re.search(rb"^DATA[ \t]+binary", start, re.MULTILINE):
-            source, rows = path, path.stat().st_size * _BEST_PACKING
-        else:
-            source = Path(folder, f"cloud.{kind}")
-            rows = _copy_tidied(path, source) - (kind == "pts")
-        if stated > rows:
-            raise _damaged(path, f"the file is cut short: its header promises {stated:,} points")
+        copy = Path(folder, f"cloud.{kind}")
+        source, rows = _checked_pcd(path, copy) if kind == "pcd" else (copy, _copy_rows(path, copy, kind == "pts"))
         open3d = import_open3d()
         with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
             cloud = open3d.io.read_point_cloud(str(source), format=kind)
-    if len(cloud.points) < (stated or rows):
-        raise _damaged(path, f"only {len(cloud.points):,} of its {stated or rows:,} rows read as x y z, with spaces")
+    if len(cloud.points) < rows:
+        raise _damaged(path, f"only {len(cloud.points):,} of its {rows:,} rows have the columns of a .{kind} file")
     return _finite(path, np.array(cloud.points), np.array(cloud.colors) if cloud.has_colors() else None, warn)
 
 
-def _copy_tidied(path: Path, copy: Path) -> int:
-    """Open3D trips on byte-order marks and blank lines. Returns how many lines start with a number."""
+def _checked_pcd(path: Path, copy: Path) -> tuple[Path, int]:
+    """The file to give to Open3D, and its count of points."""
+    with path.open("rb") as file:
+        start = file.read(4096)
+    if not (found := re.search(rb"^POINTS[ \t]+(\d{1,30})", start, re.MULTILINE)):
+        raise _damaged(path, "its header gives no count of points")
+    if re.search(rb"^DATA[ \t]+binary", start, re.MULTILINE):
+        _require_rows(path, int(found[1]), path.stat().st_size * _BEST_PACKING)
+        return path, int(found[1])
     rows = 0
-    with path.open(encoding="utf-8-sig", errors="replace") as source, copy.open("w", encoding="utf-8") as target:
-        for line in iter(partial(source.readline, _LONGEST_LINE), ""):
+    with copy.open("w", encoding="utf-8") as target:
+        for _, line in _lines(path):
+            target.write(line + "\n")
+            rows += line[0] in "+-.0123456789" or line.lower().startswith("nan")
+    _require_rows(path, int(found[1]), rows)
+    return copy, int(found[1])
+
+
+def _copy_rows(path: Path, copy: Path, counted: bool) -> int:
+    """Writes the rows as Open3D needs them, with spaces and under at most one count, and returns how many there are."""
+    rows = stated = 0
+    with copy.open("w", encoding="utf-8") as target:
+        target.write(f"{0:<20}\n" * counted)
+        for number, line in _lines(path):
+            fields = line.replace(",", ".").split(";") if ";" in line else line.split("," if "," in line else None)
+            numbers = sum(map(_is_number, fields[:3]))
+            if numbers == 3:
+                target.write(" ".join(fields) + "\n")
+                rows += 1
+            elif re.fullmatch("[0-9]{1,30}", line) and (counted or not rows):
+                stated += int(line)  # a PTS file has one before each scan
+            elif not rows and numbers < 2 and re.search("[A-Za-z]", line):
+                continue  # a heading
+            elif line.strip(",; \t") and not line.startswith(("#", "//")):
+                raise _damaged(f"{path}, line {number}", f"expected numbers x y z, but found {line[:60]!r}")
+        if counted:
+            target.seek(0)
+            target.write(str(rows))
+    _require_rows(path, stated, rows)
+    return rows
+
+
+def _is_number(field: str) -> bool:
+    try:
+        float(field)
+    except ValueError:
+        return False
+    return True
+
+
+def _require_rows(path: Path, stated: int, rows: int) -> None:
+    if stated > rows:
+        raise _damaged(path, f"the file is cut short: its header promises {stated:,} points")
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Numbered, and without the byte-order mark and the blank lines that Open3D trips on."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), start=1):
             if len(line) == _LONGEST_LINE:
                 raise _damaged(path, "it is not a text file of points")
             if line := line.strip():
-                target.write(line + "\n")
-                rows += line[0] in "+-.0123456789" or line.lower().startswith("nan")
-    return rows
+                yield number, line
 
 
 def _finite(path: Path, points: np.ndarray, levels: np.ndarray | None, warn: Warn, white: int | None = None) -> Cloud:
@@ -142,5 +182,5 @@ def _finite(path: Path, points: np.ndarray, levels: np.ndarray | None, warn: War
     return Cloud(points, colors).take(sound)
 
 
-def _damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"{path}: {cause}.\nCopy or export the point cloud again.")
+def _damaged(where: object, cause: str) -> InputError:
+    return InputError(f"{where}: {cause}.\nCopy or export the point cloud again.")

@@ -55,9 +55,24 @@ def test_text_reads_the_same_with_a_bom_crlf_and_blank_lines(tmp_path, name):
     np.testing.assert_allclose(read_cloud(path, pytest.fail).points, POINTS, atol=1e-6, rtol=0)
 
 
-def test_rows_that_do_not_parse_are_never_passed_over(tmp_path):
-    (tmp_path / "scan.xyz").write_text("X Y Z\n1 2 3\n1,5 2,5 3,5\n")
-    with pytest.raises(InputError, match="only 1 of its 2 rows"):
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("commas.xyz", "//X,Y,Z\n1.5,2,3\n4, 5, -6\n"),
+        ("semicolons.xyz", "X;Y;Z\n1,5;2;3\n4;5;-6\n"),
+        ("counted.xyz", "2\n1.5 2 3\n4 5 -6\n"),
+        ("two scans.pts", "1\r1.5 2 3 0 9 9 9\r1\r4 5 -6 0 9 9 9\r"),
+    ],
+)
+def test_rows_are_read_as_scanners_and_spreadsheets_write_them(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert read_cloud(tmp_path / name, pytest.fail).points.tolist() == [[1.5, 2, 3], [4, 5, -6]]
+
+
+@pytest.mark.parametrize("text", ["X Y Z\n1 2 3\n1,5 2,5 3,5\n", "X,Y,Z\n,,\nn/a,2,3\n", '\n1,2,3\n"1,000",2,3\n'])
+def test_rows_that_do_not_parse_are_never_passed_over(tmp_path, text):
+    (tmp_path / "scan.xyz").write_text(text)
+    with pytest.raises(InputError, match=r"scan\.xyz, line 3: expected numbers"):
         read_cloud(tmp_path / "scan.xyz", pytest.fail)
 
 
@@ -87,7 +102,7 @@ def test_a_huge_cloud_is_read_in_part_and_points_without_a_position_are_counted(
     assert np.array_equal(cloud.points, POINTS[4::4]) and cloud.colors is None and "1 points" in warnings[0]
 
 
-@pytest.mark.parametrize("name", ["binary.ply", "text.ply"])
+@pytest.mark.parametrize("name", ["binary.ply", "text.ply", "scan.pts"])
 def test_a_mutated_file_reads_or_is_an_input_error(tmp_path, name):
     path = tmp_path / name
     WRITERS[name](path)
