@@ -55,14 +55,16 @@ def open_capture(
                 posed = read_transforms_capture(file, config)
             case footage:
                 posed = _recovered(path, footage, config, progress, prepare)
-        views, warnings, notes = make_views(posed, config.exif_rotation)
+        # Masks that are off still count in the fingerprint, so that runs with and without them can be compared.
+        used = replace(posed, masks={}) if config.masks == "off" else posed
+        views, warnings, notes = make_views(used, config.exif_rotation)
         model, matches = posed.model, posed.matches
         return Capture(
             root=path,
             views=views,
             points=model.points,
             colors=model.colors,
-            fingerprint=fingerprint(model, matches.found),
+            fingerprint=fingerprint(model, matches.found, posed.masks),
             warnings=(*model.warnings, *matches.warnings, *posed.warnings, *warnings),
             test_views=tuple(number for number, view in enumerate(views) if view.name in posed.test_names),
             notes=(*posed.notes, *notes),
@@ -98,5 +100,6 @@ def _recovered(given: Path, footage: Footage, config: Config, progress: Progress
         posed,
         kind="video" if footage.is_video else "photos",
         skipped=(*posed.skipped, *footage.skipped),
+        warnings=(*footage.warnings, *posed.warnings),
         notes=(*footage.notes, *posed.notes, f"The recovered poses are kept in {folder}."),
     )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from splatapp.capture import colmap
 from splatapp.capture.listing import images_folder, some_of
-from splatapp.capture.masks import Mask, find_masks, mask_folder
+from splatapp.capture.masks import Mask, find_masks, mask_folder, unmatched_masks
 from splatapp.capture.matching import Matches, match_photos
 from splatapp.capture.model import Skipped
 from splatapp.capture.posed import Posed
@@ -39,7 +39,9 @@ def read_colmap_capture(root: Path, model_folder: Path, config: Config) -> Posed
         notes.append(f"{len(matches.found)} of {len(matches.found) + len(skipped)} photos registered.")
     if transforms := find_transforms(root):
         notes.append(f"The COLMAP model is used. To use {transforms.name} instead, give that file.")
-    masks = {} if config.masks == "off" else find_masks(mask_folder(matches.folder), matches.found)
+    masks = find_masks(mask_folder(matches.folder), matches.found)
+    if config.masks != "off" and not masks:
+        warnings += unmatched_masks(matches.folder, matches.found)
     return Posed(
         kind="colmap",
         poses=model_folder,

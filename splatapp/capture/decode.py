@@ -15,6 +15,7 @@ from splatapp.capture.orientation import Size, unturned
 from splatapp.core.errors import InputError
 
 MOST_PIXELS = 250_000_000  # phones take 200 million
+_JPEG_PIXELS_A_BYTE = 512  # at most: each block of 8x8 takes a bit or more
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "PPM", "HEIF")
 # The decoders report damage in all of these ways.
 _DAMAGE = (
@@ -58,6 +59,10 @@ def opened(path: Path) -> Iterator[Image.Image]:
         with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
+            size = path.stat().st_size
+            # The decoder would make up the rest in grey, however much that is.
+            if image.format in ("JPEG", "MPO") and image.width * image.height > _JPEG_PIXELS_A_BYTE * size:
+                raise ValueError(f"its header claims {image.width}x{image.height} pixels, too many for {size:,} bytes")
             if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):
                 raise InputError(
                     f"{path}: 32-bit, signed and floating-point pixels have no known white level.\n"

@@ -69,4 +69,5 @@ def _stand_in(path: Path, footage: Footage, config: Config) -> Capture:
         mask = Mask(footage.masks[name]) if name in footage.masks else None
         views.append(View(name, footage.path / name, camera, lens, has_alpha=header.has_alpha, mask=mask))
     points, kind = np.zeros((0, 3)), "video" if footage.is_video else "photos"
-    return Capture(path, tuple(views), points, points.astype(np.uint8), "", (), (), tuple(notes), footage.skipped, kind)
+    colors, warnings = points.astype(np.uint8), footage.warnings
+    return Capture(path, tuple(views), points, colors, "", warnings, (), tuple(notes), footage.skipped, kind)

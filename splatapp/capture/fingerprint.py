@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from splatapp.capture.masks import Mask
 from splatapp.capture.model import Model
 
 _SLICE_BYTES = 4096
 
 
-def fingerprint(model: Model, photos: Mapping[str, Path]) -> str:
+def fingerprint(model: Model, photos: Mapping[str, Path], masks: Mapping[str, Mask]) -> str:
     """Only values as read are hashed: derived floats can differ in the last bit between machines."""
     digest = hashlib.sha256()
 
@@ -28,6 +29,8 @@ def fingerprint(model: Model, photos: Mapping[str, Path]) -> str:
             add(lens.model.name.encode())
             add(np.array(shot.as_read or [*shot.quaternion, *shot.translation, *intrinsics], "<f8").tobytes())
             add(file_sample(photos[shot.name]))
+            if shot.name in masks:
+                add(b"mask" + file_sample(masks[shot.name].path))
     add(model.points.astype("<f8", copy=False).tobytes())
     add(model.colors.tobytes())
     return digest.hexdigest()

@@ -84,7 +84,12 @@ def images_folder(root: Path, chosen: str | None) -> Path | None:
         child_named(root, "input"),
     ]
     present = [folder for folder in candidates if folder]
-    return next((folder for folder in present if any(folder.iterdir())), next(iter(present), None))
+    return next((folder for folder in present if has_contents(folder)), next(iter(present), None))
+
+
+def has_contents(folder: Path) -> bool:
+    """Finder and git leave hidden files in folders that are otherwise empty."""
+    return any(not child.name.startswith(".") for child in folder.iterdir())
 
 
 def some_of(names: Sequence[str]) -> str:

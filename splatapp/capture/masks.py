@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from splatapp.capture.decode import opened, read_header, stored_pixels
-from splatapp.capture.listing import child_named, list_photos, spelling
+from splatapp.capture.listing import child_named, list_photos, some_of, spelling
 from splatapp.capture.orientation import Size, is_rescale, turned, turned_size
 from splatapp.core.errors import InputError
 
@@ -23,6 +23,8 @@ class Mask:
 
 def mask_folder(photo_folder: Path) -> Path | None:
     """masks/ beside images/, or inside a folder of plain photos. For images_4, masks_4 comes first."""
+    if photo_folder.name in ("", ".."):  # given as . or ..
+        photo_folder = photo_folder.resolve()
     _, underscore, factor = photo_folder.name.partition("_")
     names = [f"masks_{factor}"] * bool(underscore) + ["masks", "mask"]
     beside = [photo_folder.parent] * (photo_folder.name.lower().startswith("images") or photo_folder.name == "input")
@@ -39,6 +41,18 @@ def find_masks(folder: Path | None, names: Iterable[str]) -> dict[str, Path]:
     by_stem = {spelling(_stem(file)): folder / file for file in files}
     found = {name: by_stem.get(spelling(name)) or by_stem.get(spelling(_stem(name))) for name in names}
     return {name: path for name, path in found.items() if path}
+
+
+def unmatched_masks(photo_folder: Path, names: Iterable[str]) -> list[str]:
+    """The warning for when no photo found a mask, if there are some that were meant for them."""
+    folder = mask_folder(photo_folder)
+    if not (files := list_photos(folder) if folder else []):
+        return []
+    name = min(names)
+    return [
+        f"{folder}: none of its {len(files)} masks ({some_of(files)}) is named after a photo, so none is used. "
+        f"The mask of {name} should be {name}.png or {_stem(name)}.png."
+    ]
 
 
 def mask_orientation(path: Path, photo_size: Size, photo_orientation: int) -> int:

@@ -8,13 +8,14 @@ from splatapp.capture import colmap
 from splatapp.capture.listing import (
     RAW_SUFFIXES,
     VIDEO_SUFFIXES,
+    has_contents,
     images_folder,
     is_photo,
     list_files,
     some_of,
     subfolders,
 )
-from splatapp.capture.masks import find_masks, mask_folder
+from splatapp.capture.masks import find_masks, mask_folder, unmatched_masks
 from splatapp.capture.model import Skipped
 from splatapp.capture.recovery.footage import FEWEST_PHOTOS, MOST_PHOTOS, Footage
 from splatapp.capture.recovery.record import read_record
@@ -62,6 +63,8 @@ def find_footage(path: Path, config: Config) -> Footage:
     if not path.is_dir():
         raise InputError(f"{path}: no such folder or file.\nGive {_KINDS}.")
     folder = images_folder(path, config.images) or path
+    if not config.images and not has_contents(folder):  # made ready for frames that were never taken
+        folder = path
     if folder == path and (inside := _captures_inside(path)):
         raise InputError(f"{path}: this is not a capture, but it holds {some_of(inside)}.\nGive the capture itself.")
     files = list_files(folder)
@@ -78,7 +81,8 @@ def find_footage(path: Path, config: Config) -> Footage:
     skipped = [Skipped(file, "a video among photos") for file in videos]
     skipped += [Skipped(file, "raw and HDR files are not read") for file in raw]
     masks = {} if config.masks == "off" else find_masks(mask_folder(folder), names)
-    return Footage(folder, tuple(names), masks, tuple(skipped), _poses_beside(path))
+    warnings = [] if masks or config.masks == "off" else unmatched_masks(folder, names)
+    return Footage(folder, tuple(names), masks, tuple(skipped), _poses_beside(path), tuple(warnings))
 
 
 def _has_poses(folder: Path) -> bool:

@@ -17,7 +17,7 @@ from splatapp.capture.listing import (
     is_photo,
     some_of,
 )
-from splatapp.capture.masks import Mask, find_masks, mask_folder
+from splatapp.capture.masks import Mask, find_masks, mask_folder, unmatched_masks
 from splatapp.capture.matching import Matches, match_photos
 from splatapp.capture.model import Model, Skipped, relative_name
 from splatapp.capture.orientation import Size, turned_size
@@ -56,16 +56,17 @@ def read_transforms_capture(file: Path, config: Config) -> Posed:
 
     shots = tuple(make_shot(name, frames[name], partial(size, name)) for name in sorted(matches.found))
     points, colors = _points(file, every_frame[0], warnings)
+    masks, mask_warnings = _masks(root, frames, matches, config.masks == "empty")
     reasons = {"val": "in the validation split, and the test split is scored", "none": "in none of the splits"}
     return Posed(
         kind="transforms",
         poses=file,
         model=Model(file, shots, points, colors),
         matches=matches,
-        masks={} if config.masks == "off" else _masks(root, frames, matches, config.masks == "empty", warnings),
+        masks=masks,
         test_names=frozenset(name for name in matches.found if frames[name].split == scored),
         skipped=tuple(Skipped(name, reasons[split]) for name, split in sorted(unused.items())),
-        warnings=tuple(warnings),
+        warnings=(*warnings, *(() if config.masks == "off" else mask_warnings)),
     )
 
 
@@ -85,6 +86,7 @@ def _by_name(frames: list[Frame], common: int, folder: Path) -> tuple[dict[str, 
     """Names are relative to the folder that all the photos share, as in a COLMAP model."""
     named: dict[str, Frame] = {}
     repeated = []
+    listed_for_test = set(map(tidy_path, frames[0].shared.get("test_filenames") or []))
     for frame in frames:
         name = relative_name(frame.where, "/".join(frame.path.split("/")[common:]))
         if name.lower().endswith(RAW_SUFFIXES):
@@ -93,6 +95,8 @@ def _by_name(frames: list[Frame], common: int, folder: Path) -> tuple[dict[str, 
             name += next((suffix for suffix in (*PHOTO_SUFFIXES, "") if is_file(folder / (name + suffix))), ".png")
         if name not in named:
             named[name] = frame
+            if frame.split == "train" and frame.path in listed_for_test:
+                repeated.append(name)
         elif named[name].shared is frame.shared:
             raise wrong(frame.where, f"{name!r} is listed twice")
         elif named[name].split == "train":
@@ -108,7 +112,7 @@ def _beside(root: Path, where: str, key: str, value: object) -> Path:
     return _located(root, parents) / name
 
 
-def _masks(root: Path, frames: dict[str, Frame], matches: Matches, empty: bool, warnings: list[str]) -> dict[str, Mask]:
+def _masks(root: Path, frames: dict[str, Frame], matches: Matches, empty: bool) -> tuple[dict[str, Mask], list[str]]:
     masks = {name: Mask(path, empty) for name, path in find_masks(mask_folder(matches.folder), matches.found).items()}
     missing = []
     for name, photo in matches.found.items():
@@ -121,8 +125,8 @@ def _masks(root: Path, frames: dict[str, Frame], matches: Matches, empty: bool, 
         elif is_file(dynamic):
             masks[name] = Mask(dynamic, inverted=True)
     if missing:
-        warnings.append(f"{root}: {len(missing)} masks are missing ({some_of(missing)}). Their photos are used whole.")
-    return masks
+        return masks, [f"{root}: {len(missing)} masks are missing ({some_of(missing)}). Their photos are used whole."]
+    return masks, [] if masks else unmatched_masks(matches.folder, matches.found)
 
 
 def _points(file: Path, frame: Frame, warnings: list[str]) -> tuple[np.ndarray, np.ndarray]:  # [P, 3] each

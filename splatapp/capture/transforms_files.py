@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,11 @@ from typing import Any
 from splatapp.core.errors import InputError
 
 LARGEST_FILE = 128_000_000  # bytes; a frame takes about a thousand
+MOST_VALUES = 10_000_000  # a frame has about 40, and each takes up to 100 bytes once parsed
+# A string or a comment that never ends matches too, so nothing is scanned twice.
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+_COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)")
+_TRAILING_COMMA = re.compile(_STRING + r"|(?<!,),(\s*+[\]}])")
 _SPLIT_FILE = re.compile(r"(.*)_(train|val|test)\.json", re.IGNORECASE)
 _LISTS = {"train": "train_filenames", "test": "test_filenames", "val": "val_filenames"}
 
@@ -78,9 +84,14 @@ def tidy_path(text: str) -> str:
 
 def _parsed(path: Path) -> Any:
     if path.stat().st_size > LARGEST_FILE:
-        raise InputError(f"{path}: over {LARGEST_FILE // 10**6} MB, which is too large for a list of poses.")
+        raise wrong(path, f"over {LARGEST_FILE // 10**6} MB, which is too large for a list of poses")
+    data = path.read_bytes()
+    if sum(data.count(mark) for mark in (b",", b"[", b"{", b":")) > MOST_VALUES:
+        raise wrong(path, f"over {MOST_VALUES:,} keys and values, which is too many for a list of poses")
     try:
-        return json.loads(path.read_bytes())  # which takes UTF-8, 16 or 32, with or without a byte-order mark
+        with suppress(json.JSONDecodeError):
+            return json.loads(data)  # which takes UTF-8, 16 or 32, with or without a byte-order mark
+        return json.loads(_strict(data.decode(json.detect_encoding(data))))
     except json.JSONDecodeError as error:
         cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
         cause = "the file is empty or cut short" if cut else f"not valid JSON ({error.msg})"
@@ -89,6 +100,12 @@ def _parsed(path: Path) -> Any:
         raise InputError(f"{path}: not UTF-8 text.\nSave the file as UTF-8, or export it again.") from None
     except (ValueError, RecursionError):
         raise wrong(path, "its numbers are too long, or its lists nested too deep, to be poses") from None
+
+
+def _strict(text: str) -> str:
+    """Without the comments that instant-ngp allows, or the comma that deleting a last frame leaves. Lines stay put."""
+    text = _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
+    return _TRAILING_COMMA.sub(lambda found: found[1] or found[2], text)
 
 
 def wrong(where: object, cause: str) -> InputError:

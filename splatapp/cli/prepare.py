@@ -32,6 +32,8 @@ def prepare(
         )
         with file_errors_explained(source), Bars() as bars:
             footage = find_footage(source, config)
+            for warning in footage.warnings:
+                warn(warning)
             if frames and not footage.is_video:
                 warn(f"{source}: --frames is for a video, so every photo is used.")
             prepare_capture(source, footage, out, config, bars)

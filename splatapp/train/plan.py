@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from splatapp.capture.capture import Capture
+from splatapp.capture.folders import located
 from splatapp.core.camera import Camera, downscaled
 from splatapp.core.config import Config
 from splatapp.core.errors import InputError
@@ -93,8 +94,8 @@ def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan
     max_gaussians = config.max_gaussians or int(round(denser * detail, -3))
     prune_opacity = _PAPERS_PRUNE_OPACITY if config.strategy in ("original", "mcmc") else _PRUNE_OPACITY
     chosen = {
-        "capture": capture.root.resolve(),
-        "init": config.init and config.init.resolve(),
+        "capture": located(capture.root),
+        "init": config.init and located(config.init),
         "steps": steps,
         "max_gaussians": max_gaussians,
         "downscale": downscale,

@@ -5,12 +5,15 @@ import shutil
 import struct
 import zlib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
 
+from splatapp.capture.describe import open_as_it_is
+from splatapp.core.config import Config
 from splatapp.core.errors import InputError
 from tests.capture.builders import IMAGES, CameraSpec, changed, noise, write_capture, write_model
 from tests.capture.dialects import INTRINSICS, files_in, frames_of, opened, photos_of, tagged, write_transforms
@@ -212,6 +215,54 @@ def test_a_mask_that_means_ignore_is_the_same_in_every_dialect(tmp_path, way):
     assert np.array_equal(photos_of(capture)[0].kept, shape())
     # A pixel that is partly masked does not count.
     assert np.array_equal(photos_of(capture, 8)[0].kept, shape().reshape(4, 8, 6, 8).min((1, 3)))
+
+
+@pytest.mark.parametrize("write", [write_capture, write_transforms])
+def test_masks_are_in_the_fingerprint_whether_or_not_they_are_used(tmp_path, write):
+    seen = {opened(write(tmp_path)).fingerprint}
+    (tmp_path / "masks").mkdir()
+    for mask in (shape(), 255 - shape()):
+        Image.fromarray(mask).save(tmp_path / "masks" / "a.png")
+        seen |= {opened(tmp_path, masks=mode).fingerprint for mode in ("ignore", "empty", "off")}
+    assert len(seen) == 3 and opened(tmp_path, masks="off").views[0].mask is None
+
+
+def write_photos(root):
+    shutil.rmtree(write_capture(root) / "sparse")
+    return root
+
+
+@pytest.mark.parametrize("write", [write_capture, write_transforms, write_photos])
+def test_masks_that_match_no_photo_get_a_warning(tmp_path, write):
+    (write(tmp_path) / "masks").mkdir()
+    Image.fromarray(shape()).save(tmp_path / "masks" / "a_mask.png")
+    (warning,) = open_as_it_is(tmp_path, Config()).warnings
+    assert "a_mask.png" in warning and "should be a.png.png or a.png" in warning
+    assert open_as_it_is(tmp_path, Config(masks="off")).warnings == ()
+
+
+def test_masks_beside_the_current_folder_are_found(tmp_path, monkeypatch):
+    (write_photos(tmp_path) / "masks").mkdir()
+    Image.fromarray(shape()).save(tmp_path / "masks" / "a.png")
+    monkeypatch.chdir(tmp_path / "images")
+    assert open_as_it_is(Path(), Config()).views[0].mask
+
+
+def test_an_images_folder_with_nothing_in_it_hides_no_photos(tmp_path):
+    for root, there in ((write_capture(tmp_path / "posed"), "images_2"), (write_photos(tmp_path / "plain"), "day 1")):
+        (root / "images").rename(root / there)
+        (root / "images").mkdir()
+        (root / "images" / ".DS_Store").touch()
+        assert len(open_as_it_is(root, Config()).views) == 4
+
+
+def test_a_jpeg_that_claims_more_than_it_can_hold_is_refused_but_a_blank_one_is_not(tmp_path):
+    path = write_capture(tmp_path) / "images" / "a.png"
+    Image.new("L", (1500, 1000)).save(path, "JPEG", progressive=True, quality=1)
+    assert opened(tmp_path).views[0].camera.width == 1500
+    path.write_bytes(path.read_bytes().replace(struct.pack(">HH", 1000, 1500), struct.pack(">HH", 8000, 12000), 1))
+    with pytest.raises(InputError, match=r"a\.png: .*claims 12000x8000 pixels"):
+        opened(tmp_path)
 
 
 def test_a_mask_of_another_shape_is_named(tmp_path):

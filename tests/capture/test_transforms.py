@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from splatapp.capture import transforms_files
+from splatapp.core.config import Config
 from splatapp.core.errors import InputError
+from splatapp.train.plan import make_plan
 from tests.capture.builders import IMAGES, noise, random_images
 from tests.capture.dialects import INTRINSICS, frames_of, opened, write_ply_cloud, write_transforms
 
@@ -91,6 +93,32 @@ def test_the_fingerprint_follows_the_poses_and_not_the_place(tmp_path):
     assert here == there and len({here, *(other.fingerprint for other in others)}) == 4
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_comments_and_trailing_commas_change_nothing(tmp_path, encoding):
+    path = write_transforms(tmp_path, {**INTRINSICS, "frames": frames_of(path="images//{}".format)}) / "transforms.json"
+    expected = opened(tmp_path).fingerprint
+    text = path.read_text().replace("\n ]", ', // "last\n ]').replace('"w"', '/* "w": 9,\n */ "a\\"/*": 0, "w"')
+    path.write_text(f"// by hand\n{text}", encoding=encoding)
+    assert opened(tmp_path).fingerprint == expected
+
+
+def test_links_into_a_store_of_nameless_files_stay_usable_in_a_run(tmp_path):
+    file, cloud = write_transforms(tmp_path / "capture") / "transforms.json", tmp_path / "scan.ply"
+    file.symlink_to(file.rename(tmp_path / "1f3a"))
+    cloud.symlink_to(write_ply_cloud(tmp_path / "9c0e", [[1, 2, 3]]))
+    config = make_plan(Config(init=cloud), opened(file), "cpu", 1).config
+    assert len(opened(config.capture).views) == 4 and config.init.name == "scan.ply"
+
+
+def test_a_photo_in_two_of_nerfstudios_lists_gets_a_warning(tmp_path):
+    lists = {
+        "train_filenames": [f"images/{x}.png" for x in "abc"],
+        "test_filenames": ["./images/c.png", "images/d.png"],
+    }
+    capture = opened(write_transforms(tmp_path, {**INTRINSICS, "frames": frames_of(), **lists}))
+    assert held_out(capture) == ["d.png"] and "(c.png) are in two splits" in capture.warnings[0]
+
+
 def matrix(rows):
     return {"transform_matrix": np.asarray(rows, float).tolist()}
 
@@ -131,11 +159,14 @@ def test_a_wrong_frame_is_named(tmp_path, change, cause):
         (b"[" * 5000, "nested too deep"),
         (b"[]", "no list of `frames`"),
         (b" " * 10_001, "too large"),
+        (b"[" + b"{}," * 3001 + b"0]", "too many"),
+        (b'/* a\nb */ {"w": 1,\n"h" 2}', "line 3: not valid JSON"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_damaged_file_is_named(tmp_path, monkeypatch, content, cause):
     monkeypatch.setattr(transforms_files, "LARGEST_FILE", 10_000)
+    monkeypatch.setattr(transforms_files, "MOST_VALUES", 6000)
     (tmp_path / "transforms.json").write_bytes(content)
     with pytest.raises(InputError, match=rf"transforms\.json.*{cause}"):
         opened(tmp_path)

@@ -19,6 +19,7 @@ class Footage:
     masks: Mapping[str, Path] = field(default_factory=dict)
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def is_video(self) -> bool:
