@@ -14,6 +14,7 @@ from splatapp.core.model import Model
 from splatapp.core.table import MEANS, SH
 from splatapp.formats.splat_files import write_splat_file
 from splatapp.train.scene import training_coordinates
+from splatapp.train.seeding.frusta import count_frusta
 from splatapp.train.seeding.stereo import FAR
 from tests import support
 from tests.capture.dialects import write_ply_cloud
@@ -114,3 +115,11 @@ def test_a_splat_file_is_taken_whole_at_any_degree_and_origin_and_within_the_bud
 def test_a_wrong_init_is_named(tmp_path, name, cause):
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):
         tiny_training(init=tmp_path / name, downscale=12)
+
+
+@pytest.mark.parametrize(("views", "count"), [(48, 2500), (0, 3), (2, 0)])
+def test_frusta_are_counted_as_cameras_locate_points(views, count):
+    cameras = [view.camera for view in open_capture(SAMPLE).views[:views]]
+    points = np.random.default_rng(0).normal(0, 3, (count, 3))
+    expected = sum((locate(camera, points)[2] for camera in cameras), np.zeros(count, int))
+    assert count_frusta(cameras, points).tolist() == expected.tolist()

@@ -8,7 +8,6 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from splatapp.capture.point_cloud import Cloud
-from splatapp.core.camera import locate
 from splatapp.core.draws import shuffled
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import SH_DC, Gaussians, to_table
@@ -23,6 +22,7 @@ from splatapp.parallel.reduce import chunked_all_reduce
 from splatapp.train.plan import Plan
 from splatapp.train.rebalance import loads
 from splatapp.train.scene import Scene
+from splatapp.train.seeding.frusta import count_frusta
 from splatapp.train.seeding.fusion import colors_seen, fuse, outside_silhouettes
 from splatapp.train.seeding.given import cleaned, read_init, table_from
 from splatapp.train.seeding.stereo import FAR, depth_maps
@@ -134,9 +134,7 @@ def _scouted(scene: Scene, plan: Plan, group: Group) -> np.ndarray:  # [K, 3]
 
 def _frustum_degrees(scene: Scene, plan: Plan, points: np.ndarray, group: Group) -> np.ndarray:  # [N]
     """How many training views hold each point. Each rank counts for a share of the views."""
-    degrees = np.zeros(len(points), np.int32)
-    for view in plan.train_views[group.rank :: group.size]:
-        degrees += locate(scene.cameras[view], points)[2]
+    degrees = count_frusta([scene.cameras[view] for view in plan.train_views[group.rank :: group.size]], points)
     return chunked_all_reduce(group, torch.from_numpy(degrees), "sum", plan.config.slice_bytes).numpy()
 
 
