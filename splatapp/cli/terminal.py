@@ -19,7 +19,7 @@ def say(text: str) -> None:
 def size_in_words(count: float) -> str:
     if count >= 1e9:
         return f"{count / 1e9:.1f} GB"
-    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{math.ceil(count / 1e3)} kB"
+    return f"{count / 1e6:.{int(count < 1e8)}f} MB" if count >= 1e6 else f"{math.ceil(count / 1e3)} kB"
 
 
 def refresh_seconds() -> float:
