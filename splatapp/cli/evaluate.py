@@ -24,7 +24,7 @@ def evaluate(
     assignments: Annotated[
         list[str] | None, _flag("KEY=VALUE", "Such as images=images_4. Repeatable.", "--set")
     ] = None,
-    lpips: Annotated[bool, typer.Option("--lpips", help="Add LPIPS on VGG. Needs splatapp[lpips].")] = False,
+    lpips: Annotated[bool, typer.Option("--lpips", help="Add LPIPS on VGG. Needs the lpips extra.")] = False,
     lpips_weights: Annotated[Path | None, _flag("FILE", "torchvision's VGG-16, in place of the download.")] = None,
     device: Annotated[str | None, _flag("auto|cpu|cuda", "Default: auto, a GPU if one works.")] = None,
     threads: Annotated[int | None, _flag("T", "CPU threads. Default: all cores.")] = None,

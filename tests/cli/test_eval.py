@@ -156,4 +156,4 @@ def test_lpips_says_what_it_lacks(run, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     assert "--lpips-weights FILE" in command("eval", run, "--lpips").err
     monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
-    assert "splatapp[lpips]" in command("eval", run, "--lpips", "--device", "cpu").err
+    assert 'pip install ".[lpips]"' in command("eval", run, "--lpips", "--device", "cpu").err

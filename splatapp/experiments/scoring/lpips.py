@@ -50,7 +50,7 @@ def _package(name: str) -> Path:
     """Found without importing it, which takes seconds."""
     spec = importlib.util.find_spec(name)
     if spec is None or spec.origin is None:
-        raise InputError(f"LPIPS needs {name}, which is optional. Install it with: pip install 'splatapp[lpips]'")
+        raise InputError(f'LPIPS needs {name}, which is optional. In a checkout of splatapp: pip install ".[lpips]"')
     return Path(spec.origin).parent
 
 
