@@ -1,9 +1,11 @@
 """`splat eval`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from splatapp.cli.flags import flag
 
 if TYPE_CHECKING:
     from splatapp.experiments.scoring.scores import Scores
@@ -11,23 +13,17 @@ if TYPE_CHECKING:
 _UNRELATED_BELOW_PSNR = 12.0
 
 
-def _flag(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
 def evaluate(
     source: Annotated[Path, typer.Argument(metavar="RUN|FILE", help="A run, a checkpoint or any splat file.")],
-    capture: Annotated[Path | None, _flag("CAPTURE", "The photos. Default: the run's.", "--capture")] = None,
-    out: Annotated[Path | None, _flag("DIR", "For the scores and renders. Default: RUN/eval, or in eval/.")] = None,
-    holdout: Annotated[int | None, _flag("K", "Score on every K-th photo. Default: the run's, or 8.")] = None,
-    downscale: Annotated[float | None, _flag("F", "Shrink photos by this factor. Default: the run's, or 1.")] = None,
-    assignments: Annotated[
-        list[str] | None, _flag("KEY=VALUE", "Such as images=images_4. Repeatable.", "--set")
-    ] = None,
+    capture: Annotated[Path | None, flag("CAPTURE", "The photos. Default: the run's.", "--capture")] = None,
+    out: Annotated[Path | None, flag("DIR", "For the scores and renders. Default: RUN/eval, or in eval/.")] = None,
+    holdout: Annotated[int | None, flag("K", "Score on every K-th photo. Default: the run's, or 8.")] = None,
+    downscale: Annotated[float | None, flag("F", "Shrink photos by this factor. Default: the run's, or 1.")] = None,
+    assignments: Annotated[list[str] | None, flag("KEY=VALUE", "Such as images=images_4. Repeatable.", "--set")] = None,
     lpips: Annotated[bool, typer.Option("--lpips", help="Add LPIPS on VGG. Needs the lpips extra.")] = False,
-    lpips_weights: Annotated[Path | None, _flag("FILE", "torchvision's VGG-16, in place of the download.")] = None,
-    device: Annotated[str | None, _flag("auto|cpu|cuda", "Default: auto, a GPU if one works.")] = None,
-    threads: Annotated[int | None, _flag("T", "CPU threads. Default: all cores.")] = None,
+    lpips_weights: Annotated[Path | None, flag("FILE", "torchvision's VGG-16, in place of the download.")] = None,
+    device: Annotated[str | None, flag("auto|cpu|cuda", "Default: auto, a GPU if one works.")] = None,
+    threads: Annotated[int | None, flag("T", "CPU threads. Default: all cores.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """Score a model on held-out photos, and save its renders of them."""

@@ -78,7 +78,9 @@ def run_command(command: Command, requests: Requests) -> int:
 
 def _scene_name(capture: Path) -> str:
     """Every capture has an `images` or a `transforms.json`, so those would all share one run folder."""
-    path = capture.resolve() if capture.is_dir() else capture.parent.resolve() / capture.name
+    from splatapp.capture.folders import located
+
+    path = located(capture)
     if re.fullmatch(r"images(_\d+)?|transforms.*\.json", path.name, re.IGNORECASE):
         return path.parent.name or "scene"
     return path.stem if path.is_file() else path.name

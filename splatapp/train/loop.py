@@ -32,8 +32,7 @@ def run_loop(training: Training, folder: RunFolder, listen: Listener, requests: 
     try:
         return _Loop(training, folder, listen, requests).run()
     except (MemoryError, RuntimeError) as error:
-        # Outside a step, the other ranks cannot be told, so only a lone rank can still save.
-        if not (is_out_of_memory(error) and training.group.size == 1 and training.shard.is_whole):
+        if not _can_recover(training, error):
             raise
     ending.give_up_for_memory(training, folder, listen)  # out here, where the failed work's tensors are freed
 
@@ -121,7 +120,7 @@ class _Loop:
         try:
             self._strategy.refine(Population(training))
         except (MemoryError, RuntimeError) as error:
-            if not (is_out_of_memory(error) and training.group.size == 1 and training.shard.is_whole):
+            if not _can_recover(training, error):
                 raise
             training.counters.most_that_fit = training.counters.gaussians
 
@@ -160,6 +159,11 @@ class _Loop:
                 f"{self._skips_in_a_row} steps in a row were not finite, so training has diverged. "
                 "Lower the learning rates or loss weights that you changed."
             )
+
+
+def _can_recover(training: Training, error: BaseException) -> bool:
+    """From a lack of memory outside a step. The other ranks cannot be told of that, so only a lone rank can."""
+    return is_out_of_memory(error) and training.group.size == 1 and training.shard.is_whole
 
 
 def _calls_for_action(report: Report) -> bool:

@@ -42,10 +42,6 @@ def load_plugins(config: Config, say: Callable[[str], None]) -> Plugins:
     )
 
 
-def check_plugins(config: Config, say: Callable[[str], None]) -> None:
-    load_plugins(config, say)
-
-
 @contextmanager
 def blaming(file: Path) -> Iterator[None]:
     """Report a failure at the last line of the user's file that led to it."""

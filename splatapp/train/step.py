@@ -19,6 +19,7 @@ from splatapp.parallel.exchange import Exchange
 from splatapp.render.engine import Projection
 from splatapp.train.corrections import CORRECTION_WIDTH, GAINS, POSE, pose_gradient
 from splatapp.train.objective import ViewGradients, differentiate_view
+from splatapp.train.queues import Visit
 from splatapp.train.scene import shrunk_camera
 from splatapp.train.schedule import active_sh_degree, adam_step, shrink_factor
 from splatapp.train.state import StepRecord, Training
@@ -125,7 +126,7 @@ def take_step(
     flags = beside(backward.loss, [math.nan if training.short_of_memory else 0.0, *controls])
     own = [backward.loss[None], backward.row_gradients.sum()[None], flags, backward.correction_gradients.flatten()]
     packed = training.group.all_reduce(torch.cat(own))
-    _if_it_fits(training, lambda: _update(training, backward, shrink, packed[:3].sum().isfinite(), regularise))
+    _if_it_fits(training, lambda: _update(training, backward, visits, shrink, packed[:3].sum().isfinite(), regularise))
     counters.step += 1
     if counters.step % scene.queues.pass_steps == 0:
         training.shard.end_pass(packed[2].isfinite())
@@ -138,14 +139,17 @@ def settle(training: Training) -> list[Report]:
     return [_report(training, *arrival) for arrival in training.readback.drain()]
 
 
-def _update(training: Training, backward: Backward, shrink: int, sound: Tensor, regularise: Regulariser | None) -> None:
+def _update(
+    training: Training,
+    backward: Backward,
+    visits: Sequence[Visit],
+    shrink: int,
+    sound: Tensor,
+    regularise: Regulariser | None,
+) -> None:
     """Nothing changes unless `sound` [], which stays on the device."""
     engine, shard, config, step = training.engine, training.shard, training.config, training.counters.step
-    index, offsets, visits = (
-        backward.projection.index,
-        backward.projection.rows.offsets,
-        training.scene.queues.batch(step),
-    )
+    index, offsets = backward.projection.index, backward.projection.rows.offsets
     segments = Jagged(index.ids, offsets), Jagged(backward.row_gradients, offsets)
     for visit, camera, rows, row_gradients in zip(visits, backward.cameras, *segments, strict=True):
         engine.tally(shard.tally, rows, row_gradients, camera, shrink**2, visit.repeated, sound)

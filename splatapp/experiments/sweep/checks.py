@@ -16,7 +16,7 @@ from splatapp.experiments.finished import open_finished
 from splatapp.experiments.sweep.grid import Cell, started_with
 from splatapp.render.choose import check_gpu_count
 from splatapp.train.plan import make_plan
-from splatapp.train.plugins import check_plugins
+from splatapp.train.plugins import load_plugins
 from splatapp.train.run_folder import RunFolder
 
 State = Literal["new", "unfinished", "finished"]
@@ -40,7 +40,7 @@ def check_cells(
         check_gpu_count(config.device, config.ranks or 1)
         if (plugins := config.model_dump_json(include={*NESTED, *NESTED.values()})) not in plugins_checked:
             plugins_checked.add(plugins)
-            check_plugins(config, say_once)
+            load_plugins(config, say_once)
         by_capture.setdefault(config.model_dump_json(include=_CAPTURE_OPTIONS), []).append(cell)
     states: dict[int, State] = {}
     for group in by_capture.values():
