@@ -10,6 +10,7 @@ from splatapp.core.simd import jit
 from splatapp.core.simd.buffers import recycled
 from splatapp.core.simd.lanes import WIDTH, exp, exp2, log2
 from splatapp.core.simd.memory import load, store
+from splatapp.core.simd.sources import imported_sources, sources_digest
 from tests.support import ROOT
 
 
@@ -43,9 +44,40 @@ def test_memory_is_recycled_only_once_nothing_refers_to_it():
 
 
 def test_the_cache_follows_the_helpers_that_a_kernel_imports():
-    sources = jit._imported_sources("splatapp.render.cpu.blend", {})
+    sources = imported_sources("splatapp.render.cpu.blend")
     assert {"splatapp.core.simd.lanes", "splatapp.render.conventions", "splatapp.render.cpu.strips"} <= set(sources)
     assert all(sources.values())
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from made.parts.constants import SCALE",
+        "from made.parts import constants as c",
+        "import made.parts.constants",
+        "from .parts.constants import SCALE",
+        "from .parts import constants",
+        "from made.exported import SCALE",
+        "from .exported import *",
+        "try:\n    from made.parts import (\n        constants,\n    )\nexcept ImportError:\n    pass",
+    ],
+)
+def test_the_cache_follows_every_form_of_import_and_nothing_else(tmp_path, statement):
+    def digest(folder, scale, unrelated):
+        files = {
+            "__init__.py": "",
+            "kernel.py": f"import numpy\n{statement}",
+            "unrelated.py": f"OTHER = {unrelated}",
+            "parts/__init__.py": "",
+            "parts/constants.py": f"SCALE = {scale}",
+            "exported/__init__.py": "from ..parts.constants import SCALE",
+        }
+        for name, source in files.items():
+            (tmp_path / folder / "made" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / folder / "made" / name).write_text(source)
+        return sources_digest("made.kernel", tmp_path / folder)
+
+    assert digest("a", 1, 1) == digest("b", 1, 2) != digest("c", 2, 1)
 
 
 DUMP_KERNELS = """

@@ -1,9 +1,6 @@
 """How kernels are compiled and cached."""
 
-import functools
-import hashlib
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +10,8 @@ import numba
 import platformdirs
 from numba.core import event
 
-_PACKAGE_PARENT = Path(__file__).parents[3]
+from splatapp.core.simd.sources import sources_digest
+
 # Kernels never allocate, so reference counting is off: it would cost an atomic for each array passed on.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
@@ -21,8 +19,7 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, to run without the GIL, and keep the machine code on disk."""
     # Numba watches only a kernel's own file, so the folder is named after everything that the file imports.
-    sources = sorted(_imported_sources(function.__module__, {}).items())
-    digest = hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
+    digest = sources_digest(function.__module__)
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("splatapp", appauthor=False)
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(Path(root, "kernels", digest))
     try:
@@ -68,17 +65,3 @@ def on_first_compile(announce: Callable[[], None]) -> Iterator[None]:
 
     with event.install_listener("numba:compile", Listener()):
         yield
-
-
-def _imported_sources(module: str, found: dict[str, str]) -> dict[str, str]:
-    if module not in found:
-        found[module] = _source(module)
-        for imported in re.findall(r"^from (splatapp\.[\w.]+) import", found[module], re.MULTILINE):
-            _imported_sources(imported, found)
-    return found
-
-
-@functools.cache
-def _source(module: str) -> str:
-    path = _PACKAGE_PARENT.joinpath(*module.split(".")).with_suffix(".py")
-    return path.read_text(encoding="utf-8") if path.is_file() else ""
