@@ -9,7 +9,7 @@ import torch
 from benchmarks.process import run_splat
 from benchmarks.scorer import score_ply
 from splatapp.capture.capture import open_capture
-from splatapp.train.run_folder import RunFolder
+from splatapp.runs.folder import RunFolder
 
 
 def main() -> None:

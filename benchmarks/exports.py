@@ -12,8 +12,8 @@ from plyfile import PlyData
 from benchmarks.scorer import score_ply
 from splatapp.capture.capture import open_capture
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file, write_splat_file
-from splatapp.train.run_folder import RunFolder
-from splatapp.train.stored import open_model
+from splatapp.runs.folder import RunFolder
+from splatapp.runs.load import open_model
 
 
 def convert(source: Path, target: Path, *flags: str) -> None:

@@ -18,14 +18,14 @@ import numpy as np
 from PIL import Image
 
 from splatapp.capture.capture import open_capture
-from splatapp.capture.folders import CACHE_VARIABLE
-from splatapp.capture.photos import load_photos
-from splatapp.core.config import Config
-from splatapp.core.simd.threads import using_threads
-from splatapp.formats.ply_layout import header_bytes
+from splatapp.capture.images.loader import load_photos
+from splatapp.config.options import Config
+from splatapp.formats.ply.layout import header_bytes
 from splatapp.parallel.group import Group
 from splatapp.render.choose import choose_engine
-from splatapp.train.memory import peak_memory_bytes
+from splatapp.simd.threads import using_threads
+from splatapp.system.folders import CACHE_VARIABLE
+from splatapp.system.memory import peak_memory_bytes
 from splatapp.train.plan import make_plan
 from splatapp.train.start import prepare
 from splatapp.train.step import settle, take_step

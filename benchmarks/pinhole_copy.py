@@ -8,7 +8,7 @@ import pycolmap
 from PIL import Image
 
 from splatapp.capture.capture import Capture
-from splatapp.capture.photos import load_photos
+from splatapp.capture.images.loader import load_photos
 from splatapp.core.camera import downscaled
 
 

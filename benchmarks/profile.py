@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 
 from splatapp.capture.capture import open_capture
-from splatapp.core.simd.jit import kernel
-from splatapp.core.simd.lanes import WIDTH, fill
-from splatapp.core.simd.memory import load, next_task, store
-from splatapp.core.simd.threads import available_cores, run_tasks, thread_count, using_threads
 from splatapp.parallel.group import Group
 from splatapp.render.cpu import blend
 from splatapp.render.cpu.engine import CpuEngine
+from splatapp.runs.folder import RunFolder
+from splatapp.simd.jit import kernel
+from splatapp.simd.lanes import WIDTH, fill
+from splatapp.simd.memory import load, next_task, store
+from splatapp.simd.threads import run_tasks, thread_count, using_threads
+from splatapp.system.cores import available_cores
 from splatapp.train.plan import make_plan
-from splatapp.train.run_folder import RunFolder
 from splatapp.train.start import prepare
 from splatapp.train.state import Training
 from splatapp.train.step import take_step
@@ -98,12 +99,12 @@ def time_stages(training: Training, steps: int) -> tuple[dict[str, float], dict[
 
     for stage in ("project", "blend", "loss", "blend_backward", "project_backward", "tally", "adam"):
         watch(training.engine, stage)
-    watch(blend, "bin_rows")
+    watch(blend, "bin_splats")
     started = time.perf_counter()
     for _ in range(steps):
         take_step(training)
     whole = (time.perf_counter() - started) / steps
-    seconds["blend"] -= seconds["bin_rows"]
+    seconds["blend"] -= seconds["bin_splats"]
     seconds["the rest"] = whole - sum(seconds.values())
     del seconds["counting"]
     return seconds, work
@@ -115,7 +116,15 @@ def reopened(run: Path, group: Group, **changes: Any) -> Training:
     assert checkpoint and config.capture
     capture = open_capture(config.capture)
     plan = make_plan(config.model_copy(update=changes), capture, "cpu", group.size)
-    return prepare(plan, CpuEngine(), group, capture, print, checkpoint.state, checkpoint if group.rank == 0 else None)
+    return prepare(
+        plan,
+        CpuEngine(),
+        group,
+        capture,
+        print,
+        checkpoint.manifest.as_stored(),
+        checkpoint if group.rank == 0 else None,
+    )
 
 
 def main() -> None:
@@ -128,18 +137,18 @@ def main() -> None:
         bandwidth, rate = machine_limits()
         for _ in range(10):
             take_step(training)
-        seconds, work = time_stages(training, 2 * training.scene.queues.pass_steps)
+        seconds, work = time_stages(training, 2 * training.scene.queues.epoch_steps)
     rows, pairs, lines, pixels = (work[name] for name in ("rows", "pairs", "lines", "pixels"))
-    count, table_row = len(training.shard), 4 * training.shard.table.shape[1]
+    count, params_row = len(training.shard), 4 * training.shard.params.shape[1]
     needs = {  # bytes, operations
-        "project": (64 * count + rows * (table_row + _ROW), 0),
-        "bin_rows": (rows * (_ROW + _SPLAT) + pairs * _PAIR, 0),
+        "project": (64 * count + rows * (params_row + _ROW), 0),
+        "bin_splats": (rows * (_ROW + _SPLAT) + pairs * _PAIR, 0),
         "blend": (pairs * (_SPLAT + 2 * _PAIR + _LINES) + 16 * pixels, lines * _BLEND_OPS),
         "loss": (27 * pixels, 3 * pixels / WIDTH * _LOSS_OPS),
         "blend_backward": (pairs * (_SPLAT + _PAIR + _LINES + 2 * _SLOT) + 24 * pixels, lines * _BLEND_BACKWARD_OPS),
-        "project_backward": (rows * (2 * table_row + _ROW), 0),
+        "project_backward": (rows * (2 * params_row + _ROW), 0),
         "tally": (rows * 2 * _ROW, 0),
-        "adam": (rows * 7 * table_row, 0),
+        "adam": (rows * 7 * params_row, 0),
     }
     print(f"{options.threads} threads: {bandwidth / 1e9:.1f} GB/s, {rate / 1e9:.1f} G vector multiply-adds/s")
     print(f"{count:,} Gaussians; per step {rows:,.0f} rows, {pairs:,.0f} pairs, {lines:,.0f} strip lines")

@@ -16,13 +16,13 @@ from pathlib import Path
 import torch
 
 from benchmarks.profile import reopened
-from splatapp.core.simd.threads import using_threads
-from splatapp.core.table import LOG_SCALES, MEANS
+from splatapp.core.params import LOG_SCALES, MEANS
 from splatapp.parallel.environment import placement_from_environment
 from splatapp.parallel.group import joined_group
 from splatapp.parallel.launch import run_ranks
+from splatapp.simd.threads import using_threads
+from splatapp.system.memory import peak_memory_bytes
 from splatapp.train.corrections import Corrections
-from splatapp.train.memory import peak_memory_bytes
 from splatapp.train.scene import load_scene
 from splatapp.train.state import Training
 from splatapp.train.step import take_step
@@ -45,7 +45,7 @@ def multiply_gaussians(training: Training, count: int) -> None:
     shard, group = training.shard, training.group
     own = round(count * len(shard) / training.counters.gaussians)
     shard.take(torch.arange(own) * len(shard) // own)
-    shard.table[:, MEANS] += torch.randn(own, 3) * shard.table[:, LOG_SCALES].amin(1, keepdim=True).exp()
+    shard.params[:, MEANS] += torch.randn(own, 3) * shard.params[:, LOG_SCALES].amin(1, keepdim=True).exp()
     shard.ids.copy_(torch.arange(own) * group.size + group.rank)
 
 
@@ -72,7 +72,7 @@ def measure(run: Path, case: dict[str, int], result: Path) -> None:
             take_step(training)
         seconds, sent = (time.perf_counter() - started) / case["steps"], (group.bytes_sent - sent) / case["steps"]
         model = sum(column.nbytes for column in training.shard.columns.values())
-        everyone = group.all_values([seconds, model, peak_memory_bytes(), sent])
+        everyone = group.all_gather([seconds, model, peak_memory_bytes(), sent])
         if group.rank == 0:
             result.write_text(json.dumps([max(column) for column in zip(*everyone, strict=True)]))
 

@@ -13,10 +13,10 @@ from plyfile import PlyData
 
 from splatapp import Gaussians, render_view
 from splatapp.capture.capture import View
-from splatapp.capture.photos import load_photos
+from splatapp.capture.images.loader import load_photos
 from splatapp.core.camera import downscaled
 from splatapp.core.coordinates import Coordinates
-from splatapp.render.torch_ops import ssim
+from splatapp.render.reference.ops import ssim
 
 
 class Score(NamedTuple):

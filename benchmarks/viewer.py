@@ -17,7 +17,7 @@ import torch
 from benchmarks.process import run_splat
 from splatapp.core.model import selected
 from splatapp.formats.splat_files import write_splat_file
-from splatapp.train.stored import open_model
+from splatapp.runs.load import open_model
 from tests.browser import browser_page
 from tests.support import started
 

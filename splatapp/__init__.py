@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from splatapp.core.model import Model, Viewpoint
     from splatapp.export.splats import export_splats
     from splatapp.render.differentiable import Rendering, render_view
-    from splatapp.train.density.user import Population
+    from splatapp.train.densify.user import Population
     from splatapp.train.user_loss import Target
 
 __all__ = [
@@ -45,7 +45,7 @@ _HOMES = {
     "Capture": "api",
     "Gaussians": "core.gaussians",
     "Model": "core.model",
-    "Population": "train.density.user",
+    "Population": "train.densify.user",
     "Rendering": "render.differentiable",
     "Step": "api",
     "Target": "train.user_loss",

@@ -14,21 +14,21 @@ import numpy as np
 from torch import Tensor
 
 from splatapp.capture.capture import View, open_capture
-from splatapp.capture.photos import load_photos
+from splatapp.capture.images.loader import load_photos
+from splatapp.capture.split import split_views
+from splatapp.config.files import Options, keyword_options, merge_options, read_options
+from splatapp.config.options import Config
 from splatapp.core.camera import downscaled
-from splatapp.core.config import Config
-from splatapp.core.config_file import Options, keyword_options, merge_options, read_options
+from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model, Viewpoint
-from splatapp.core.requests import Requests
 from splatapp.experiments.recorder import Recorder
 from splatapp.parallel.environment import placement_from_environment
 from splatapp.parallel.group import joined_group
-from splatapp.train.evaluate import backdrop
+from splatapp.render.scoring import scoring_background
+from splatapp.runs.load import open_model
 from splatapp.train.events import Event, Finished, Note, Stepped
-from splatapp.train.plan import split_views
 from splatapp.train.start import Job, run_job
-from splatapp.train.stored import open_model
 
 AnyPath = str | PathLike[str]
 
@@ -49,7 +49,7 @@ class Capture:
         if view.name not in self._sources:
             raise InputError(f"{self.path}: there is no photo {view.name!r}.")
         (photo,) = load_photos([self._sources[view.name]], [view.camera], 1)
-        return photo.over(backdrop(self._config, photo)).permute(1, 2, 0) / 255
+        return photo.over(scoring_background(self._config, photo)).permute(1, 2, 0) / 255
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,11 +60,11 @@ class Step:
     progress: float  # the fraction of the run that is done
     loss: float
     gaussians: int
-    _requests: Requests = field(repr=False)
+    _flags: ControlFlags = field(repr=False)
 
     def stop(self) -> None:
         """Save and stop within a few steps. The same call to `train_scene` resumes."""
-        self._requests.stop_signal = signal.SIGTERM
+        self._flags.stop_signal = signal.SIGTERM
 
 
 def load_capture(path: AnyPath, **options: Any) -> Capture:
@@ -113,7 +113,7 @@ def train_scene(
         raise InputError("no capture is given, as an argument or in the config.")
     if merged.ranks not in (None, placement.size if placement else 1):
         raise InputError(f"train_scene starts no processes. For {merged.ranks} ranks, run this script with torchrun.")
-    job, requests, metrics = Job(config=merged, out=Path(out).expanduser(), overwrite=overwrite), Requests(), None
+    job, flags, metrics = Job(config=merged, out=Path(out).expanduser(), overwrite=overwrite), ControlFlags(), None
 
     def listen(event: Event) -> None:
         nonlocal metrics
@@ -123,23 +123,23 @@ def train_scene(
             case Note(text, warning=True) if group.rank == 0:
                 _warn(text)
             case Stepped(number, progress, loss, gaussians) if callback:
-                callback(Step(number=number, progress=progress, loss=loss, gaussians=gaussians, _requests=requests))
+                callback(Step(number=number, progress=progress, loss=loss, gaussians=gaussians, _flags=flags))
             case Finished():
-                metrics = event.metrics
+                metrics = event.metrics.model_dump()
 
     with (
         joined_group(placement, merged.timeout_seconds, keep=True) as group,
         Recorder(job.out, _warn) as recorder,
-        _saving_on_interrupt(requests),
+        _saving_on_interrupt(flags),
     ):
         # The ending cannot be stopped, so a Ctrl-C during it is only recorded.
-        if signal.SIGINT in (run_job(job, group, listen, requests), requests.stop_signal):
+        if signal.SIGINT in (run_job(job, group, listen, flags), flags.stop_signal):
             raise KeyboardInterrupt
     return metrics
 
 
 @contextmanager
-def _saving_on_interrupt(requests: Requests) -> Iterator[None]:
+def _saving_on_interrupt(flags: ControlFlags) -> Iterator[None]:
     """The first Ctrl-C in training saves before it interrupts. A caller's own handler is left alone."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
@@ -147,9 +147,9 @@ def _saving_on_interrupt(requests: Requests) -> Iterator[None]:
         return
 
     def interrupt(number: int, _: object) -> None:
-        if requests.stop_signal or not requests.training:
+        if flags.stop_signal or not flags.training:
             raise KeyboardInterrupt
-        requests.stop_signal = number
+        flags.stop_signal = number
 
     signal.signal(signal.SIGINT, interrupt)
     try:

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from splatapp.core.simd.threads import using_threads
+from splatapp.simd.threads import using_threads
 from tests.support import named_engine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

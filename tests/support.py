@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from splatapp.capture.capture import open_capture
-from splatapp.core.config import Config
-from splatapp.core.requests import Requests
+from splatapp.config.options import Config
+from splatapp.core.control import ControlFlags
 from splatapp.parallel.group import Group
 from splatapp.render.choose import choose_engine
 from splatapp.train.events import Stepped, Stopped
@@ -53,7 +53,7 @@ def tiny_training(engine=None, group=None, **options):
     return prepare(make_plan(config, capture, engine.name, group.size), engine, group, capture, lambda _: None)
 
 
-def train(out, on_event=None, requests=None, overwrite=False, **options):
+def train(out, on_event=None, flags=None, overwrite=False, **options):
     """Returns the events."""
     events = []
 
@@ -62,18 +62,18 @@ def train(out, on_event=None, requests=None, overwrite=False, **options):
         if on_event:
             on_event(event)
 
-    run_job(Job(config=tiny_config(**options), out=out, overwrite=overwrite), Group(), listen, requests or Requests())
+    run_job(Job(config=tiny_config(**options), out=out, overwrite=overwrite), Group(), listen, flags or ControlFlags())
     return events
 
 
 def train_until(run, step, **options):
-    requests = Requests()
+    flags = ControlFlags()
 
     def stop(event):
         if isinstance(event, Stepped) and event.step == step - 1:
-            requests.stop_signal = signal.SIGTERM
+            flags.stop_signal = signal.SIGTERM
 
-    events = train(run, stop, requests, **options)
+    events = train(run, stop, flags, **options)
     assert events[-1] == Stopped(run, step)
 
 

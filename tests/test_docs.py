@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 import splatapp
-from splatapp.core.config import OPERATIONAL, Config
+from splatapp.config.options import Config
+from splatapp.config.resume import OPERATIONAL
 from tests.support import ROOT, SAMPLE
 
 OPTIONS = ROOT / "docs" / "options.md"

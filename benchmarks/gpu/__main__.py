@@ -19,8 +19,9 @@ import psutil
 
 from benchmarks.gpu import checks, parts, race, step
 from benchmarks.gpu.bench import Bench
-from splatapp.core.simd.threads import available_cores, using_threads
-from splatapp.formats.atomic import prepare_output, write_atomically
+from splatapp.simd.threads import using_threads
+from splatapp.system.atomic import prepare_output, write_atomically
+from splatapp.system.cores import available_cores
 
 # Each stage, and the seconds that the stages before it must leave for it.
 STAGES = {

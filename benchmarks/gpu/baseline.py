@@ -66,8 +66,8 @@ class Baseline:
         image, info = self.render(view, 3 if self._frozen else min(3, self._steps // _STEPS_PER_BAND))
         context = self.parameters, self._optimisers, self._state, self._steps, info
         self._strategy.step_pre_backward(*context)
-        loss, by_image = self._engine.loss(image.detach(), photo, _WEIGHTS)
-        image.backward(by_image)
+        loss, grad_image = self._engine.loss(image.detach(), photo, _WEIGHTS)
+        image.backward(grad_image)
         shown = loss.item()  # the example's progress bar
         for optimiser in self._optimisers.values():
             optimiser.step()

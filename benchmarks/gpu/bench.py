@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from splatapp.core.config import Config
-from splatapp.core.requests import Requests
+from splatapp.config.options import Config
+from splatapp.core.control import ControlFlags
 from splatapp.parallel.group import Group
 from splatapp.render.choose import choose_engine
 from splatapp.render.engine import Engine
@@ -73,12 +73,14 @@ class Bench:
 
         def listen(event: Event) -> None:
             if isinstance(event, Finished):
-                metrics.update(event.metrics)
+                metrics.update(event.metrics.model_dump())
             elif isinstance(event, Note):
                 print(event.text)
 
         self.forget_peak()
         started = self.now()
-        run_job(Job(config=self.config(**options), out=self.work / name, overwrite=True), Group(), listen, Requests())
+        run_job(
+            Job(config=self.config(**options), out=self.work / name, overwrite=True), Group(), listen, ControlFlags()
+        )
         cost = {"seconds": self.now() - started, "peak_bytes": self.peak_bytes()}
         return {key: metrics[key] for key in ("psnr", "ssim", "steps", "gaussians")} | cost

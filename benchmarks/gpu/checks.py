@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import torch
 
 from benchmarks.gpu.bench import Bench, Results
-from splatapp.experiments.machine import installed_version, read_driver
-from splatapp.render.agreement import reference_errors
+from splatapp.experiments.doctor.machine import installed_version, read_driver
+from splatapp.render.checks.agreement import reference_errors
 
 ROOT = Path(__file__).parents[2]
 _NEEDS_A_GPU = re.compile(r"mark\.cuda|^def test_\w+\([^)]*\bengine\b", re.MULTILINE)

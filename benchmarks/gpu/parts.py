@@ -8,11 +8,11 @@ from torch import Tensor
 
 from benchmarks.gpu.bench import Bench, Results
 from splatapp.core.jagged import Offsets
-from splatapp.core.scatter import RowIndex
 from splatapp.parallel.environment import Placement
 from splatapp.parallel.group import Group, Reduction
 from splatapp.parallel.reduce import chunked_all_reduce
 from splatapp.render.engine import AdamStep
+from splatapp.render.scatter import RowIndex
 
 _VIEWS, _COLUMNS, _UPLOADS = 4, 64, 20
 
@@ -50,15 +50,15 @@ def _grouped(bench: Bench, ids: Tensor) -> RowIndex:
 
 def _scatter(bench: Bench, ids: Tensor) -> dict[str, float]:
     rows, narrow = torch.randn(len(ids), _COLUMNS, device=ids.device), ids.int()
-    table, index = rows.new_zeros(bench.gaussians, _COLUMNS).requires_grad_(), _grouped(bench, narrow)
-    gathered = table[ids]
+    params, index = rows.new_zeros(bench.gaussians, _COLUMNS).requires_grad_(), _grouped(bench, narrow)
+    gathered = params[ids]
     return {
         "ours_in_a_step": bench.milliseconds(lambda: index.sum(rows)),
         "ours_with_sorting_and_a_full_table": bench.milliseconds(lambda: _grouped(bench, narrow).scatter(rows)),
         "backward_of_indexing": bench.milliseconds(
-            lambda: torch.autograd.grad(gathered, table, rows, retain_graph=True)
+            lambda: torch.autograd.grad(gathered, params, rows, retain_graph=True)
         ),
-        "index_add": bench.milliseconds(lambda: torch.zeros_like(table).index_add_(0, ids, rows)),
+        "index_add": bench.milliseconds(lambda: torch.zeros_like(params).index_add_(0, ids, rows)),
     }
 
 
@@ -66,12 +66,12 @@ def _indices(bench: Bench, ids: Tensor, dtype: torch.dtype) -> dict[str, float]:
     index, rows = _grouped(bench, ids), torch.randn(len(ids), _COLUMNS, device=ids.device)
     arrays = {name: getattr(index, name).to(dtype) for name in ("ids", "distinct", "order", "starts")}
     index, step = replace(index, **arrays), AdamStep(torch.ones(_COLUMNS), 0.9, 0.999, 1e-15)
-    table, moments = rows.new_zeros(bench.gaussians, _COLUMNS), rows.new_zeros(bench.gaussians, 2, _COLUMNS)
+    params, moments = rows.new_zeros(bench.gaussians, _COLUMNS), rows.new_zeros(bench.gaussians, 2, _COLUMNS)
     return {
         "bytes": sum(array.nbytes for array in arrays.values()),
         "sort_milliseconds": bench.milliseconds(lambda: index.ids.sort(stable=True)),
         "scatter_and_adam_milliseconds": bench.milliseconds(
-            lambda: bench.engine.adam(table, moments, index.distinct, index.sum(rows), step)
+            lambda: bench.engine.adam(params, moments, index.distinct, index.sum(rows), step)
         ),
     }
 

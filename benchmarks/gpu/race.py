@@ -10,9 +10,9 @@ import torch
 from benchmarks.gpu.baseline import Baseline, seeds
 from benchmarks.gpu.bench import Bench, Results
 from splatapp.capture.capture import open_capture
-from splatapp.capture.photos import load_photos
-from splatapp.core.simd.threads import available_cores
+from splatapp.capture.images.loader import load_photos
 from splatapp.render.engine import BLACK
+from splatapp.system.cores import available_cores
 from splatapp.train.evaluate import score_picture
 from splatapp.train.plan import make_plan
 from splatapp.train.scene import training_coordinates

@@ -12,7 +12,7 @@ from benchmarks.gpu.baseline import Baseline
 from benchmarks.gpu.bench import Bench, Results
 from splatapp.capture.capture import open_capture
 from splatapp.core.camera import Camera
-from splatapp.core.gaussians import from_table
+from splatapp.core.gaussians import from_params
 from splatapp.parallel.group import Group
 from splatapp.train.plan import make_plan
 from splatapp.train.start import prepare
@@ -29,16 +29,16 @@ def step(bench: Bench) -> Results:
     training = _frozen_training(bench)
     yield "gaussians", len(training.shard)
     yield "size", bench.size
-    warm_up = training.scene.queues.pass_steps  # after which the photos are on the card
+    warm_up = training.scene.queues.epoch_steps  # after which the photos are on the card
     ours = _timed(bench, lambda _: take_step(training), warm_up)
     yield "ours", ours
     kernels, training.engine.kernels = training.engine.kernels, {}
     yield "ours_without_triton", _timed(bench, lambda _: take_step(training), 1)
     training.engine.kernels = kernels
 
-    table, cameras, views, photos = _handed_over(training, warm_up + bench.timed_steps)
+    params, cameras, views, photos = _handed_over(training, warm_up + bench.timed_steps)
     training = None
-    baseline = Baseline(bench.engine, from_table(table), cameras, frozen=True)
+    baseline = Baseline(bench.engine, from_params(params), cameras, frozen=True)
     theirs = _timed(bench, lambda number: baseline.step(views[number], photos[views[number]]), warm_up)
     yield "baseline", theirs
     yield "times_faster", theirs["milliseconds"] / ours["milliseconds"]
@@ -71,7 +71,7 @@ def _handed_over(training: Training, steps: int) -> tuple[Tensor, tuple[Camera, 
     views = [scene.queues.batch(number)[0].view for number in range(steps)]
     photos = {view: scene.photo(view).color.to(training.engine.device) for view in set(views)}
     scene.close()
-    return training.shard.table.cpu(), scene.cameras, views, photos
+    return training.shard.params.cpu(), scene.cameras, views, photos
 
 
 def _timed(bench: Bench, take: Callable[[int], object], warm_up: int) -> dict[str, float]:

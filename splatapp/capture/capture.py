@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from splatapp.capture.colmap_capture import read_colmap_capture
+from splatapp.capture.colmap.reader import read_colmap_capture
 from splatapp.capture.fingerprint import fingerprint
 from splatapp.capture.model import Skipped
 from splatapp.capture.posed import Posed
-from splatapp.capture.recovery.footage import Footage
-from splatapp.capture.recovery.record import is_prepared
+from splatapp.capture.sfm.footage import Footage
+from splatapp.capture.sfm.record import is_prepared
 from splatapp.capture.source import ColmapSource, TransformsSource, identify
-from splatapp.capture.transforms import read_transforms_capture
+from splatapp.capture.transforms.reader import read_transforms_capture
 from splatapp.capture.views import View, make_views
-from splatapp.core.config import Config
+from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress, unreported
 
@@ -85,7 +85,7 @@ def file_errors_explained(path: Path) -> Iterator[None]:
 
 
 def _recovered(given: Path, footage: Footage, config: Config, progress: Progress, prepare: bool) -> Posed:
-    from splatapp.capture.recovery.prepare import cached_capture, prepare_capture  # loads FFmpeg
+    from splatapp.capture.sfm.prepare import cached_capture, prepare_capture  # loads FFmpeg
 
     folder = cached_capture(footage, config)
     if not is_prepared(folder):

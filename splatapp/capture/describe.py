@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from splatapp.capture.capture import Capture, View, file_errors_explained, open_capture
-from splatapp.capture.decode import Header, read_header
+from splatapp.capture.images.decode import Header, read_header
+from splatapp.capture.images.masks import Mask
+from splatapp.capture.images.orientation import turned_size
 from splatapp.capture.lens import LENS_MODELS, Lens
-from splatapp.capture.masks import Mask
-from splatapp.capture.orientation import turned_size
-from splatapp.capture.recovery.footage import Footage
-from splatapp.capture.recovery.prepare import cached_capture
-from splatapp.capture.recovery.record import is_prepared
-from splatapp.capture.recovery.video import probe_video
+from splatapp.capture.sfm.footage import Footage
+from splatapp.capture.sfm.prepare import cached_capture
+from splatapp.capture.sfm.record import is_prepared
 from splatapp.capture.source import identify
+from splatapp.capture.video.frames import probe_video
+from splatapp.config.options import Config
 from splatapp.core.camera import Camera
-from splatapp.core.config import Config
 
 
 def open_as_it_is(path: Path, config: Config) -> Capture:

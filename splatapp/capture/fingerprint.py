@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from splatapp.capture.masks import Mask
+from splatapp.capture.images.masks import Mask
 from splatapp.capture.model import Model
 
 _SLICE_BYTES = 4096

@@ -11,8 +11,8 @@ import numpy as np
 
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
-from splatapp.formats.open3d_loader import import_open3d
-from splatapp.formats.ply_layout import read_header, row_blocks, stated_facts
+from splatapp.formats.ply.layout import read_header, row_blocks, stated_facts
+from splatapp.system.open3d_loader import import_open3d
 
 CLOUD_SUFFIXES = (".ply", ".las", ".laz", ".pcd", ".pts", ".xyz", ".xyzn", ".xyzrgb")
 MOST_POINTS = 10_000_000  # of a larger PLY or LAS file, an even share is read

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from splatapp.capture.masks import Mask
-from splatapp.capture.matching import Matches
+from splatapp.capture.images.masks import Mask
+from splatapp.capture.images.matching import Matches
 from splatapp.capture.model import Model, Skipped
 
 

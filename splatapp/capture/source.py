@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from splatapp.capture import colmap
-from splatapp.capture.listing import (
+from splatapp.capture.colmap import model_files as colmap
+from splatapp.capture.images.listing import (
     RAW_SUFFIXES,
     VIDEO_SUFFIXES,
     has_contents,
@@ -15,12 +15,12 @@ from splatapp.capture.listing import (
     some_of,
     subfolders,
 )
-from splatapp.capture.masks import find_masks, mask_folder, unmatched_masks
+from splatapp.capture.images.masks import find_masks, mask_folder, unmatched_masks
 from splatapp.capture.model import Skipped
-from splatapp.capture.recovery.footage import FEWEST_PHOTOS, MOST_PHOTOS, Footage
-from splatapp.capture.recovery.record import read_record
-from splatapp.capture.transforms_files import find_transforms
-from splatapp.core.config import Config
+from splatapp.capture.sfm.footage import FEWEST_PHOTOS, MOST_PHOTOS, Footage
+from splatapp.capture.sfm.record import read_record
+from splatapp.capture.transforms.files import find_transforms
+from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 
 _KINDS = "a folder of photos, a video, or a folder with a COLMAP model or transforms.json"

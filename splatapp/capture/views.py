@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from splatapp.capture.decode import Header, read_header
+from splatapp.capture.images.decode import Header, read_header
+from splatapp.capture.images.listing import some_of
+from splatapp.capture.images.masks import Mask, mask_orientation
+from splatapp.capture.images.orientation import is_rescale, orientation_to_apply, turned_size
 from splatapp.capture.lens import Lens
-from splatapp.capture.listing import some_of
-from splatapp.capture.masks import Mask, mask_orientation
-from splatapp.capture.orientation import is_rescale, orientation_to_apply, turned_size
 from splatapp.capture.posed import Posed
 from splatapp.capture.undistort import PinholeFit, fit_pinhole
 from splatapp.core.camera import Camera

@@ -16,15 +16,15 @@ def doctor(
     ] = False,
 ) -> None:
     """Check that this machine can train, and say how to fix what cannot."""
-    from splatapp.core.simd.jit import on_first_compile
-    from splatapp.experiments.doctor import examine
+    from splatapp.experiments.doctor.checks import examine
     from splatapp.render.cuda.build import build_ahead
+    from splatapp.simd.jit import on_first_compile
 
     if build:
         path, cards = build_ahead()
         say(f"Built gsplat for compute capabilities {cards}: {path}" if cards else f"gsplat came built: {path}")
     problems = 0
-    with on_first_compile(lambda: say("Compiling the CPU kernels, which takes under a minute.")):
+    with on_first_compile(say):
         for finding in examine():
             say(f"{'PROBLEM' if finding.fix else 'ok':<9}{finding.subject:<{_MARGIN - 9}}{finding.text}")
             if finding.fix:

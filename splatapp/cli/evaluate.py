@@ -30,18 +30,18 @@ def evaluate(
     import torch
 
     from splatapp.cli.terminal import Bars, say, warn
-    from splatapp.core.config_file import Options, parse_assignments
-    from splatapp.core.simd.threads import available_cores, thread_count, using_threads
+    from splatapp.config.files import Options, parse_assignments
     from splatapp.experiments.scoring.evaluation import default_folder, score_subject
     from splatapp.experiments.scoring.lpips import Lpips
     from splatapp.experiments.scoring.subject import open_subject
     from splatapp.render.choose import choose_engine
+    from splatapp.simd.threads import thread_count, using_threads
 
     flags = {"capture": capture, "holdout": holdout, "downscale": downscale, "device": device, "threads": threads}
     given = Options("the command line", {name: value for name, value in flags.items() if value is not None})
     subject = open_subject(source, [parse_assignments(assignments or []), given], warn)
     out = out or default_folder(source)
-    with using_threads(subject.config.threads or available_cores()), Bars() as bars:
+    with using_threads(subject.config.threads), Bars() as bars:
         engine = choose_engine(subject.config.device, warn)
         network = Lpips(lpips_weights, engine.device) if lpips or lpips_weights else None
         if network:

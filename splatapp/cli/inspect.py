@@ -24,7 +24,7 @@ def inspect(
 ) -> None:
     """Say what a capture holds and needs, how well a run's photos cover the scene, or what is in a splat file."""
     if (path / "config.yaml").is_file() and not _holds_a_capture(path):
-        from splatapp.train.coverage import describe_run
+        from splatapp.runs.coverage import describe_run
 
         report = {"kind": "run", **describe_run(path, warn)}
         lines = _run_lines(report)
@@ -48,7 +48,7 @@ def _holds_a_capture(folder: Path) -> bool:
 
 def _capture_report(path: Path, assignments: list[str]) -> dict[str, Any]:
     from splatapp.capture.describe import describe_capture, open_as_it_is
-    from splatapp.core.config_file import merge_options, parse_assignments
+    from splatapp.config.files import merge_options, parse_assignments
     from splatapp.train.plan import make_plan
 
     config = merge_options(parse_assignments(assignments))
@@ -114,11 +114,11 @@ def _run_lines(report: dict[str, Any]) -> list[str]:
     ]
     weak = coverage["weak_photos"]
     if weak is None:
-        return [*lines, "Photos    ties between photos are measured when the run finishes"]
+        return [*lines, "Photos    their overlap is measured when the run finishes"]
     if not weak:
-        return [*lines, "Photos    none is weakly tied in"]
-    lines.append(f"Photos    {len(weak)} weakly tied in; take more near them. The share that three photos see:")
-    lines += [f"          {photo['tie']:4.0%}  {photo['name']}" for photo in weak[:_MOST_LISTED]]
+        return [*lines, "Photos    each overlaps the others well"]
+    lines.append(f"Photos    {len(weak)} with little overlap; take more near them. The share that three photos see:")
+    lines += [f"          {photo['overlap']:4.0%}  {photo['name']}" for photo in weak[:_MOST_LISTED]]
     if len(weak) > _MOST_LISTED:
         lines.append(f"          and {len(weak) - _MOST_LISTED} more, which --json lists")
     return lines

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 import typer
 
 from splatapp.cli.imports import heavy_imports
-from splatapp.core.config import Config
-from splatapp.core.config_file import Options, merge_options
+from splatapp.config.files import Options, merge_options
+from splatapp.config.options import Config
+from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError
-from splatapp.core.requests import Requests
 from splatapp.parallel.environment import STORE_VARIABLE, placement_from_environment
 from splatapp.parallel.launch import end_with_launcher, run_ranks
 
@@ -37,7 +37,7 @@ class Command:
     viewer: tuple[str, int] | None = None  # its host and port
 
 
-def run_command(command: Command, requests: Requests) -> int:
+def run_command(command: Command, flags: ControlFlags) -> int:
     """Returns the exit status."""
     placement = placement_from_environment()
     if placement and STORE_VARIABLE in os.environ:
@@ -51,12 +51,12 @@ def run_command(command: Command, requests: Requests) -> int:
     # torch and the kernels load only now that the options are known to be sound.
     with heavy_imports():
         from splatapp.parallel.group import joined_group
-        from splatapp.train.run_folder import RunFolder
+        from splatapp.runs.folder import RunFolder
         from splatapp.train.start import Job, run_job
 
     with joined_group(placement, config.timeout_seconds) as group:
         if resume := command.resume:
-            stored = group.from_first(lambda: RunFolder(resume).read_config().model_dump(mode="json"))
+            stored = group.broadcast(lambda: RunFolder(resume).read_config().model_dump(mode="json"))
             config = merge_options(Options(str(resume), stored), *command.layers)
         if config.capture is None:
             raise InputError(f"{command.resume}: its config.yaml names no capture. Give one with --capture.")
@@ -72,13 +72,13 @@ def run_command(command: Command, requests: Requests) -> int:
         if placement is None and (config.ranks or 1) > 1 and not job.dry_run:
             return _launch(config)
         with ExitStack() as stack:
-            stopped_by = run_job(job, group, _listener(command, out, group.rank, requests, stack), requests)
+            stopped_by = run_job(job, group, _listener(command, out, group.rank, flags, stack), flags)
     return 128 + stopped_by if stopped_by else 0
 
 
 def _scene_name(capture: Path) -> str:
     """Every capture has an `images` or a `transforms.json`, so those would all share one run folder."""
-    from splatapp.capture.folders import located
+    from splatapp.system.folders import located
 
     path = located(capture)
     if re.fullmatch(r"images(_\d+)?|transforms.*\.json", path.name, re.IGNORECASE):
@@ -86,7 +86,7 @@ def _scene_name(capture: Path) -> str:
     return path.stem if path.is_file() else path.name
 
 
-def _listener(command: Command, out: Path, rank: int, requests: Requests, stack: ExitStack) -> "Listener":
+def _listener(command: Command, out: Path, rank: int, flags: ControlFlags, stack: ExitStack) -> "Listener":
     """Only rank 0 shows and records."""
     from splatapp.cli.progress import Reporter
     from splatapp.experiments.recorder import Recorder
@@ -103,7 +103,7 @@ def _listener(command: Command, out: Path, rank: int, requests: Requests, stack:
     if command.viewer:
         from splatapp.viewer.live import LiveViewer
 
-        viewer = stack.enter_context(LiveViewer(out, requests, *command.viewer, warn))
+        viewer = stack.enter_context(LiveViewer(out, flags, *command.viewer, warn))
         reporter(Note(f"Viewer    {viewer.url}"))
         listeners.append(viewer)
 

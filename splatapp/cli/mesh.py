@@ -30,8 +30,8 @@ def mesh(
 
     from splatapp.export.mesh import build_mesh
     from splatapp.export.mesh_edits import stood_upright
-    from splatapp.formats.claims import claimed
     from splatapp.formats.mesh_files import mesh_suffix, write_mesh
+    from splatapp.system.claims import claimed
 
     mesh_suffix(out)
     outputs.require_number("--memory", memory)
@@ -42,10 +42,10 @@ def mesh(
     budget = min(_DEFAULT_MEMORY_BYTES, free / 2) if memory is None else memory * 1e9
     with outputs.tidy_on_sigterm(), claimed(out):
         with (
-            outputs.painting(model, device, threads, "Lower --memory, or --crop to a part.") as painter,
+            outputs.opened_renderer(model, device, threads, "Lower --memory, or --crop to a part.") as renderer,
             Bars() as bars,
         ):
-            built = build_mesh(painter, memory_bytes=budget, crop=crop, max_triangles=max_triangles, progress=bars)
+            built = build_mesh(renderer, memory_bytes=budget, crop=crop, max_triangles=max_triangles, progress=bars)
         write_mesh(out, stood_upright(built.mesh, model.up) if upright else built.mesh)
     size = size_in_words(out.stat().st_size)
     say(f"Wrote {out}: {len(built.mesh.triangles):,} triangles from voxels of {built.voxel:.3g}, {size}")

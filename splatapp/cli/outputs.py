@@ -17,7 +17,7 @@ from splatapp.core.errors import InputError, SplatError, is_out_of_memory
 
 if TYPE_CHECKING:
     from splatapp.core.model import Model, Vector
-    from splatapp.render.painter import Painter
+    from splatapp.render.renderer import Renderer
 
 
 class Device(StrEnum):
@@ -50,7 +50,7 @@ def require_number(flag: str, value: float | None) -> None:
 
 def open_source(source: Path, out: Path, up: str | None) -> "Model":
     """Refuses an `out` that would replace the source, or the model of a run."""
-    from splatapp.train.stored import open_model, run_of
+    from splatapp.runs.load import open_model, run_of
 
     if out.is_file() and source.exists() and out.samefile(source):
         raise InputError(f"{out}: this is the input, which is never overwritten. Give another name.")
@@ -74,18 +74,15 @@ def _direction(text: str) -> "Vector":
 
 
 @contextmanager
-def painting(model: "Model", device: Device, threads: int | None, memory_advice: str) -> Iterator["Painter"]:
-    from splatapp.core.simd.jit import on_first_compile
-    from splatapp.core.simd.threads import available_cores, using_threads
+def opened_renderer(model: "Model", device: Device, threads: int | None, memory_advice: str) -> Iterator["Renderer"]:
     from splatapp.render.choose import choose_engine
-    from splatapp.render.painter import Painter
+    from splatapp.render.renderer import Renderer
+    from splatapp.simd.jit import on_first_compile
+    from splatapp.simd.threads import using_threads
 
-    def announce() -> None:
-        typer.echo("Compiling kernels for this machine, which happens once.", err=True)
-
-    with using_threads(threads or available_cores()), on_first_compile(announce):
+    with using_threads(threads), on_first_compile(lambda text: typer.echo(text, err=True)):
         try:
-            yield Painter(model, choose_engine(device.value, warn))
+            yield Renderer(model, choose_engine(device.value, warn))
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise

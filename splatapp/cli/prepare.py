@@ -23,9 +23,9 @@ def prepare(
     """Recover the poses of photos or a video, as a COLMAP capture. The same command again resumes."""
     with handling_signals():
         from splatapp.capture.capture import file_errors_explained, open_capture
-        from splatapp.capture.recovery.prepare import prepare_capture
+        from splatapp.capture.sfm.prepare import prepare_capture
         from splatapp.capture.source import find_footage
-        from splatapp.core.config_file import Options, merge_options
+        from splatapp.config.files import Options, merge_options
 
         config = merge_options(
             Options("the command line", {"frames": frames, "matching": matching, "threads": threads})

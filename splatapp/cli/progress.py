@@ -62,12 +62,12 @@ class Reporter:
                 say(f"Stopped and saved at step {step:,}. To go on: splat train --resume {_quoted(run)}")
             case Finished(run, metrics):
                 self._close_bar()
-                if metrics["psnr"] is not None:
-                    scores = f"PSNR {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}"
-                    say(f"Held-out photos ({metrics['test_views']}): {scores}")
-                if metrics["skipped_steps"]:
-                    say(f"Steps skipped as not finite: {metrics['skipped_steps']:,}")
-                say(f"{run / 'splats.ply'}: {metrics['gaussians']:,} Gaussians, {metrics['seconds']:.0f} s")
+                if metrics.psnr is not None:
+                    scores = f"PSNR {metrics.psnr:.2f} dB, SSIM {metrics.ssim:.3f}"
+                    say(f"Held-out photos ({metrics.test_views}): {scores}")
+                if metrics.skipped_steps:
+                    say(f"Steps skipped as not finite: {metrics.skipped_steps:,}")
+                say(f"{run / 'splats.ply'}: {metrics.gaussians:,} Gaussians, {metrics.seconds:.0f} s")
                 say(f"Open {run / 'report.html'}, or look around: splat view {_quoted(run)}")
 
     def _describe(self, plan: Plan) -> None:

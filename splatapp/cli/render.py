@@ -40,7 +40,7 @@ def render(
     threads: outputs.ThreadsFlag = None,
 ) -> None:
     """Render a fly-through, as a video or as frames."""
-    from splatapp.export import flights, video
+    from splatapp.export import camera_paths, video
     from splatapp.export.frames import draw_frames
 
     as_video, sides, color = video.is_video(out), _sides(size), _color(background)
@@ -48,16 +48,16 @@ def render(
     outputs.require_number("--fps", fps)
     model = outputs.open_source(source, out, up)
     orbits = path == Route.orbit or (path is None and len(model.views) < 2)
-    flight = flights.orbit(model) if orbits else flights.through_cameras(model)
-    lens = flights.video_lens(model, *sides)
-    cameras = flight.cameras(lens, max(1, round((flight.seconds if seconds is None else seconds) * fps)))
+    camera_path = camera_paths.orbit(model) if orbits else camera_paths.through_cameras(model)
+    lens = camera_paths.video_lens(model, *sides)
+    cameras = camera_path.cameras(lens, max(1, round((camera_path.seconds if seconds is None else seconds) * fps)))
     facts = f"{len(cameras):,} frames of {lens.width}x{lens.height}"
     with (
-        outputs.painting(model, device, threads, "Lower --size.") as painter,
+        outputs.opened_renderer(model, device, threads, "Lower --size.") as renderer,
         outputs.tidy_on_sigterm(),
         Bars() as bars,
     ):
-        frames = draw_frames(painter, cameras, bars, depth=depth, background=color)
+        frames = draw_frames(renderer, cameras, bars, depth=depth, background=color)
         if as_video:
             codec = video.write_mp4(out, frames, lens.width, lens.height, fps)
             facts += f", {len(cameras) / fps:.1f} s of {codec}, {size_in_words(out.stat().st_size)}"

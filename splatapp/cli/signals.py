@@ -6,27 +6,27 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from splatapp.core.requests import ECHO_SECONDS, Requests
+from splatapp.core.control import ECHO_SECONDS, ControlFlags
 
 
 @contextmanager
-def handling_signals() -> Iterator[Requests]:
-    requests, first_asked = Requests(), 0.0
+def handling_signals() -> Iterator[ControlFlags]:
+    flags, first_asked = ControlFlags(), 0.0
 
     def stop(number: int, _: object) -> None:
         nonlocal first_asked
-        if not requests.stop_signal:
-            requests.stop_signal, first_asked = number, time.monotonic()
+        if not flags.stop_signal:
+            flags.stop_signal, first_asked = number, time.monotonic()
         # With nothing to save yet, or when asked again, go at once. Every write is atomic, so that is safe, and
         # an exception raised from here could be swallowed by the import or compile that it interrupts.
-        if not requests.training or time.monotonic() - first_asked > ECHO_SECONDS:
+        if not flags.training or time.monotonic() - first_asked > ECHO_SECONDS:
             os._exit(128 + number)
 
     def save(number: int, _: object) -> None:
-        requests.save = True
+        flags.save = True
 
     with ExitStack() as stack:
         for name, handler in {"SIGINT": stop, "SIGTERM": stop, "SIGBREAK": stop, "SIGUSR1": save}.items():
             if number := getattr(signal, name, None):
                 stack.callback(signal.signal, number, signal.signal(number, handler))
-        yield requests
+        yield flags

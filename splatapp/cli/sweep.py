@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from splatapp.cli.signals import handling_signals
+from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError, SplatError
-from splatapp.core.requests import Requests
 
 if TYPE_CHECKING:
     from splatapp.experiments.sweep.grid import Cell
@@ -30,14 +30,14 @@ def sweep(
 ) -> None:
     """Train every combination in a file, and compare them. The same command again resumes it."""
     from splatapp.cli.terminal import Bars, say
-    from splatapp.core.config_file import parse_assignments
+    from splatapp.config.files import parse_assignments
     from splatapp.experiments.sweep.grid import read_sweep
 
     cells, out = read_sweep(file, parse_assignments(assignments or [])), out or Path("runs", file.stem)
     if index is not None and not 0 <= index < len(cells):
         raise InputError(f"{file}: --index {index} is not one of its {len(cells)} runs, 0 to {len(cells) - 1}.")
     chosen = cells if index is None else [cells[index]]
-    with handling_signals() as requests:
+    with handling_signals() as flags:
         from splatapp.experiments.sweep.checks import check_cells
 
         with Bars() as bars:
@@ -48,10 +48,10 @@ def sweep(
             say(f"{cell.index:>5}  {state:<10}  {cell.name}")
         if dry_run:
             return
-        failed = _train(left, len(cells), out, requests) if left else []
-        if requests.stop_signal:
+        failed = _train(left, len(cells), out, flags) if left else []
+        if flags.stop_signal:
             say("Stopped. The same command again goes on from here.")
-            raise typer.Exit(128 + requests.stop_signal)
+            raise typer.Exit(128 + flags.stop_signal)
         if index is None and len(failed) < len(cells):
             _tabulate([out / cell.name for cell in cells if cell.name not in failed], out)
     if failed:
@@ -60,7 +60,7 @@ def sweep(
         )
 
 
-def _train(cells: Sequence["Cell"], total: int, out: Path, requests: Requests) -> list[str]:
+def _train(cells: Sequence["Cell"], total: int, out: Path, flags: ControlFlags) -> list[str]:
     """Returns the names of those that failed."""
     from splatapp.cli.terminal import Bars, say, warn
     from splatapp.experiments.sweep.devices import Devices, usable_gpus
@@ -69,7 +69,7 @@ def _train(cells: Sequence["Cell"], total: int, out: Path, requests: Requests) -
     gpus, failed, warn_once = usable_gpus([cell.config for cell in cells], warn), [], cache(warn)
     first = cells[0].index * (cells[0].config.ranks or 1) % (len(gpus) or 1)  # spreads an array that shares a machine
     with Bars() as bars:
-        for event in run_cells(cells, out, Devices(gpus[first:] + gpus[:first], total), requests, bars):
+        for event in run_cells(cells, out, Devices(gpus[first:] + gpus[:first], total), flags, bars):
             name = event.cell.name
             if isinstance(event, Started):
                 say(f"Training  {name} on {'GPU ' + ', '.join(event.gpus) if event.gpus else 'the CPU'}")
@@ -79,7 +79,7 @@ def _train(cells: Sequence["Cell"], total: int, out: Path, requests: Requests) -
             if metrics := event.metrics:
                 score = "" if metrics.psnr is None else f"{metrics.psnr:.2f} dB in "
                 say(f"Finished  {name}: {score}{metrics.seconds:,.0f} s")
-            elif not requests.stop_signal:
+            elif not flags.stop_signal:
                 failed.append(name)
                 warn(f"{name} failed: {event.cause}\nIts output is in {event.log}")
     return failed

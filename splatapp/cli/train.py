@@ -8,7 +8,7 @@ import typer
 from splatapp.cli.flags import flag
 from splatapp.cli.signals import handling_signals
 from splatapp.core.errors import InputError
-from splatapp.viewer.access import DEFAULT_HOST, DEFAULT_PORT
+from splatapp.viewer.server.access import DEFAULT_HOST, DEFAULT_PORT
 
 
 def train(
@@ -67,10 +67,10 @@ def train(
         "save_every": save_every,
         "keep_checkpoints": keep_checkpoints,
     }
-    with handling_signals() as requests:
+    with handling_signals() as control:
         from splatapp.cli.job import Command, run_command
-        from splatapp.core.config_file import Options, parse_assignments, read_options
+        from splatapp.config.files import Options, parse_assignments, read_options
 
         given = Options("the command line", {name: value for name, value in flags.items() if value is not None})
         layers = [*([read_options(config)] if config else []), parse_assignments(assignments or []), given]
-        raise typer.Exit(run_command(Command(layers, out, resume, overwrite, dry_run, address), requests))
+        raise typer.Exit(run_command(Command(layers, out, resume, overwrite, dry_run, address), control))

@@ -10,9 +10,7 @@ import typer
 from splatapp.cli.imports import heavy_imports
 from splatapp.cli.terminal import say, warn
 from splatapp.core.errors import InputError
-from splatapp.viewer.access import DEFAULT_HOST, DEFAULT_PORT
-
-_COMPILING = "Compiling the CPU kernels, which happens once. The picture follows."
+from splatapp.viewer.server.access import DEFAULT_HOST, DEFAULT_PORT
 
 
 def view(
@@ -28,13 +26,13 @@ def view(
     if device not in ("cpu", "cuda", "auto"):
         raise InputError(f"--device {device}: it should be cpu, cuda or auto.")
     with heavy_imports():
-        from splatapp.core.simd.jit import on_first_compile
-        from splatapp.core.simd.threads import available_cores, using_threads
         from splatapp.render.choose import choose_engine
+        from splatapp.simd.jit import on_first_compile
+        from splatapp.simd.threads import using_threads
         from splatapp.viewer.app import Viewer
-        from splatapp.viewer.stored import StoredSource
+        from splatapp.viewer.sources.stored import StoredSource
 
-    with using_threads(available_cores()), on_first_compile(lambda: say(_COMPILING)):
+    with using_threads(), on_first_compile(say):
         source = StoredSource(path, capture, choose_engine(device, warn), warn)
         with suppress(KeyboardInterrupt), Viewer(source, host, port, warn) as viewer:
             say(f"Viewer at {viewer.url}   (Ctrl-C ends it)")

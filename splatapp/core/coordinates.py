@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.table import LOG_SCALES, MEANS
+from splatapp.core.params import LOG_SCALES, MEANS
 
 # This many units from zero, float32 steps by about a twentieth of a pixel of a 4K photo.
 _FARTHEST_WITHOUT_ORIGIN = 256
@@ -31,10 +31,10 @@ class Coordinates:
         viewmat[:3, 3] = (viewmat[:3, :3] @ self.centre + viewmat[:3, 3]) / self.unit
         return replace(in_capture, viewmat=viewmat)
 
-    def table(self, table: Tensor, source: "Coordinates") -> Tensor:  # [N, P]
+    def params(self, params: Tensor, source: "Coordinates") -> Tensor:  # [N, P]
         """A copy of `table` moved here from `source`, in float64 until the last rounding."""
         shift = [(theirs - ours) / self.unit for theirs, ours in zip(source.centre, self.centre, strict=True)]
-        means, zoom, moved = table[:, MEANS].double(), source.unit / self.unit, table.clone()
+        means, zoom, moved = params[:, MEANS].double(), source.unit / self.unit, params.clone()
         moved[:, MEANS] = means * zoom + means.new_tensor(shift)
         moved[:, LOG_SCALES] += math.log(zoom)
         return moved

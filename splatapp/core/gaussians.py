@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from splatapp.core.table import (
+from splatapp.core.params import (
     LOG_SCALES,
     LOGIT_OPACITY,
     MAX_SH_DEGREE,
     MEANS,
     QUATS,
+    params_sh_degree,
+    params_width,
     sh_columns,
     sh_count,
-    table_sh_degree,
-    table_width,
 )
 
 SH_DC = 0.28209479177387814  # the base colour is 0.5 + SH_DC * sh[:, 0]
@@ -52,22 +52,22 @@ class Gaussians:
         return math.isqrt(self.sh.shape[1]) - 1
 
 
-def to_table(gaussians: Gaussians) -> Tensor:  # [N, table_width]
+def to_params(gaussians: Gaussians) -> Tensor:  # [N, params_width]
     degree = gaussians.sh_degree
-    padding = gaussians.means.new_zeros(len(gaussians), table_width(degree) - sh_columns(degree).stop)
+    padding = gaussians.means.new_zeros(len(gaussians), params_width(degree) - sh_columns(degree).stop)
     geometry = [gaussians.means, gaussians.log_scales, gaussians.quats, gaussians.logit_opacities[:, None]]
     return torch.cat([*geometry, gaussians.sh.flatten(1), padding], dim=1)
 
 
-def from_table(table: Tensor) -> Gaussians:
+def from_params(params: Tensor) -> Gaussians:
     """Views of the table's columns."""
-    degree = table_sh_degree(table.shape[1])
+    degree = params_sh_degree(params.shape[1])
     return Gaussians(
-        means=table[:, MEANS],
-        log_scales=table[:, LOG_SCALES],
-        quats=table[:, QUATS],
-        logit_opacities=table[:, LOGIT_OPACITY],
-        sh=table[:, sh_columns(degree)].unflatten(1, (sh_count(degree), 3)),
+        means=params[:, MEANS],
+        log_scales=params[:, LOG_SCALES],
+        quats=params[:, QUATS],
+        logit_opacities=params[:, LOGIT_OPACITY],
+        sh=params[:, sh_columns(degree)].unflatten(1, (sh_count(degree), 3)),
     )
 
 

@@ -1,7 +1,10 @@
 """A trained scene, as it is opened from a run or a splat file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
@@ -36,3 +39,16 @@ def selected(model: Model, rows: Tensor) -> Model:  # [k] indices or [N] bool
     gaussians = Gaussians(**{field.name: getattr(model.gaussians, field.name)[rows] for field in fields(Gaussians)})
     degrees, visibilities = (None if x is None else x[rows] for x in (model.degrees, model.visibilities))
     return replace(model, gaussians=gaussians, degrees=degrees, visibilities=visibilities)
+
+
+def concatenated(chunks: Sequence[Model]) -> Model:
+    """One model of all the `chunks`' Gaussians. All that is not per Gaussian is the first chunk's."""
+
+    def joined(owners: Sequence[object], name: str) -> Any:
+        return None if getattr(owners[0], name) is None else torch.cat([getattr(owner, name) for owner in owners])
+
+    parts = [chunk.gaussians for chunk in chunks]
+    gaussians = Gaussians(**{field.name: joined(parts, field.name) for field in fields(Gaussians)})
+    return replace(
+        chunks[0], gaussians=gaussians, degrees=joined(chunks, "degrees"), visibilities=joined(chunks, "visibilities")
+    )

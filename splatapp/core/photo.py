@@ -10,15 +10,15 @@ from torch import Tensor
 class Photo:
     color: Tensor  # [3, H, W] uint8, already multiplied by alpha
     alpha: Tensor | None = None  # [H, W] uint8; None for an opaque photo
-    kept: Tensor | None = None  # [H, W] uint8: 255 where a pixel counts, 0 where a mask says to ignore it
+    mask: Tensor | None = None  # [H, W] uint8: 255 where a pixel counts, 0 where a mask says to ignore it
 
     @property
     def nbytes(self) -> int:
-        return sum(plane.nbytes for plane in (self.color, self.alpha, self.kept) if plane is not None)
+        return sum(plane.nbytes for plane in (self.color, self.alpha, self.mask) if plane is not None)
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Photo":
-        alpha, kept = (None if plane is None else change(plane) for plane in (self.alpha, self.kept))
-        return Photo(change(self.color), alpha, kept)
+        alpha, mask = (None if plane is None else change(plane) for plane in (self.alpha, self.mask))
+        return Photo(change(self.color), alpha, mask)
 
     def over(self, background: tuple[float, float, float]) -> Tensor:  # [3, H, W] uint8
         if self.alpha is None or not any(background):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 from splatapp.core.progress import Warn
 from splatapp.formats.curves import read_curves
+from splatapp.runs.folder import RunFolder
 from splatapp.train.events import Began, Event, Finished, Recorded
-from splatapp.train.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from splatapp.experiments.board import Board

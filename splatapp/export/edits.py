@@ -12,7 +12,7 @@ from torch import Tensor
 from splatapp.core.errors import InputError
 from splatapp.core.framing import FILE_UP
 from splatapp.core.model import Model, Vector, selected
-from splatapp.core.table import sh_count
+from splatapp.core.params import sh_count
 from splatapp.export.regions import Crop, region_of
 from splatapp.render.harmonics import sh_basis
 

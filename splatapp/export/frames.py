@@ -9,13 +9,13 @@ from splatapp.core.camera import Camera, downscaled
 from splatapp.core.progress import Progress
 from splatapp.formats.packing import to_bytes
 from splatapp.render.engine import BLACK, Color
-from splatapp.render.painter import Painter
+from splatapp.render.renderer import Renderer
 
 _PROBES, _PROBE_SIDE = 24, 128
 
 
 def draw_frames(
-    painter: Painter, cameras: Sequence[Camera], progress: Progress, *, depth: bool = False, background: Color = BLACK
+    renderer: Renderer, cameras: Sequence[Camera], progress: Progress, *, depth: bool = False, background: Color = BLACK
 ) -> Iterator[np.ndarray]:  # [H, W, 3] uint8
     """Depth runs from red (near) to blue (far), on one scale for the whole video so that it does not flicker."""
     progress("Rendering", 0, len(cameras))
@@ -23,9 +23,9 @@ def draw_frames(
         from matplotlib import colormaps
 
         palette = torch.from_numpy(colormaps["turbo_r"](np.linspace(0.03, 0.97, 256))[:, :3]).float()
-        near, far = _log_depth_range(painter, cameras)
+        near, far = _log_depth_range(renderer, cameras)
     for index, camera in enumerate(cameras):
-        frame = painter.draw(camera, background, depth=depth)
+        frame = renderer.draw(camera, background, depth=depth)
         image = frame.color.permute(1, 2, 0)
         if frame.depth is not None and frame.alpha is not None:
             shares = ((frame.depth.log() - near) / (far - near)).nan_to_num().clamp(0, 1)
@@ -35,10 +35,10 @@ def draw_frames(
         progress("Rendering", index + 1, len(cameras))
 
 
-def _log_depth_range(painter: Painter, cameras: Sequence[Camera]) -> tuple[float, float]:
+def _log_depth_range(renderer: Renderer, cameras: Sequence[Camera]) -> tuple[float, float]:
     solid = []
     for camera in cameras[:: max(1, len(cameras) // _PROBES)]:
-        frame = painter.draw(downscaled(camera, max(camera.width, camera.height) / _PROBE_SIDE), depth=True)
+        frame = renderer.draw(downscaled(camera, max(camera.width, camera.height) / _PROBE_SIDE), depth=True)
         assert frame.depth is not None and frame.alpha is not None
         solid.append(frame.depth[frame.alpha >= 0.5 * frame.alpha.max()])
     depths = torch.cat(solid)

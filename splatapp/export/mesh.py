@@ -7,14 +7,14 @@ import numpy as np
 from splatapp.core.camera import Camera, locate
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress, unreported
-from splatapp.core.simd.threads import thread_count
 from splatapp.export import mesh_edits
 from splatapp.export.regions import Crop, region_of, subject_ball
 from splatapp.export.scans import Scans
 from splatapp.export.voxels import BLOCK, Grid, plan_grids
 from splatapp.formats.mesh_files import Mesh
-from splatapp.formats.open3d_loader import import_open3d
-from splatapp.render.painter import Painter
+from splatapp.render.renderer import Renderer
+from splatapp.simd.threads import thread_count
+from splatapp.system.open3d_loader import import_open3d
 
 _CACHE_SHARE = 0.2  # of the budget, for rendered views
 _FEWEST_VIEWS = 3
@@ -29,7 +29,7 @@ class Meshing:
 
 
 def build_mesh(
-    painter: Painter,
+    renderer: Renderer,
     *,
     memory_bytes: float,
     crop: Crop | None = None,
@@ -37,14 +37,14 @@ def build_mesh(
     progress: Progress = unreported,
 ) -> Meshing:
     """`memory_bytes` covers the rendered views, the grid and the mesh, but not the model or the libraries."""
-    model = painter.model
+    model = renderer.model
     if not model.views:
         raise InputError("a mesh needs the capture's cameras, which a splat file lacks. Give the run's folder.")
     region, subject = None if crop is None else region_of(model, crop), subject_ball(model)
     o3d = import_open3d()  # fail before the long part
     if hasattr(o3d.utility, "set_max_threads"):
         o3d.utility.set_max_threads(thread_count())
-    scans = Scans(painter, _CACHE_SHARE * memory_bytes)
+    scans = Scans(renderer, _CACHE_SHARE * memory_bytes)
     grids = plan_grids(scans, subject, region, (1 - _CACHE_SHARE) * memory_bytes, progress)
     parts = []
     for place, grid in enumerate(grids):

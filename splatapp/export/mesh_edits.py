@@ -12,7 +12,7 @@ from splatapp.core.model import Vector
 from splatapp.export.edits import turned, upright_rotation
 from splatapp.formats.axes import GLTF_SIGNS
 from splatapp.formats.mesh_files import Mesh
-from splatapp.formats.open3d_loader import import_open3d
+from splatapp.system.open3d_loader import import_open3d
 
 _SMALLEST_ISLAND = 0.002  # of the largest piece's triangles
 _DECIMATION_BYTES = 600  # that Open3D takes for each triangle

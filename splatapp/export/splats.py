@@ -9,13 +9,13 @@ from pathlib import Path
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import Gaussians
 from splatapp.core.model import Model
+from splatapp.core.params import MAX_SH_DEGREE
 from splatapp.core.progress import Warn
-from splatapp.core.table import MAX_SH_DEGREE
 from splatapp.export import edits
 from splatapp.export.regions import Crop, count_outliers
-from splatapp.formats.claims import claimed
 from splatapp.formats.guards import drawable
 from splatapp.formats.splat_files import splat_suffix, write_splat_file
+from splatapp.system.claims import claimed
 
 
 def export_splats(

@@ -14,9 +14,9 @@ from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image
 
 from splatapp.core.errors import InputError, SplatError
-from splatapp.core.simd.threads import thread_count
-from splatapp.formats.atomic import PARTIAL_SUFFIX, atomic_path, failures_naming, sync_folder
-from splatapp.formats.claims import claimed
+from splatapp.simd.threads import thread_count
+from splatapp.system.atomic import PARTIAL_SUFFIX, atomic_path, failures_naming, sync_folder
+from splatapp.system.claims import claimed
 
 # H.264 plays in the most places, but x264 is GPL: only these encoders of it are used, where one is present.
 _H264_ENCODERS = ("h264_videotoolbox", "h264_mf", "libopenh264")

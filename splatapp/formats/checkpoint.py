@@ -13,10 +13,10 @@ import safetensors.torch
 from torch import Tensor
 
 from splatapp.core.errors import InputError
-from splatapp.formats.atomic import PARTIAL_SUFFIX, sync_folder, write_atomically
+from splatapp.system.atomic import PARTIAL_SUFFIX, sync_folder, write_atomically
 
 FORMAT_VERSION = 1
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 
 
 class DamagedCheckpointError(InputError):
@@ -24,9 +24,9 @@ class DamagedCheckpointError(InputError):
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class CheckpointFiles:
     folder: Path
-    state: dict[str, Any]  # all that is not per Gaussian
+    state: dict[str, Any]  # all that is not per Gaussian, which `runs.manifest` gives types to
     parts: list[dict[str, Any]]  # file, bytes and crc32 of each
 
     def read_parts(self) -> Iterator[dict[str, Tensor]]:
@@ -58,7 +58,7 @@ def write_checkpoint(root: Path, step: int, state: Mapping[str, Any], parts: Ite
             write_atomically(partial / name, content)
             listed.append({"file": name, "bytes": len(content), "crc32": zlib.crc32(content)})
         manifest = {"format_version": FORMAT_VERSION, "parts": listed, "state": state}
-        write_atomically(partial / _MANIFEST, json.dumps({**manifest, "crc32": _checksum(manifest)}).encode())
+        write_atomically(partial / MANIFEST, json.dumps({**manifest, "crc32": _checksum(manifest)}).encode())
         remove_checkpoint(folder)
         partial.rename(folder)
         sync_folder(root)
@@ -74,9 +74,9 @@ def remove_checkpoint(folder: Path) -> None:
         shutil.rmtree(doomed, ignore_errors=True)
 
 
-def open_checkpoint(folder: Path) -> Checkpoint:
+def open_checkpoint(folder: Path) -> CheckpointFiles:
     """Read the manifest and check every part against it."""
-    path = folder / _MANIFEST
+    path = folder / MANIFEST
     try:
         manifest = json.loads(path.read_bytes())
         intact = manifest.pop("crc32") == _checksum(manifest)
@@ -90,7 +90,7 @@ def open_checkpoint(folder: Path) -> Checkpoint:
         raise InputError(f"{path}: format version {version} is newer than this splatapp. Upgrade it.")
     for part in manifest["parts"]:
         _verified(folder, part)
-    return Checkpoint(folder, manifest["state"], manifest["parts"])
+    return CheckpointFiles(folder, manifest["state"], manifest["parts"])
 
 
 def _checksum(manifest: Mapping[str, Any]) -> int:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from splatapp.formats.atomic import write_atomically
+from splatapp.system.atomic import write_atomically
 
 
 @dataclass(frozen=True, kw_only=True)

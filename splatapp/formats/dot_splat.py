@@ -13,9 +13,9 @@ from splatapp.core.errors import InputError
 from splatapp.core.gaussians import SH_DC
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
-from splatapp.formats.atomic import atomic_file, write_atomically
 from splatapp.formats.guards import SMALLEST_LOG_SCALE, cut_short, direction, from_arrays, require_written_end, vector
 from splatapp.formats.packing import logits_of, to_bytes, unit_quats
+from splatapp.system.atomic import atomic_file, write_atomically
 
 _ROW = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("color", "u1", 3), ("alpha", "u1"), ("quat", "u1", 4)])
 

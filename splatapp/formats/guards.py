@@ -12,8 +12,8 @@ import torch
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import Gaussians
 from splatapp.core.model import Model, Vector, selected
+from splatapp.core.params import MAX_SH_DEGREE, sh_count
 from splatapp.core.progress import Warn
-from splatapp.core.table import MAX_SH_DEGREE, sh_count
 
 # Finite stand-ins for an opacity of exactly 0 or 1 and a scale of exactly 0, which editors write as infinities.
 LOGIT_LIMIT, SMALLEST_LOG_SCALE = 20.0, -30.0

@@ -8,10 +8,10 @@ import numpy as np
 
 from splatapp.core.errors import InputError
 from splatapp.core.model import Vector
-from splatapp.formats.atomic import atomic_file
 from splatapp.formats.glb import glb_pieces, vertex_colors
 from splatapp.formats.packing import to_bytes
-from splatapp.formats.ply_layout import frame_comments, header_bytes
+from splatapp.formats.ply.layout import frame_comments, header_bytes
+from splatapp.system.atomic import atomic_file
 
 _LINES = 1 << 15
 _UNLIT = "KHR_materials_unlit"

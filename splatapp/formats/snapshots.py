@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import Gaussians
 from splatapp.core.model import Model
-from splatapp.formats.atomic import write_atomically
+from splatapp.system.atomic import write_atomically
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"

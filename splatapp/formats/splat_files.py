@@ -6,15 +6,15 @@ from pathlib import Path
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
-from splatapp.formats import spz
-from splatapp.formats.atomic import atomic_file
-from splatapp.formats.compressed_ply import encode_compressed_ply, read_compressed_ply
 from splatapp.formats.dot_splat import encode_dot_splat, needs_note, read_dot_splat, write_dot_splat
 from splatapp.formats.glb import encode_glb
 from splatapp.formats.guards import drawable
-from splatapp.formats.ply import encode_ply, read_ply
-from splatapp.formats.ply_layout import has_surplus, read_header
-from splatapp.formats.spz_writer import encode_spz, within_range
+from splatapp.formats.ply.compressed import encode_compressed_ply, read_compressed_ply
+from splatapp.formats.ply.layout import has_surplus, read_header
+from splatapp.formats.ply.standard import encode_ply, read_ply
+from splatapp.formats.spz import reader as spz
+from splatapp.formats.spz.writer import encode_spz, within_range
+from splatapp.system.atomic import atomic_file
 
 _ENCODERS: dict[str, Callable[[Model, Warn], Iterator[bytes]]] = {
     ".ply": encode_ply,

@@ -21,7 +21,7 @@ def rebalancing_plan(group: Group, loads: Tensor, order: Tensor) -> Tensor | Non
 
     Only the surplus moves: overloaded ranks give up items in the given `order`.
     """
-    totals = group.all_counts([int(loads.sum())])[:, 0].double()
+    totals = group.all_gather_counts([int(loads.sum())])[:, 0].double()
     if totals.max() <= _TOLERATED_IMBALANCE * totals.mean():
         return None
     surplus, room = (totals - totals.mean()).clamp(min=0), (totals.mean() - totals).clamp(min=0)

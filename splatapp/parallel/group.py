@@ -59,26 +59,26 @@ class Group:
         self.bytes_sent += rows.nbytes // max(1, len(rows)) * (len(rows) - to_each[self.rank])
         return received
 
-    def all_counts(self, counts: Sequence[int]) -> Tensor:  # [K] -> [R, K] int64 on the host
+    def all_gather_counts(self, counts: Sequence[int]) -> Tensor:  # [K] -> [R, K] int64 on the host
         everyone = torch.zeros(self.size, len(counts), dtype=torch.int64)
         everyone[self.rank] = torch.tensor(counts, dtype=torch.int64)
         return self.all_reduce(everyone)
 
     def total(self, count: int) -> int:
-        return int(self.all_counts([count]).sum())
+        return int(self.all_gather_counts([count]).sum())
 
-    def all_values(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Every rank's JSON value. Not pickled, so a peer can send no code."""
         if self.size == 1:
             return [value]
         content = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
-        lengths = self.all_counts([len(content)])[:, 0].tolist()
+        lengths = self.all_gather_counts([len(content)])[:, 0].tolist()
         received = self.all_to_all(content.repeat(self.size), [len(content)] * self.size, lengths)
         return [json.loads(part.numpy().tobytes()) for part in received.split(lengths)]
 
-    def from_first(self, work: Callable[[], T]) -> T:
+    def broadcast(self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0 alone, and give every rank its JSON result."""
-        return self.all_values(work() if self.rank == 0 else None)[0]  # type: ignore[return-value]
+        return self.all_gather(work() if self.rank == 0 else None)[0]  # type: ignore[return-value]
 
     def _carrier(self, tensor: Tensor) -> Any:
         return self._host_group if tensor.is_cpu else self._gpu_group

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from splatapp.core.requests import ECHO_SECONDS
+from splatapp.core.control import ECHO_SECONDS
 from splatapp.parallel.environment import STORE_VARIABLE
 
 PEER_LOST_STATUS = 75  # a worker's status when its own failure only follows another's

@@ -20,7 +20,7 @@ def chunked_all_reduce(group: Group, vector: Tensor, reduction: Reduction, slice
         raise TypeError("keep sums in integers or fixed point")
     if group.size == 1:
         return vector
-    length = int(group.all_counts([len(vector)]).max())
+    length = int(group.all_gather_counts([len(vector)]).max())
     lowest = float("-inf") if vector.is_floating_point() else torch.iinfo(vector.dtype).min
     result = vector.new_full((length,), 0 if reduction == "sum" else lowest)
     result[: len(vector)] = vector
@@ -34,7 +34,7 @@ def chunked_all_reduce(group: Group, vector: Tensor, reduction: Reduction, slice
 
 def concatenated(group: Group, vector: Tensor, slice_bytes: int) -> tuple[Tensor, slice]:
     """All ranks' integer vectors end to end on the host, and where this rank's lies."""
-    start = int(group.all_counts([len(vector)])[: group.rank].sum())
+    start = int(group.all_gather_counts([len(vector)])[: group.rank].sum())
     shifted = torch.nn.functional.pad(vector.cpu(), (start, 0))
     return chunked_all_reduce(group, shifted, "sum", slice_bytes), slice(start, start + len(vector))
 

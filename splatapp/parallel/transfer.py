@@ -32,7 +32,7 @@ def send_rows(group: Group, rows: Tensor, order: Tensor, counts: Tensor, slice_b
 
 def move_rows(group: Group, columns: dict[str, Tensor], destinations: Tensor, slice_bytes: int) -> None:
     """Send row i of every column to rank `destinations[i]`. Columns are replaced one by one, to bound memory."""
-    counts = group.all_counts(destinations.bincount(minlength=group.size).tolist())
+    counts = group.all_gather_counts(destinations.bincount(minlength=group.size).tolist())
     order = destinations.argsort(stable=True)
     for name in sorted(columns):
         columns[name] = send_rows(group, columns[name], order, counts, slice_bytes, group.device)
@@ -49,7 +49,7 @@ def stream_to_first(
     host = torch.device("cpu")
     for start in range(0, total, part_rows):
         low, high = torch.searchsorted(ascending, torch.tensor([start, start + part_rows])).tolist()
-        counts = group.all_counts([high - low] + [0] * (group.size - 1))
+        counts = group.all_gather_counts([high - low] + [0] * (group.size - 1))
         arrival = send_rows(group, positions, order[low:high], counts, slice_bytes, host).argsort()
         part = {
             name: send_rows(group, columns[name], order[low:high], counts, slice_bytes, host)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 
 from splatapp.core.errors import InputError, SplatError
+from splatapp.render.checks.trial import trial_step
 from splatapp.render.cuda.build import first_cause, require_gsplat
 from splatapp.render.engine import Engine
-from splatapp.render.trial import trial_step
 
 
 def choose_engine(device: str, warn: Callable[[str], None], gpu: int = 0, gpus: int = 1) -> Engine:
@@ -57,7 +57,7 @@ def engine_for(device: torch.device, dtype: torch.dtype, warn: Callable[[str], N
     """The engine that computes on such tensors. Imports are late because each engine's are heavy."""
     if (device.type, dtype) == ("cuda", torch.float32):
         require_gsplat()
-        from splatapp.render.cuda.engine import CudaEngine
+        from splatapp.render.cuda.gsplat_engine import CudaEngine
         from splatapp.render.cuda.selfcheck import working_kernels
 
         return CudaEngine(device, working_kernels(device, warn))
@@ -66,7 +66,7 @@ def engine_for(device: torch.device, dtype: torch.dtype, warn: Callable[[str], N
 
         return CpuEngine()
     if (device.type, dtype) == ("cpu", torch.float64):
-        from splatapp.render.reference import ReferenceEngine
+        from splatapp.render.reference.engine import ReferenceEngine
 
         return ReferenceEngine()
     raise ValueError(f"no engine for {dtype} on {device}: use float32 on cpu or cuda, or float64 on cpu")

@@ -12,12 +12,12 @@ LARGEST_GRADIENT = 1e18  # Adam takes a larger one as zero, since its square wou
 
 # One Gaussian as one camera sees it. The conic (A, B, C) is the inverse of the 2D covariance.
 X, Y, CONIC_A, CONIC_B, CONIC_C, OPACITY, RED, GREEN, BLUE, DEPTH, RADIUS_X, RADIUS_Y = range(12)
-ROW_WIDTH = 12
+SPLAT2D_WIDTH = 12
 CENTRES, CONICS, COLORS, RADII = slice(0, 2), slice(2, 5), slice(6, 9), slice(10, 12)
 
 # Radii have no gradient, so a row's gradient carries two measurements home in their place.
 WEIGHT = RADIUS_X  # alpha x transmittance, summed over pixels
-GROWTH = RADIUS_Y  # the length of the centre's summed absolute gradients, per half image width and height
+ABSGRAD = RADIUS_Y  # the length of the centre's summed absolute gradients, per half image width and height
 
 SSIM_TAPS, SSIM_SIGMA = 11, 1.5
 SSIM_C1, SSIM_C2 = 0.01**2, 0.03**2

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.gaussians import Gaussians, to_table
-from splatapp.core.table import table_sh_degree
+from splatapp.core.gaussians import Gaussians, to_params
+from splatapp.core.params import params_sh_degree
 from splatapp.render.choose import engine_for
 from splatapp.render.engine import BLACK, Color, Engine, Frame
 
@@ -28,23 +28,23 @@ def render_view(
     The tensors choose the engine: float32 on the CPU or an NVIDIA GPU, or float64 for the slow reference.
     Use `antialiased` for a model that was trained so.
     """
-    table = to_table(gaussians)
-    return render_table(engine_for(table.device, table.dtype), table, camera, background, antialiased)
+    params = to_params(gaussians)
+    return render_params(engine_for(params.device, params.dtype), params, camera, background, antialiased)
 
 
-def render_table(
-    engine: Engine, table: Tensor, camera: Camera, background: Color = BLACK, antialiased: bool = False
+def render_params(
+    engine: Engine, params: Tensor, camera: Camera, background: Color = BLACK, antialiased: bool = False
 ) -> Rendering:
-    color, alpha, depth = _Render.apply(table, engine, camera, background, antialiased)
+    color, alpha, depth = _Render.apply(params, engine, camera, background, antialiased)
     return Rendering(color=color.permute(1, 2, 0), alpha=alpha, depth=depth / alpha.clamp(min=1e-10))
 
 
 class _Render(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, table: Tensor, engine: Engine, camera: Camera, background: Color, antialiased: bool
+        ctx: Any, params: Tensor, engine: Engine, camera: Camera, background: Color, antialiased: bool
     ) -> tuple[Tensor, ...]:
-        projection = engine.project(table, [camera], table_sh_degree(table.shape[1]), antialiased=antialiased)
+        projection = engine.project(params, [camera], params_sh_degree(params.shape[1]), antialiased=antialiased)
         frame, saved = engine.blend(projection.rows.values, projection.index.ids, camera, background, depth=True)
         ctx.stages = engine, projection, saved
         assert frame.alpha is not None and frame.depth is not None
@@ -55,5 +55,5 @@ class _Render(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         engine, projection, saved = ctx.stages
-        by_row = engine.project_backward(projection, engine.blend_backward(saved, Frame(*upstream)))
-        return projection.index.scatter(by_row), None, None, None, None
+        grad_rows = engine.project_backward(projection, engine.blend_backward(saved, Frame(*upstream)))
+        return projection.index.scatter(grad_rows), None, None, None, None

@@ -15,7 +15,7 @@ from torch import Tensor
 from splatapp.core.camera import Camera
 from splatapp.core.jagged import Jagged, uploaded
 from splatapp.core.photo import Photo
-from splatapp.core.scatter import RowIndex
+from splatapp.render.scatter import RowIndex
 
 Color = tuple[float, float, float]
 BLACK: Color = (0.0, 0.0, 0.0)
@@ -25,7 +25,7 @@ BLACK: Color = (0.0, 0.0, 0.0)
 class Projection:
     """The Gaussians that a batch of cameras can see."""
 
-    rows: Jagged  # [M, ROW_WIDTH], one segment per camera
+    rows: Jagged  # [M, SPLAT2D_WIDTH], one segment per camera
     index: RowIndex  # each row's place in the table
     saved: Any  # for `project_backward`
 
@@ -64,7 +64,7 @@ class Engine(ABC):
 
     @abstractmethod
     def project(
-        self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
+        self, params: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
     ) -> Projection:
         """Cull, project and shade `table` [N, P] for each camera. Segments keep the table's order.
 
@@ -72,25 +72,25 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def project_backward(self, projection: Projection, row_gradients: Tensor, scale: float = 1.0) -> Tensor:
-        """[M, ROW_WIDTH] -> [M, table_width(sh_degree)]: each row's gradient for its Gaussian, times `scale`."""
+    def project_backward(self, projection: Projection, grad_splats2d: Tensor, scale: float = 1.0) -> Tensor:
+        """[M, SPLAT2D_WIDTH] -> [M, params_width(sh_degree)]: each row's gradient for its Gaussian, times `scale`."""
 
     @abstractmethod
     def blend(
         self, rows: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, depth: bool = False
     ) -> tuple[Frame, Any]:
-        """Composite `rows` [m, ROW_WIDTH] front to back; persistent `ids` [m] break ties in depth."""
+        """Composite `rows` [m, SPLAT2D_WIDTH] front to back; persistent `ids` [m] break ties in depth."""
 
     @abstractmethod
     def blend_backward(self, saved: Any, gradient: Frame) -> Tensor:
-        """[m, ROW_WIDTH]: each row's gradient, with its WEIGHT and GROWTH."""
+        """[m, SPLAT2D_WIDTH]: each row's gradient, with its WEIGHT and ABSGRAD."""
 
     @abstractmethod
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
         """The loss [] of `color` [3, H, W] and its gradient. The uint8 `photo` is on the host or the device."""
 
     @abstractmethod
-    def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
+    def adam(self, params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
         """Update the first A columns of the distinct rows `index` [U], given their `gradients` [U, A].
 
         `table` [N, P] and `moments` [N, 2, P] change in place. A non-finite gradient counts as zero.
@@ -101,15 +101,15 @@ class Engine(ABC):
         self,
         sums: Tensor,
         index: Tensor,
-        row_gradients: Tensor,
+        grad_splats2d: Tensor,
         camera: Camera,
         pixel_area: int,
         repeated: bool,
         gate: Tensor | None = None,
     ) -> None:
-        """Add one view's `row_gradients` [m, ROW_WIDTH] to the distinct rows `index` [m] of `sums`.
+        """Add one view's `grad_splats2d` [m, SPLAT2D_WIDTH] to the distinct rows `index` [m] of `sums`.
 
-        `sums` is [N, TALLY_WIDTH]. Weights are counted in full-size pixels, of which the camera's each cover
+        `sums` is [N, STATS_WIDTH]. Weights are counted in full-size pixels, of which the camera's each cover
         `pixel_area`. A view that is `repeated` in this pass adds nothing to the pass's columns. `gate` is as
         in `AdamStep`.
         """

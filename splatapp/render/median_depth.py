@@ -13,9 +13,6 @@ from torch import Tensor
 
 from splatapp.core.camera import Camera
 from splatapp.core.gaussians import Gaussians, rotation_matrices
-from splatapp.core.simd.jit import kernel
-from splatapp.core.simd.memory import next_task
-from splatapp.core.simd.threads import run_tasks, task_count
 from splatapp.render.conventions import (
     CENTRES,
     CONIC_A,
@@ -30,7 +27,10 @@ from splatapp.render.conventions import (
     X,
     Y,
 )
-from splatapp.render.painter import Painter
+from splatapp.render.renderer import Renderer
+from splatapp.simd.jit import kernel
+from splatapp.simd.memory import next_task
+from splatapp.simd.threads import run_tasks, task_count
 
 _BAND = 32  # lines of pixels to a task
 _QUARTILES = 3
@@ -46,12 +46,12 @@ class Depths:
         return self.quartiles[1]
 
 
-def median_depth(painter: Painter, camera: Camera) -> Depths:
+def median_depth(renderer: Renderer, camera: Camera) -> Depths:
     """Each Gaussian is met where it is densest along the pixel's ray, so a slanted one gives a slope, not a step."""
-    rows, ids = (x.cpu() for x in painter.project(camera))
+    rows, ids = (x.cpu() for x in renderer.project(camera))
     order = rows[:, DEPTH].argsort(stable=True)  # ties stay in the model's order, as in blending
     rows, ids = rows[order].float(), ids[order].long()
-    slopes = _depth_slopes(painter.model.gaussians, rows, ids, camera)
+    slopes = _depth_slopes(renderer.model.gaussians, rows, ids, camera)
     size = camera.height, camera.width
     depths = Depths(torch.zeros(_QUARTILES, *size), torch.full(size, -1))
     outputs = depths.quartiles.numpy(), depths.owners.numpy(), np.ones(size, np.float32)
@@ -74,7 +74,7 @@ def _depth_slopes(gaussians: Gaussians, rows: Tensor, ids: Tensor, camera: Camer
 def _trace(
     counter: np.ndarray,
     tasks: int,
-    rows: np.ndarray,  # [m, ROW_WIDTH] front to back
+    rows: np.ndarray,  # [m, SPLAT2D_WIDTH] front to back
     slopes: np.ndarray,  # [m, 2]
     ids: np.ndarray,  # [m]
     quartiles: np.ndarray,  # [3, H, W]

@@ -1,6 +1,6 @@
 """How a GPU's memory is shared between the Gaussians, a step's work and the photos."""
 
-from splatapp.core.table import table_width
+from splatapp.core.params import params_width
 from splatapp.train.plan import Plan
 from splatapp.train.state import Training
 
@@ -39,10 +39,10 @@ def _image_bytes(plan: Plan) -> int:
 
 def _kept_bytes(plan: Plan) -> int:
     """A Gaussian's row, Adam's two, and its tallies."""
-    return 3 * 4 * table_width(plan.config.sh_degree) + 40
+    return 3 * 4 * params_width(plan.config.sh_degree) + 40
 
 
 def _working_bytes(plan: Plan) -> int:
     """For a Gaussian that every view sees. Between steps, this is the room for the copy that growth makes."""
-    row = 4 * table_width(plan.config.sh_degree)
+    row = 4 * params_width(plan.config.sh_degree)
     return row + plan.batch_size * (2 * row + _BYTES_PER_SPLAT)

@@ -9,10 +9,10 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from splatapp.config.options import Config
 from splatapp.core.camera import Camera
-from splatapp.core.config import Config
-from splatapp.core.devices import beside
-from splatapp.core.table import MEANS, QUATS
+from splatapp.core.devices import upload_like
+from splatapp.core.params import MEANS, QUATS
 
 # Log gains of red, green and blue; a turn about the camera's centre, in world axes; and a shift of that centre.
 GAINS, TURN, SHIFT, POSE = slice(0, 3), slice(3, 6), slice(6, 9), slice(3, 9)
@@ -79,10 +79,12 @@ def pose_gradient(camera: Camera, gaussians: Tensor, gradients: Tensor) -> Tenso
     This is a sum over a segment, never a gather of the camera for each row. It treats view-dependent colour as
     turning with the means, a small error.
     """
-    forces, quats, by_quat = gradients[:, MEANS], gaussians[:, QUATS], gradients[:, QUATS]
-    arms = gaussians[:, MEANS] - beside(forces, camera.position)
+    forces, quats, grad_quat = gradients[:, MEANS], gaussians[:, QUATS], gradients[:, QUATS]
+    arms = gaussians[:, MEANS] - upload_like(forces, camera.position)
     spins = (
-        quats[:, :1] * by_quat[:, 1:] - by_quat[:, :1] * quats[:, 1:] + torch.linalg.cross(quats[:, 1:], by_quat[:, 1:])
+        quats[:, :1] * grad_quat[:, 1:]
+        - grad_quat[:, :1] * quats[:, 1:]
+        + torch.linalg.cross(quats[:, 1:], grad_quat[:, 1:])
     )
     # In float64, so that the order of the rows does not show in float32.
     return -torch.cat([torch.linalg.cross(arms, forces) + spins / 2, forces], dim=1).nan_to_num(0.0).double().sum(0)

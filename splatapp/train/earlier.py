@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from splatapp.capture.capture import Capture
-from splatapp.core.config import Config, recipe_differences, same_plugin
-from splatapp.core.config_file import Options, merge_options
+from splatapp.config.files import Options, merge_options
+from splatapp.config.options import Config
+from splatapp.config.resume import as_resumed, recipe_differences
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
-from splatapp.formats.checkpoint import Checkpoint
-from splatapp.train.run_folder import RunFolder
+from splatapp.runs.checkpoint import Checkpoint
+from splatapp.runs.folder import RunFolder
 
 _WAY_OUT = "Choose another --out, or replace it with --overwrite."
 
@@ -22,7 +23,7 @@ class Earlier:
     checkpoint: Checkpoint | None = None
 
     def shared(self) -> tuple[Any, Any, Any]:
-        return self.settled, self.metrics, self.checkpoint and self.checkpoint.state
+        return self.settled, self.metrics, self.checkpoint and self.checkpoint.manifest.as_stored()
 
 
 def look_at(
@@ -42,28 +43,18 @@ def look_at(
     stored = folder.read_config()
     settled = {name: getattr(stored, name) for name in settle if getattr(config, name) is None}
     wanted = resolve(config.model_copy(update=settled))
-    metrics = folder.finished_metrics()
+    metrics = (found := folder.read_metrics()) and found.model_dump()
     checkpoint = None if metrics else folder.newest_checkpoint(warn)
-    record = metrics or (checkpoint.state if checkpoint else None)
+    record = metrics or (checkpoint.manifest.as_stored() if checkpoint else None)
     if record["capture_fingerprint"] != capture.fingerprint if record else stored.capture != wanted.capture:
         raise InputError(f"{folder.path}: this run is of another capture, or the capture has changed.\n{_WAY_OUT}")
     if checkpoint:  # it has the last word, in case config.yaml was edited
-        stored = merge_options(Options(str(checkpoint.folder), checkpoint.state["config"]))
+        stored = merge_options(Options(str(checkpoint.folder), checkpoint.manifest.options))
     if resuming and not metrics:
-        stored = _as_resumed(stored, wanted)
+        stored = as_resumed(stored, wanted)
     if differences := recipe_differences(stored, wanted):
         raise InputError(
             f"{folder.path}: this run has other options ({'; '.join(differences)}).\n"
             f"{_WAY_OUT} To continue it as it was: splat train --resume {folder.path}"
         )
     return Earlier(settled, metrics, checkpoint)
-
-
-def _as_resumed(stored: Config, wanted: Config) -> Config:
-    """With --resume, a run may go on with fewer Gaussians or smaller photos, and its plugins may have moved."""
-    moved = [key for key in ("loss", "strategy") if same_plugin(getattr(stored, key), getattr(wanted, key))]
-    lighter = {
-        "max_gaussians": min(stored.max_gaussians or 0, wanted.max_gaussians or 0),
-        "downscale": max(stored.downscale or 1, wanted.downscale or 1),
-    }
-    return stored.model_copy(update=lighter | wanted.model_dump(include=set(moved)))

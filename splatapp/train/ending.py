@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from splatapp.core.control import ControlFlags
 from splatapp.core.errors import SplatError
-from splatapp.core.requests import Requests
-from splatapp.core.simd.buffers import release_idle
+from splatapp.runs.folder import RunFolder
+from splatapp.simd.buffers import release_idle
 from splatapp.train.events import Finished, Listener, Note, Stopped
 from splatapp.train.history import History
 from splatapp.train.metrics import measure
-from splatapp.train.run_folder import RunFolder
 from splatapp.train.saving import save_checkpoint, save_results
 from splatapp.train.state import Training
 from splatapp.train.survey import survey_and_prune
@@ -21,11 +21,11 @@ LONG_SURVEY_SECONDS = 20.0
 _RESULT_TRIES = 3
 
 
-def stop(training: Training, folder: RunFolder, listen: Listener, requests: Requests) -> int:
+def stop(training: Training, folder: RunFolder, listen: Listener, flags: ControlFlags) -> int:
     """Returns the signal that asked for it."""
     _insist(training, lambda: save_checkpoint(training, folder, listen), folder, listen, None)
     listen(Stopped(folder.path, training.counters.step))
-    return _agreed_signal(training, requests)
+    return _agreed_signal(training, flags)
 
 
 def give_up_for_memory(training: Training, folder: RunFolder, listen: Listener) -> NoReturn:
@@ -40,19 +40,19 @@ def give_up_for_memory(training: Training, folder: RunFolder, listen: Listener) 
     )
 
 
-def finish(training: Training, folder: RunFolder, history: History, listen: Listener, requests: Requests) -> int:
+def finish(training: Training, folder: RunFolder, history: History, listen: Listener, flags: ControlFlags) -> int:
     """With a full disk the model exists only in memory, so wait for space until one copy of it is safe."""
     counters = training.counters
-    saved = bool(counters.ties)  # resumed from the last checkpoint of all, which follows the survey
+    saved = bool(counters.view_overlap)  # resumed from the last checkpoint of all, which follows the survey
     if not saved:
         # The survey cannot be stopped, so a long one must not be all that stands before a checkpoint.
-        seconds_a_pass = training.seconds / counters.step * training.scene.queues.pass_steps
-        if training.group.from_first(lambda: seconds_a_pass > LONG_SURVEY_SECONDS):
+        seconds_a_pass = training.seconds / counters.step * training.scene.queues.epoch_steps
+        if training.group.broadcast(lambda: seconds_a_pass > LONG_SURVEY_SECONDS):
             save_checkpoint(training, folder, listen)
         survey_and_prune(training)
         saved = save_checkpoint(training, folder, listen) is None
     metrics, tries = measure(training), 0
-    history.record(metrics["psnr"], metrics["ssim"])
+    history.record(metrics.psnr, metrics.ssim)
 
     def attempt() -> str | None:
         nonlocal saved, tries
@@ -65,8 +65,8 @@ def finish(training: Training, folder: RunFolder, history: History, listen: List
             )
         return failure
 
-    if not _insist(training, attempt, folder, listen, requests):
-        return _agreed_signal(training, requests)
+    if not _insist(training, attempt, folder, listen, flags):
+        return _agreed_signal(training, flags)
     if not saved:
         listen(Note(f"{folder.checkpoints}: the results are written, but the last checkpoint is not.", warning=True))
     listen(Finished(folder.path, metrics))
@@ -74,7 +74,7 @@ def finish(training: Training, folder: RunFolder, history: History, listen: List
 
 
 def _insist(
-    training: Training, write: Callable[[], str | None], folder: RunFolder, listen: Listener, until: Requests | None
+    training: Training, write: Callable[[], str | None], folder: RunFolder, listen: Listener, until: ControlFlags | None
 ) -> bool:
     """Retry `write` until it works, or until a stop is requested through `until`."""
     warned = False
@@ -89,6 +89,6 @@ def _insist(
     return True
 
 
-def _agreed_signal(training: Training, requests: Requests) -> int:
-    numbers = training.group.all_values(requests.stop_signal)
+def _agreed_signal(training: Training, flags: ControlFlags) -> int:
+    numbers = training.group.all_gather(flags.stop_signal)
     return signal.SIGINT if signal.SIGINT in numbers else max(numbers)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from splatapp.core.model import Model
 from splatapp.formats.curves import CurvePoint
+from splatapp.runs.metrics import Metrics
 from splatapp.train.plan import Plan
 
 
@@ -54,7 +54,7 @@ class Recorded:
 
 @dataclass(frozen=True)
 class Previewed:
-    """Rank 0's answer to `Requests.preview`: its own copy of the model, or of the most visible part of a large one."""
+    """Rank 0's answer to `ControlFlags.preview`: a copy of the model, or of the most visible part of a large one."""
 
     step: int
     model: Model
@@ -81,7 +81,7 @@ class Stopped:
 @dataclass(frozen=True)
 class Finished:
     run: Path
-    metrics: dict[str, Any]
+    metrics: Metrics
 
 
 Event = Note | Working | Planned | Began | Stepped | Recorded | Previewed | Paused | Saved | Stopped | Finished

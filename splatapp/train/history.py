@@ -6,10 +6,10 @@ from statistics import fmean
 
 from splatapp.formats.curves import CurvePoint, append_point, read_curves, write_curves
 from splatapp.formats.snapshots import list_snapshots, write_snapshot
+from splatapp.runs.folder import RunFolder
 from splatapp.train.evaluate import score_views
 from splatapp.train.events import Began, Listener, Recorded
 from splatapp.train.preview import gather_model
-from splatapp.train.run_folder import RunFolder
 from splatapp.train.schedule import crosses
 from splatapp.train.state import Training
 

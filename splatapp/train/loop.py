@@ -3,19 +3,19 @@
 import math
 import time
 
+from splatapp.core.control import ControlFlags
+from splatapp.core.densify_stats import SINCE_DENSIFICATION
 from splatapp.core.errors import SplatError, is_out_of_memory
-from splatapp.core.requests import Requests
-from splatapp.core.simd.buffers import release_idle
-from splatapp.core.tally import ROUND
+from splatapp.runs.folder import RunFolder
+from splatapp.simd.buffers import release_idle
 from splatapp.train import ending
 from splatapp.train.clock import Clock
-from splatapp.train.density.choose import choose_strategy
-from splatapp.train.density.population import Population
+from splatapp.train.densify.choose import choose_strategy
+from splatapp.train.densify.population import Population
 from splatapp.train.events import Listener, Note, Paused, Previewed, Stepped
 from splatapp.train.history import History
 from splatapp.train.preview import gather_model
 from splatapp.train.rebalance import rebalance
-from splatapp.train.run_folder import RunFolder
 from splatapp.train.saving import save_checkpoint
 from splatapp.train.schedule import crosses
 from splatapp.train.state import Training
@@ -27,10 +27,10 @@ _MOST_SKIPS_IN_A_ROW = 100
 _SHORTEST_QUARTER_SECONDS = 30.0
 
 
-def run_loop(training: Training, folder: RunFolder, listen: Listener, requests: Requests) -> int:
+def run_loop(training: Training, folder: RunFolder, listen: Listener, flags: ControlFlags) -> int:
     """Train to the end and write the results. Returns 0, or the signal that stopped the run."""
     try:
-        return _Loop(training, folder, listen, requests).run()
+        return _Loop(training, folder, listen, flags).run()
     except (MemoryError, RuntimeError) as error:
         if not _can_recover(training, error):
             raise
@@ -38,8 +38,8 @@ def run_loop(training: Training, folder: RunFolder, listen: Listener, requests: 
 
 
 class _Loop:
-    def __init__(self, training: Training, folder: RunFolder, listen: Listener, requests: Requests) -> None:
-        self._training, self._folder, self._listen, self._requests = training, folder, listen, requests
+    def __init__(self, training: Training, folder: RunFolder, listen: Listener, flags: ControlFlags) -> None:
+        self._training, self._folder, self._listen, self._flags = training, folder, listen, flags
         self._strategy, self._clock = choose_strategy(training), Clock(training)
         self._history = History(training, folder, listen)
         # A time limit gets a checkpoint each quarter too, unless there is so little to lose that it is not worth one.
@@ -50,7 +50,7 @@ class _Loop:
 
     def run(self) -> int:
         training, listen = self._training, self._listen
-        self._requests.training = True
+        self._flags.training = True
         self._history.begin()
         while training.progress < 1:
             orders = self._step()
@@ -59,17 +59,17 @@ class _Loop:
             if orders.pause and not orders.stop:
                 orders = self._pause(orders)
             if orders.stop:
-                return ending.stop(training, self._folder, listen, self._requests)
+                return ending.stop(training, self._folder, listen, self._flags)
             self._serve(orders)
         release_idle()
-        if training.config.time_limit and training.counters.step < training.scene.queues.pass_steps:
+        if training.config.time_limit and training.counters.step < training.scene.queues.epoch_steps:
             listen(Note("the time limit left no time to train on every photo. Raise it, or --downscale.", True))
-        return ending.finish(training, self._folder, self._history, listen, self._requests)
+        return ending.finish(training, self._folder, self._history, listen, self._flags)
 
     def _step(self) -> Orders:
         training, counters, steps = self._training, self._training.counters, self._training.plan.steps
         before, save_every = training.progress, training.config.save_every
-        wishes = Orders.taken_from(self._requests, training.group.rank == 0 and time.monotonic() >= self._save_at)
+        wishes = Orders.taken_from(self._flags, training.group.rank == 0 and time.monotonic() >= self._save_at)
         reports = take_step(training, [*wishes, self._clock.next_share()], self._strategy.regularise)
         scheduled = bool(save_every and counters.step % save_every == 0)
         after = self._progress_after(reports)
@@ -108,7 +108,7 @@ class _Loop:
         if self._round_is_due(before, counters.progress):
             could_grow = counters.most_that_fit is None
             self._refine()
-            training.shard.tally[:, ROUND] = 0
+            training.shard.tally[:, SINCE_DENSIFICATION] = 0
             rebalance(training)
             if could_grow and counters.most_that_fit is not None:
                 self._listen(Note(f"memory is short, so growth stops at {counters.most_that_fit:,} Gaussians.", True))
@@ -144,7 +144,7 @@ class _Loop:
         self._serve(orders)
         self._listen(Paused(training.counters.step, True))
         with self._clock.standing_still():
-            orders = wait_out_pause(training.group, self._requests, self._serve)
+            orders = wait_out_pause(training.group, self._flags, self._serve)
         self._listen(Paused(training.counters.step, False))
         return orders
 

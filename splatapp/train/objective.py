@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.devices import beside
-from splatapp.core.draws import uniform
+from splatapp.core.devices import upload_like
 from splatapp.core.photo import Photo
+from splatapp.core.rng import uniform
 from splatapp.render.engine import BLACK, Color, Frame, LossWeights
 from splatapp.train.scene import shrunk_camera
 from splatapp.train.state import Training
@@ -21,8 +21,8 @@ _BACKGROUND_STREAM = 7
 
 class ViewGradients(NamedTuple):
     loss: Tensor  # []
-    by_row: Tensor  # [m, ROW_WIDTH]
-    by_gains: Tensor | None = None  # [3] with respect to the photo's log gains
+    grad_splats2d: Tensor  # [m, SPLAT2D_WIDTH]
+    grad_gains: Tensor | None = None  # [3] with respect to the photo's log gains
 
 
 def differentiate_view(
@@ -37,16 +37,16 @@ def differentiate_view(
         return ViewGradients(loss, engine.blend_backward(saved, gradient))
 
     assert frame.alpha is not None
-    gains, backdrop = beside(rows, training.corrections.gains(view)), beside(rows, background)[:, None, None]
+    gains, backdrop = upload_like(rows, training.corrections.gains(view)), upload_like(rows, background)[:, None, None]
     behind = backdrop * (1 - frame.alpha) if any(background) else 0.0  # which the photo's exposure never touched
     lit = (frame.color - behind) * gains
     loss, gradient = _compare(training, view, shrink, replace(frame, color=lit + behind), photo, background)
-    by_alpha = gradient.alpha
+    grad_alpha = gradient.alpha
     if any(background):
         through_backdrop = (gradient.color * backdrop * (gains - 1)).sum(0)
-        by_alpha = through_backdrop if by_alpha is None else by_alpha + through_backdrop
-    by_row = engine.blend_backward(saved, Frame(gradient.color * gains, by_alpha, gradient.depth))
-    return ViewGradients(loss, by_row, (gradient.color * lit).sum((1, 2)))
+        grad_alpha = through_backdrop if grad_alpha is None else grad_alpha + through_backdrop
+    grad_splats2d = engine.blend_backward(saved, Frame(gradient.color * gains, grad_alpha, gradient.depth))
+    return ViewGradients(loss, grad_splats2d, (gradient.color * lit).sum((1, 2)))
 
 
 def _random_background(training: Training, view: int) -> Color:
@@ -62,7 +62,7 @@ def _compare(
     config, pixels = training.config, photo.over(background)
     weights = LossWeights(config.l1_weight, config.l2_weight, config.ssim_weight)
     # Where a mask says to ignore the photo, the render is shown the photo itself, so that no loss sees an error.
-    kept = None if photo.kept is None else photo.kept.to(frame.color.dtype) / 255
+    kept = None if photo.mask is None else photo.mask.to(frame.color.dtype) / 255
     color = frame.color if kept is None else (pixels.to(kept.dtype) / 255).lerp(frame.color, kept)
     if plugin := training.plugins.loss:
         target = Target(
@@ -74,9 +74,9 @@ def _compare(
         )
         loss, gradient = user_loss(plugin, replace(frame, color=color), target, training.scene.coordinates.unit)
     else:
-        loss, by_color = training.engine.loss(color, pixels, weights)
-        gradient = Frame(by_color)
+        loss, grad_color = training.engine.loss(color, pixels, weights)
+        gradient = Frame(grad_color)
     if kept is None:
         return loss, gradient
-    by_alpha, by_depth = (None if plane is None else plane * kept for plane in (gradient.alpha, gradient.depth))
-    return loss, Frame(gradient.color * kept, by_alpha, by_depth)
+    grad_alpha, grad_depth = (None if plane is None else plane * kept for plane in (gradient.alpha, gradient.depth))
+    return loss, Frame(gradient.color * kept, grad_alpha, grad_depth)

@@ -1,24 +1,20 @@
 """Fills in the options left open, from the capture and the device, and estimates what the run will need."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-
-import psutil
 
 from splatapp.capture.capture import Capture
-from splatapp.capture.folders import located
+from splatapp.capture.split import split_views
+from splatapp.config.options import Config
 from splatapp.core.camera import Camera, downscaled
-from splatapp.core.config import Config
 from splatapp.core.errors import InputError
-from splatapp.core.table import sh_columns, table_width
+from splatapp.core.params import params_width, sh_columns
+from splatapp.system.folders import located
+from splatapp.system.memory import total_memory_bytes
 
-_HOLDOUT_EVERY, _MOST_HELD_OUT = 8, 50
 _SMALLEST_SIDE = 8
 _PRUNE_OPACITY, _PAPERS_PRUNE_OPACITY = 0.05, 0.005
 _PHOTO_SHARE = 0.25
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 @dataclass(frozen=True)
@@ -55,7 +51,7 @@ class Plan:
     def memory_bytes(self) -> int:
         """Per rank: the libraries, the photos, one view's images, and the Gaussians with what they need."""
         pixels = [camera.width * camera.height for camera in self.cameras]
-        row = 4 * table_width(self.config.sh_degree)
+        row = 4 * params_width(self.config.sh_degree)
         per_gaussian = 5 * row + self.batch_size * (row + 100)
         photos = min(self.photo_bytes, self.ranks * photo_memory_cap(self.config, self.ranks))
         shared = photos + self.max_gaussians * per_gaussian
@@ -113,21 +109,7 @@ def photo_memory_cap(config: Config, local_ranks: int) -> int:
     """The bytes of photos that one rank may hold. By default, the ranks share a part of the machine's memory."""
     if config.photo_memory_gb:
         return round(1e9 * config.photo_memory_gb)
-    total = psutil.virtual_memory().total
-    for limit in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            total = min(total, int(limit.read_text()))
-    return round(_PHOTO_SHARE * total / local_ranks)
-
-
-def split_views(holdout: int | None, capture: Capture) -> tuple[int | None, tuple[int, ...]]:
-    """The holdout that is in force, None for the capture's own split, and the views that it holds out."""
-    count = len(capture.views)
-    if holdout is None and capture.test_views:
-        return None, capture.test_views
-    if holdout is None:
-        holdout = _HOLDOUT_EVERY * math.ceil(count / (_HOLDOUT_EVERY * _MOST_HELD_OUT))
-    return holdout, tuple(range(0, count, holdout)) if holdout else ()
+    return round(_PHOTO_SHARE * total_memory_bytes() / local_ranks)
 
 
 def _clamp(value: int, limits: tuple[int, int]) -> int:

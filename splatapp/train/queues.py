@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splatapp.core.draws import shuffled
+from splatapp.core.rng import shuffled
 
 
 class Visit(NamedTuple):
@@ -21,13 +21,13 @@ class ViewQueues:
         self._seed = seed
         deck = shuffled(seed, 0, np.array(views)).tolist()
         self.queues: list[list[int]] = [deck[queue::batch_size] for queue in range(batch_size)]
-        self.pass_steps = len(self.queues[0])
+        self.epoch_steps = len(self.queues[0])
         self._borrowed = [deck[queue % len(deck)] for queue in range(batch_size)]  # by an empty queue
         self._orders = lru_cache(maxsize=8)(self._orders_of_pass)  # looking ahead reaches into later passes
 
     def batch(self, step: int) -> list[Visit]:
         """One view from each queue. Every pass takes each queue in a new order."""
-        number, turn = divmod(step, self.pass_steps)
+        number, turn = divmod(step, self.epoch_steps)
         return [
             Visit(order[turn % len(order)] if order else borrowed, turn >= len(order))
             for order, borrowed in zip(self._orders(number), self._borrowed, strict=True)
@@ -36,9 +36,9 @@ class ViewQueues:
     def _orders_of_pass(self, number: int) -> list[list[int]]:
         return [shuffled(self._seed, number + 1, np.array(queue, np.int64)).tolist() for queue in self.queues]
 
-    def single_pass(self) -> list[list[int]]:
+    def single_epoch(self) -> list[list[int]]:
         """Batches that hold every view exactly once. Longer queues come first, so item q is of queue q."""
-        return [[queue[turn] for queue in self.queues if turn < len(queue)] for turn in range(self.pass_steps)]
+        return [[queue[turn] for queue in self.queues if turn < len(queue)] for turn in range(self.epoch_steps)]
 
     def hosted_views(self, rank: int, ranks: int) -> list[int]:
         hosted = range(rank, len(self.queues), ranks)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from splatapp.core.draws import uniform
+from splatapp.core.rng import uniform
 from splatapp.parallel.balance import rebalancing_plan
 from splatapp.parallel.transfer import move_rows
 from splatapp.train.state import Training
@@ -18,9 +18,9 @@ def unite_state(training: Training) -> None:
     """A user's strategy may have added a column on some ranks only, and rows travel with all of theirs."""
     if training.plugins.strategy:
         shard = training.shard
-        for shapes in training.group.all_values(shard.state_shapes()):
+        for shapes in training.group.all_gather(shard.state_shapes()):
             for name in shapes.keys() - shard.columns.keys():
-                shard.columns[name] = shard.table.new_zeros(len(shard), *shapes[name], dtype=torch.float32)
+                shard.columns[name] = shard.params.new_zeros(len(shard), *shapes[name], dtype=torch.float32)
 
 
 def rebalance(training: Training) -> None:

@@ -9,14 +9,14 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from splatapp.capture.capture import Capture
-from splatapp.capture.folders import cache_folder, is_inside
-from splatapp.capture.photo_cache import PhotoCache
+from splatapp.capture.images.cache import PhotoCache
 from splatapp.core.camera import Camera, locate
 from splatapp.core.coordinates import Coordinates
 from splatapp.core.photo import Photo
 from splatapp.core.progress import Progress, unreported
-from splatapp.core.simd.threads import thread_count
 from splatapp.parallel.group import Group
+from splatapp.simd.threads import thread_count
+from splatapp.system.folders import cache_folder, is_inside
 from splatapp.train.plan import Plan, photo_memory_cap
 from splatapp.train.queues import ViewQueues
 

@@ -4,8 +4,8 @@ import math
 
 import torch
 
-from splatapp.core.config import Config
-from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, sh_columns, table_width
+from splatapp.config.options import Config
+from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, params_width, sh_columns
 from splatapp.render.engine import AdamStep
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-15
@@ -33,7 +33,7 @@ def adam_step(config: Config, progress: float, updates: int, batch_size: int, me
     As in Grendel, a batch of B acts like B single steps: rates grow by the root of B, and betas are raised to B.
     """
     degree = active_sh_degree(config, progress)
-    rates = torch.zeros(table_width(degree), dtype=torch.float64)
+    rates = torch.zeros(params_width(degree), dtype=torch.float64)
     rates[LOG_SCALES], rates[QUATS], rates[LOGIT_OPACITY] = (config.lr_scales, config.lr_quats, config.lr_opacities)
     rates[sh_columns(degree)], rates[SH : SH + 3] = config.lr_sh, config.lr_colors
     rates *= config.lr_others_final**progress

@@ -6,14 +6,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from splatapp.core.densify_stats import EPOCH_VIEW_DEGREE, EPOCH_VISIBILITY, STATS_WIDTH
 from splatapp.core.errors import is_out_of_memory
-from splatapp.core.gaussians import Gaussians, from_table, to_table
 from splatapp.core.indices import index_dtype
-from splatapp.core.simd.threads import take_rows
-from splatapp.core.table import sh_columns, table_sh_degree
-from splatapp.core.tally import PASS_DEGREE, PASS_VISIBILITY, TALLY_WIDTH
+from splatapp.simd.threads import take_rows
 
-_PARAMETERS = ("means", "log_scales", "quats", "logit_opacities", "sh")
 STATE_PREFIX = "state."  # of the columns that a user's strategy adds
 
 
@@ -25,24 +22,24 @@ class Shard:
         self._open_edits = 0
 
     @staticmethod
-    def fresh(table: Tensor, ids: Tensor, degrees: Tensor) -> "Shard":
+    def fresh(params: Tensor, ids: Tensor, degrees: Tensor) -> "Shard":
         return Shard(
             {
-                "table": table,
-                "moments": table.new_zeros(len(table), 2, table.shape[1]),
-                "ids": ids.to(table.device),
-                "tally": table.new_zeros(len(table), TALLY_WIDTH),
-                "degrees": degrees.to(table.device, torch.int32),
-                "visibilities": table.new_zeros(len(table)),
+                "params": params,
+                "moments": params.new_zeros(len(params), 2, params.shape[1]),
+                "ids": ids.to(params.device),
+                "stats": params.new_zeros(len(params), STATS_WIDTH),
+                "view_degrees": degrees.to(params.device, torch.int32),
+                "visibilities": params.new_zeros(len(params)),
             }
         )
 
     def __len__(self) -> int:
-        return len(self.table)
+        return len(self.params)
 
     @property
-    def table(self) -> Tensor:  # [n, P]
-        return self.columns["table"]
+    def params(self) -> Tensor:  # [n, P]
+        return self.columns["params"]
 
     @property
     def moments(self) -> Tensor:  # [n, 2, P] Adam's
@@ -53,12 +50,12 @@ class Shard:
         return self.columns["ids"]
 
     @property
-    def tally(self) -> Tensor:  # [n, TALLY_WIDTH]
-        return self.columns["tally"]
+    def tally(self) -> Tensor:  # [n, STATS_WIDTH]
+        return self.columns["stats"]
 
     @property
     def degrees(self) -> Tensor:  # [n] from the last full pass or survey
-        return self.columns["degrees"]
+        return self.columns["view_degrees"]
 
     @property
     def visibilities(self) -> Tensor:  # [n] likewise
@@ -114,28 +111,8 @@ class Shard:
     def widen_ids(self, next_id: int) -> None:
         self.columns["ids"] = self.ids.to(index_dtype(next_id))
 
-    def end_pass(self, trained: Tensor) -> None:  # [] bool
+    def end_epoch(self, trained: Tensor) -> None:  # [] bool
         """Every view has now been counted once, unless this step was not `trained` and will be taken again."""
-        for totals, column in ((self.degrees, PASS_DEGREE), (self.visibilities, PASS_VISIBILITY)):
+        for totals, column in ((self.degrees, EPOCH_VIEW_DEGREE), (self.visibilities, EPOCH_VISIBILITY)):
             totals.copy_(self.tally[:, column].where(trained, totals))
             self.tally[:, column].masked_fill_(trained, 0)
-
-
-def to_stored(columns: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Named, unpadded tensors, so that files do not depend on the table's layout."""
-    stored = dict(columns)
-    table, moments = stored.pop("table"), stored.pop("moments")
-    gaussians, used = from_table(table), sh_columns(table_sh_degree(table.shape[1])).stop
-    stored |= {name: getattr(gaussians, name).clone() for name in _PARAMETERS}
-    return stored | {"adam_moments": moments[:, :, :used]}
-
-
-def stored_table(stored: dict[str, Tensor]) -> Tensor:  # [n, P]
-    return to_table(Gaussians(**{name: stored[name] for name in _PARAMETERS}))
-
-
-def from_stored(stored: dict[str, Tensor]) -> dict[str, Tensor]:
-    columns = {name: values for name, values in stored.items() if name not in _PARAMETERS}
-    table, moments = stored_table(stored), columns.pop("adam_moments")
-    padded = torch.nn.functional.pad(moments, (0, table.shape[1] - moments.shape[2]))
-    return columns | {"table": table, "moments": padded}

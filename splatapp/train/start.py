@@ -12,35 +12,37 @@ import torch
 
 from splatapp.capture.capture import Capture, open_capture
 from splatapp.capture.describe import open_as_it_is
-from splatapp.core.config import Config, recipe_differences
+from splatapp.config.options import Config
+from splatapp.config.resume import recipe_differences
+from splatapp.core.control import ControlFlags
 from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress, unreported
-from splatapp.core.requests import Requests
-from splatapp.core.simd.jit import on_first_compile
-from splatapp.core.simd.threads import available_cores, using_threads
-from splatapp.formats.checkpoint import Checkpoint
 from splatapp.parallel.group import Group
+from splatapp.render.checks.trial import trial_step
 from splatapp.render.choose import build_for_ranks, choose_engine
 from splatapp.render.engine import Engine
-from splatapp.render.trial import trial_step
+from splatapp.runs.checkpoint import Checkpoint
+from splatapp.runs.folder import RunFolder
+from splatapp.runs.metrics import Metrics
+from splatapp.simd.jit import on_first_compile
+from splatapp.simd.threads import using_threads
+from splatapp.system.cores import available_cores
 from splatapp.train.budget import gaussians_that_fit, room_for_photos
 from splatapp.train.corrections import Corrections
-from splatapp.train.density.population import Population
+from splatapp.train.densify.population import Population
 from splatapp.train.earlier import Earlier, look_at
 from splatapp.train.events import Finished, Listener, Note, Planned, Working
+from splatapp.train.init.seeds import seed_shard
 from splatapp.train.loop import run_loop
 from splatapp.train.plan import Plan, make_plan
 from splatapp.train.plugins import load_plugins
 from splatapp.train.preview import most_visible
 from splatapp.train.rebalance import rebalance
-from splatapp.train.run_folder import RunFolder
 from splatapp.train.saving import restore_shard
 from splatapp.train.scene import load_scene, training_coordinates
-from splatapp.train.seeding.seeds import seed_shard
 from splatapp.train.state import Counters, Training
 
-COMPILING = "Compiling the CPU kernels for this machine. This takes under a minute, and only once."
 _USUAL_START_SECONDS = 3.0
 _QUICK_PHOTO_BYTES = 2e8  # fewer load too soon to need a progress bar
 
@@ -55,14 +57,14 @@ class Job:
     started: float = field(default_factory=time.monotonic)  # from when the run's seconds count
 
 
-def run_job(job: Job, group: Group, listen: Listener, requests: Requests) -> int:
+def run_job(job: Job, group: Group, listen: Listener, flags: ControlFlags) -> int:
     """Called on every rank. Returns 0, or the signal that stopped the run."""
     folder = RunFolder(job.out)
     with ExitStack() as stack:
         stack.enter_context(using_threads(job.config.threads or max(1, available_cores() // group.local_size)))
-        stack.enter_context(on_first_compile(lambda: listen(Note(COMPILING))))
+        stack.enter_context(on_first_compile(lambda text: listen(Note(text))))
         training = _start(job, folder, group, listen, stack)
-        return run_loop(training, folder, listen, requests) if training else 0
+        return run_loop(training, folder, listen, flags) if training else 0
 
 
 def _start(job: Job, folder: RunFolder, group: Group, listen: Listener, stack: ExitStack) -> Training | None:
@@ -97,10 +99,10 @@ def _start(job: Job, folder: RunFolder, group: Group, listen: Listener, stack: E
         if not job.overwrite:
             settle = ("batch_size",) if engine.free_memory() is None else ("batch_size", "max_gaussians")
             found = look_at(folder, config, capture, lambda x: planned(x).config, settle, job.resuming, warn)
-    settled, metrics, state = group.from_first(found.shared)
+    settled, metrics, state = group.broadcast(found.shared)
     if metrics:
         listen(Note(f"{folder.path} is finished already. Use --overwrite to train it again."))
-        listen(Finished(folder.path, metrics))
+        listen(Finished(folder.path, Metrics(**metrics)))
         return None
     config = config.model_copy(update=settled)
     plan = planned(config) if config.max_gaussians else _fitted_to_memory(planned(config), capture, engine, group)
@@ -138,7 +140,7 @@ def _outdates(config: Config, stored: Config) -> bool:
 
 def ready_engine(device: str, local_ranks: int, listen: Listener) -> bool:
     """Do the one-time work before ranks start. Returns whether they can use GPUs."""
-    with on_first_compile(lambda: listen(Note(COMPILING))):
+    with on_first_compile(lambda text: listen(Note(text))):
         return build_for_ranks(device, local_ranks, lambda text: listen(Note(text, warning=True)))
 
 
@@ -178,11 +180,11 @@ def prepare(
         shard = restore_shard(checkpoint, state, plan, group)
     else:
         shard, count = seed_shard(scene, plan, group, warn)
-        counters = Counters(seeds=count, gaussians=count, next_id=count)
+        counters = Counters(initial_gaussians=count, gaussians=count, next_id=count)
     training = Training(plan, engine, group, scene, shard, counters, corrections, started)
     if counters.gaussians > plan.max_gaussians:  # resumed with a lower budget
         Population(training).edit(most_visible(training, plan.max_gaussians), torch.zeros_like(shard.degrees))
-        counters.ties = {}  # so that a run that had ended is surveyed and saved again
+        counters.view_overlap = {}  # so that a run that had ended is surveyed and saved again
     rebalance(training)
     return training
 
@@ -191,12 +193,12 @@ def _fitted_to_memory(plan: Plan, capture: Capture, engine: Engine, group: Group
     """A default budget is no more than the fullest GPU has room for."""
     if (free := engine.free_memory()) is None:
         return plan
-    budget = min(plan.max_gaussians, gaussians_that_fit(plan, min(group.all_values(free))))
+    budget = min(plan.max_gaussians, gaussians_that_fit(plan, min(group.all_gather(free))))
     return make_plan(plan.config.model_copy(update={"max_gaussians": budget}), capture, engine.name, plan.ranks)
 
 
 def _check_ranks_agree(group: Group, engine: Engine, capture: Capture) -> None:
-    everyone = group.all_values([engine.name, capture.fingerprint])
+    everyone = group.all_gather([engine.name, capture.fingerprint])
     for rank, (name, fingerprint) in enumerate(everyone):
         if name != everyone[0][0]:
             raise InputError(f"rank 0 would use the {everyone[0][0]} and rank {rank} the {name}. Set --device.")

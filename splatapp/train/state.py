@@ -3,13 +3,14 @@
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from splatapp.core.config import Config
+from splatapp.config.options import Config
 from splatapp.parallel.group import Group
 from splatapp.render.engine import Engine
+from splatapp.runs.manifest import Counters
 from splatapp.train.corrections import Corrections
 from splatapp.train.plan import Plan
 from splatapp.train.plugins import Plugins
@@ -25,23 +26,6 @@ class StepRecord(NamedTuple):
     step: int
     progress: float
     views: list[int]
-
-
-@dataclass
-class Counters:
-    """The same on every rank, and saved in checkpoints."""
-
-    seeds: int
-    gaussians: int
-    next_id: int
-    step: int = 0
-    progress: float = 0.0  # the fraction of the schedule that is done
-    skipped_steps: int = 0
-    seconds: float = 0.0  # spent on this run by earlier processes
-    peak_memory_bytes: int = 0
-    most_that_fit: int | None = None  # the count at which growth ran out of memory
-    # From the final survey, by photo: the share of its picture made of Gaussians that other photos confirm.
-    ties: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass

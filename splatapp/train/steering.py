@@ -1,10 +1,10 @@
-"""Requests from outside become orders on which all ranks agree."""
+"""ControlFlags from outside become orders on which all ranks agree."""
 
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from splatapp.core.requests import Requests
+from splatapp.core.control import ControlFlags
 from splatapp.parallel.group import Group
 
 _PAUSED_SECONDS = 0.05  # between exchanges
@@ -18,25 +18,25 @@ class Orders(NamedTuple):
     overdue: bool = False  # rank 0's clock calls for a checkpoint
 
     @staticmethod
-    def taken_from(requests: Requests, overdue: bool = False) -> "Orders":
+    def taken_from(flags: ControlFlags, overdue: bool = False) -> "Orders":
         """This rank's wishes. One that is made while this runs stays for the next time."""
-        save, preview = requests.save, requests.preview
+        save, preview = flags.save, flags.preview
         if save:
-            requests.save = False
+            flags.save = False
         if preview:
-            requests.preview = False
-        return Orders(bool(requests.stop_signal), save, preview, requests.pause, overdue)
+            flags.preview = False
+        return Orders(bool(flags.stop_signal), save, preview, flags.pause, overdue)
 
     @staticmethod
     def of_any(wishes: Sequence[Sequence[float]]) -> "Orders":
         return Orders(*(any(wish[column] for wish in wishes) for column in range(len(Orders._fields))))
 
 
-def wait_out_pause(group: Group, requests: Requests, serve: Callable[[Orders], None]) -> Orders:
+def wait_out_pause(group: Group, flags: ControlFlags, serve: Callable[[Orders], None]) -> Orders:
     """Ranks go on exchanging wishes, so that none times out. Returns the orders that ended the pause."""
     while True:
         time.sleep(_PAUSED_SECONDS)
-        orders = Orders.of_any(group.all_counts(Orders.taken_from(requests)).tolist())
+        orders = Orders.of_any(group.all_gather_counts(Orders.taken_from(flags)).tolist())
         if orders.stop or not orders.pause:
             return orders
         serve(orders)

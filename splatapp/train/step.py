@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.devices import beside
+from splatapp.core.devices import upload_like
 from splatapp.core.errors import is_out_of_memory
 from splatapp.core.jagged import Jagged
-from splatapp.core.table import QUATS
+from splatapp.core.params import QUATS
 from splatapp.parallel.exchange import Exchange
 from splatapp.render.engine import Projection
 from splatapp.train.corrections import CORRECTION_WIDTH, GAINS, POSE, pose_gradient
@@ -38,8 +38,8 @@ class Delivery:
     arrived: list[tuple[int, Tensor, Tensor]]  # for each camera at home here: its place, rows and ids
 
 
-def deliver(training: Training, table: Tensor, ids: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Delivery:
-    projection = training.engine.project(table, cameras, sh_degree, antialiased=training.config.antialiased)
+def deliver(training: Training, params: Tensor, ids: Tensor, cameras: Sequence[Camera], sh_degree: int) -> Delivery:
+    projection = training.engine.project(params, cameras, sh_degree, antialiased=training.config.antialiased)
     return _exchanged(training, projection, ids)
 
 
@@ -57,38 +57,38 @@ class Backward:
     cameras: list[Camera]
     projection: Projection
     loss: Tensor  # []
-    row_gradients: Tensor  # [M, ROW_WIDTH] of each view's own loss
-    table_gradients: Tensor  # [U, A] of the mean loss, for the rows `projection.index.distinct`
+    grad_splats2d: Tensor  # [M, SPLAT2D_WIDTH] of each view's own loss
+    grad_params: Tensor  # [U, A] of the mean loss, for the rows `projection.index.distinct`
     correction_gradients: Tensor  # [B, CORRECTION_WIDTH]
 
 
 def differentiate(training: Training, views: Sequence[int], sh_degree: int, shrink: int = 1) -> Backward:
-    engine, config, table = training.engine, training.config, training.shard.table
+    engine, config, params = training.engine, training.config, training.shard.params
     cameras = [shrunk_camera(training.corrections.camera(view), shrink) for view in views]
     project = partial(engine.project, cameras=cameras, sh_degree=sh_degree, antialiased=config.antialiased)
-    projection = _if_it_fits(training, lambda: project(table)) or project(table[:0])
+    projection = _if_it_fits(training, lambda: project(params)) or project(params[:0])
     delivery = _exchanged(training, projection, training.shard.ids)
-    total, by_correction, results = table.new_zeros(()), table.new_zeros(len(views), CORRECTION_WIDTH), []
+    total, grad_correction, results = params.new_zeros(()), params.new_zeros(len(views), CORRECTION_WIDTH), []
     for item, rows, ids in delivery.arrived:
         work = partial(differentiate_view, training, views[item], shrink, cameras[item], rows, ids)
-        found = _if_it_fits(training, work) or ViewGradients(table.new_zeros(()), torch.zeros_like(rows))
+        found = _if_it_fits(training, work) or ViewGradients(params.new_zeros(()), torch.zeros_like(rows))
         total += found.loss
-        results.append(found.by_row)
-        if found.by_gains is not None:
-            by_correction[item, GAINS] = found.by_gains
-    row_gradients = delivery.exchange.send_back(results, like=projection.rows.values)
+        results.append(found.grad_splats2d)
+        if found.grad_gains is not None:
+            grad_correction[item, GAINS] = found.grad_gains
+    grad_splats2d = delivery.exchange.send_back(results, like=projection.rows.values)
 
     def back_to_table() -> Tensor:
-        by_row = engine.project_backward(projection, row_gradients, 1 / len(views))
+        grad_rows = engine.project_backward(projection, grad_splats2d, 1 / len(views))
         if config.refine_poses:
-            offsets, geometry = projection.rows.offsets, projection.index.gather(table[:, : QUATS.stop])
-            for item, segments in enumerate(zip(Jagged(geometry, offsets), Jagged(by_row, offsets), strict=True)):
-                by_correction[item, POSE] = pose_gradient(cameras[item], *segments)
-        return projection.index.sum(by_row)
+            offsets, geometry = projection.rows.offsets, projection.index.gather(params[:, : QUATS.stop])
+            for item, segments in enumerate(zip(Jagged(geometry, offsets), Jagged(grad_rows, offsets), strict=True)):
+                grad_correction[item, POSE] = pose_gradient(cameras[item], *segments)
+        return projection.index.sum(grad_rows)
 
     summed = _if_it_fits(training, back_to_table)
-    summed = table[:0] if summed is None else summed
-    return Backward(cameras, projection, total / len(views), row_gradients, summed, by_correction)
+    summed = params[:0] if summed is None else summed
+    return Backward(cameras, projection, total / len(views), grad_splats2d, summed, grad_correction)
 
 
 def _if_it_fits(training: Training, work: Callable[[], T]) -> T | None:
@@ -123,13 +123,13 @@ def take_step(
     _look_ahead(training, shrink)
 
     # A sum is finite only if every term is, and rows are small beside the gradients that come from them.
-    flags = beside(backward.loss, [math.nan if training.short_of_memory else 0.0, *controls])
-    own = [backward.loss[None], backward.row_gradients.sum()[None], flags, backward.correction_gradients.flatten()]
+    flags = upload_like(backward.loss, [math.nan if training.short_of_memory else 0.0, *controls])
+    own = [backward.loss[None], backward.grad_splats2d.sum()[None], flags, backward.correction_gradients.flatten()]
     packed = training.group.all_reduce(torch.cat(own))
     _if_it_fits(training, lambda: _update(training, backward, visits, shrink, packed[:3].sum().isfinite(), regularise))
     counters.step += 1
-    if counters.step % scene.queues.pass_steps == 0:
-        training.shard.end_pass(packed[2].isfinite())
+    if counters.step % scene.queues.epoch_steps == 0:
+        training.shard.end_epoch(packed[2].isfinite())
     record = StepRecord(counters.step, progress, [visit.view for visit in visits])
     return [_report(training, *arrival) for arrival in training.readback.exchange(record, packed)]
 
@@ -150,17 +150,17 @@ def _update(
     """Nothing changes unless `sound` [], which stays on the device."""
     engine, shard, config, step = training.engine, training.shard, training.config, training.counters.step
     index, offsets = backward.projection.index, backward.projection.rows.offsets
-    segments = Jagged(index.ids, offsets), Jagged(backward.row_gradients, offsets)
-    for visit, camera, rows, row_gradients in zip(visits, backward.cameras, *segments, strict=True):
-        engine.tally(shard.tally, rows, row_gradients, camera, shrink**2, visit.repeated, sound)
-    rows, gradients = index.distinct, backward.table_gradients
+    segments = Jagged(index.ids, offsets), Jagged(backward.grad_splats2d, offsets)
+    for visit, camera, rows, grad_splats2d in zip(visits, backward.cameras, *segments, strict=True):
+        engine.tally(shard.tally, rows, grad_splats2d, camera, shrink**2, visit.repeated, sound)
+    rows, gradients = index.distinct, backward.grad_params
     if not config.sparse_adam:
         gradients = gradients.new_zeros(len(shard), gradients.shape[1]).index_copy_(0, rows.long(), gradients)
         rows = torch.arange(len(shard), dtype=rows.dtype, device=rows.device)
     if regularise:
         regularise(rows, gradients)
     settings = adam_step(config, training.progress, step + 1, len(visits), training.means_unit)
-    engine.adam(shard.table, shard.moments, rows, gradients, replace(settings, gate=sound))
+    engine.adam(shard.params, shard.moments, rows, gradients, replace(settings, gate=sound))
 
 
 def _look_ahead(training: Training, shrink: int) -> None:
@@ -181,6 +181,6 @@ def _report(training: Training, record: StepRecord, values: list[float]) -> Repo
     elif corrections.enabled:
         for view, gradient in zip(record.views, np.reshape(rest[split:], (len(record.views), -1)), strict=True):
             corrections.update(view, gradient, record.progress)
-    if record.step % training.scene.queues.pass_steps == 0:
+    if record.step % training.scene.queues.epoch_steps == 0:
         corrections.recentre()
     return Report(record.step, loss, math.isnan(memory), rest[:split])

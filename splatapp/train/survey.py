@@ -9,16 +9,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from splatapp.core.densify_stats import SEEN_WEIGHT, WELL_SEEN_VIEWS
 from splatapp.core.indices import index_dtype
-from splatapp.core.tally import SEEN_WEIGHT
 from splatapp.parallel.reduce import chunked_all_reduce, global_positions
 from splatapp.render.conventions import WEIGHT
 from splatapp.render.engine import Frame
-from splatapp.train.density.population import Population
+from splatapp.train.densify.population import Population
 from splatapp.train.state import Training
 from splatapp.train.step import deliver
 
-WELL_SEEN_DEGREE = 3
 _FIXED_POINT = 2**12  # per pixel
 
 
@@ -36,9 +35,9 @@ def survey(training: Training) -> Survey:
     indices = positions.to(engine.device, index_dtype(total))  # in the order of the ids, so they break ties too
     degrees, visibilities, sightings, strongest = torch.zeros(4, total, dtype=torch.int64)
     drawn = torch.zeros(views, dtype=torch.int64)
-    for batch in scene.queues.single_pass():
+    for batch in scene.queues.single_epoch():
         cameras = [training.corrections.camera(view) for view in batch]
-        for item, rows, row_indices in deliver(training, training.shard.table, indices, cameras, 0).arrived:
+        for item, rows, row_indices in deliver(training, training.shard.params, indices, cameras, 0).arrived:
             frame, saved = engine.blend(rows, row_indices, cameras[item])
             weights = engine.blend_backward(saved, Frame(torch.zeros_like(frame.color)))[:, WEIGHT].cpu()
             where, fixed = row_indices.cpu().long(), (weights.nan_to_num(0.0) * _FIXED_POINT).round().long()
@@ -55,7 +54,7 @@ def survey(training: Training) -> Survey:
         chunked_all_reduce(group, vector, "sum", slice_bytes) for vector in (degrees, visibilities, sightings, drawn)
     )
     strongest = chunked_all_reduce(group, strongest, "max", slice_bytes)
-    weak, confirmed = degrees < WELL_SEEN_DEGREE, drawn.clone()
+    weak, confirmed = degrees < WELL_SEEN_VIEWS, drawn.clone()
     for sighting in (strongest[weak], (sightings - strongest)[weak]):
         confirmed.index_add_(0, sighting % views, -(sighting // views))
     ties = {view: int(confirmed[view]) / max(1, int(drawn[view])) for view in training.plan.train_views}
@@ -70,4 +69,4 @@ def survey_and_prune(training: Training) -> None:
     wanted = (shard.degrees > 0) | (not training.config.prune_unseen)
     shard.take(Population(training).survivors(wanted).nonzero()[:, 0])
     training.counters.gaussians = training.group.total(len(shard))
-    training.counters.ties = {training.scene.capture.views[view].name: tie for view, tie in found.ties.items()}
+    training.counters.view_overlap = {training.scene.capture.views[view].name: tie for view, tie in found.ties.items()}

@@ -57,6 +57,6 @@ def user_loss(plugin: Plugin, frame: Frame, target: Target, unit: float) -> tupl
                 f"{plugin.file}: {plugin.name} must return a tensor of one number that depends on the rendering."
             )
         with blaming(plugin.file):
-            by_color, by_alpha, by_depth = torch.autograd.grad(loss, (color, alpha, depth), allow_unused=True)
-    by_color = torch.zeros_like(color) if by_color is None else by_color
-    return loss.detach().reshape(()).to(color.dtype), Frame(by_color, by_alpha, by_depth)
+            grad_color, grad_alpha, grad_depth = torch.autograd.grad(loss, (color, alpha, depth), allow_unused=True)
+    grad_color = torch.zeros_like(color) if grad_color is None else grad_color
+    return loss.detach().reshape(()).to(color.dtype), Frame(grad_color, grad_alpha, grad_depth)

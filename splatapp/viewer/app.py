@@ -9,9 +9,9 @@ from typing import Self
 
 from splatapp.core.errors import SplatError
 from splatapp.core.progress import Warn
-from splatapp.viewer.ranking import Ranking
-from splatapp.viewer.server import Server
-from splatapp.viewer.source import Source
+from splatapp.viewer.server.viser_server import Server
+from splatapp.viewer.sources.ranking import Ranking
+from splatapp.viewer.sources.source import Source
 from splatapp.viewer.stage import stage_for
 from splatapp.viewer.tab import PHOTOS, Tab
 
@@ -75,7 +75,7 @@ class Viewer:
         """While the browser loads the page."""
         if moment := self._source.newest:
             stage = stage_for(moment.model)
-            moment.painter.draw(stage.camera(stage.opening_pose(1.0).eye, 16, 16))
+            moment.renderer.draw(stage.camera(stage.opening_pose(1.0).eye, 16, 16))
 
     def _round(self) -> float | None:
         """Returns how long to sleep if nothing wakes it."""

@@ -10,7 +10,7 @@ from viser.transforms import SO3
 
 from splatapp.core.camera import Camera, downscaled
 from splatapp.viewer.looks import DEPTH, Sight
-from splatapp.viewer.server import Server
+from splatapp.viewer.server.viser_server import Server
 from splatapp.viewer.splats import browser_splats
 from splatapp.viewer.stage import Stage
 from splatapp.viewer.steering import Steering

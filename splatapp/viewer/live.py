@@ -4,16 +4,16 @@ import time
 from pathlib import Path
 from typing import Self
 
+from splatapp.core.control import ControlFlags
 from splatapp.core.progress import Warn
-from splatapp.core.requests import Requests
 from splatapp.formats.curves import read_curves
 from splatapp.render.cpu.engine import CpuEngine
+from splatapp.runs.folder import RunFolder
 from splatapp.train.events import Began, Event, Finished, Paused, Planned, Previewed, Recorded, Stepped, Stopped
 from splatapp.train.loop import PREVIEW_GAUSSIANS
-from splatapp.train.run_folder import RunFolder
-from splatapp.viewer.album import Album
 from splatapp.viewer.app import Viewer
-from splatapp.viewer.source import Moment, Source, Standing
+from splatapp.viewer.sources.album import Album
+from splatapp.viewer.sources.source import Moment, Source, Standing
 
 _REST = 10  # between previews, in times what the last one cost to gather and to show
 _LEAST_REST_SECONDS, _MOST_REST_SECONDS = 1.0, 20.0
@@ -23,9 +23,9 @@ _LOOK_EVERY_SECONDS = 1.0
 class LiveSource(Source):
     """`hear` runs on the training thread and only stores what it is given. `refresh` does the work."""
 
-    def __init__(self, run: Path, requests: Requests, warn: Warn) -> None:
+    def __init__(self, run: Path, flags: ControlFlags, warn: Warn) -> None:
         super().__init__(run.resolve().name, RunFolder(run), CpuEngine(), warn)
-        self._requests = requests
+        self._flags = flags
         self._step = self._gaussians = 0
         self._progress: float | None = None
         self._state = "Preparing"
@@ -57,11 +57,11 @@ class LiveSource(Source):
         self._heard_at = now
 
     def set_paused(self, paused: bool) -> None:
-        self._requests.pause = paused
+        self._flags.pause = paused
 
     def refresh(self) -> None:
         assert self.run is not None
-        state, paused, now = self._state, self._requests.pause, time.monotonic()
+        state, paused, now = self._state, self._flags.pause, time.monotonic()
         running = state in ("Training", "Paused")
         self.standing = Standing(state, self._step, self._progress, running, paused)
         if state == "Preparing":  # the folder may still hold a run that is to be overwritten
@@ -92,14 +92,14 @@ class LiveSource(Source):
         cost = self._gather_seconds + time.thread_time() - self._worked_before
         rest = min(max(_REST * cost, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
         if paused or self.newest is None or now - self._shown_at >= rest:
-            self._asked = self._requests.preview = True
+            self._asked = self._flags.preview = True
 
 
 class LiveViewer:
     """A `Listener` that shows a run as it trains."""
 
-    def __init__(self, run: Path, requests: Requests, host: str, port: int, warn: Warn) -> None:
-        self.source = LiveSource(run, requests, warn)
+    def __init__(self, run: Path, flags: ControlFlags, host: str, port: int, warn: Warn) -> None:
+        self.source = LiveSource(run, flags, warn)
         self.viewer = Viewer(self.source, host, port, warn)
         self.url = self.viewer.url
 

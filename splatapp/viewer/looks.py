@@ -14,7 +14,7 @@ from splatapp.core.gaussians import SH_DC
 from splatapp.core.model import Model, Vector, selected
 from splatapp.render.engine import BLACK, Color
 from splatapp.viewer import ramps
-from splatapp.viewer.source import Moment
+from splatapp.viewer.sources.source import Moment
 from splatapp.viewer.stage import Stage
 
 COLOUR, DEPTH, ALPHA, COVERAGE = MODES = ("Colour", "Depth", "Alpha", "Coverage")
@@ -86,7 +86,7 @@ class Sight:
         return self.moment.model if self.kept is None else selected(self.moment.model, self.kept)
 
     def picture(self, camera: Camera) -> np.ndarray:  # [H, W, 3] uint8
-        frame = self.moment.painter.draw(
+        frame = self.moment.renderer.draw(
             camera, self.background, depth=self.look.mode == DEPTH, shown=self.kept, colors=self.colors
         )
         if frame.depth is None or frame.alpha is None:

@@ -7,17 +7,17 @@ from functools import partial
 import viser
 
 from splatapp.core.model import Model
-from splatapp.viewer import markup
 from splatapp.viewer.canvas import Canvas
-from splatapp.viewer.cleanup_page import CleanupPage
 from splatapp.viewer.looks import BACKGROUNDS, Look, Sight
-from splatapp.viewer.photos_page import PhotosPage
-from splatapp.viewer.ranking import Ranking
-from splatapp.viewer.server import Server, address_of
-from splatapp.viewer.source import Source
+from splatapp.viewer.panels import markup
+from splatapp.viewer.panels.cleanup_page import CleanupPage
+from splatapp.viewer.panels.photos_page import PhotosPage
+from splatapp.viewer.panels.timeline import Timeline
+from splatapp.viewer.panels.view_page import OVERVIEW, UPS, ViewPage
+from splatapp.viewer.server.viser_server import Server, address_of
+from splatapp.viewer.sources.ranking import Ranking
+from splatapp.viewer.sources.source import Source
 from splatapp.viewer.stage import Stage, stage_for
-from splatapp.viewer.timeline import Timeline
-from splatapp.viewer.view_page import OVERVIEW, UPS, ViewPage
 
 VIEW, PHOTOS, CLEAN_UP = PAGES = ("View", "Photos", "Clean up")
 

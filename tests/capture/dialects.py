@@ -10,9 +10,9 @@ from plyfile import PlyData, PlyElement
 from scipy.spatial.transform import Rotation
 
 from splatapp.capture.capture import open_capture
-from splatapp.capture.photos import load_photos
+from splatapp.capture.images.loader import load_photos
+from splatapp.config.options import Config
 from splatapp.core.camera import downscaled
-from splatapp.core.config import Config
 from tests.capture.builders import IMAGES, write_capture
 
 INTRINSICS = {"fl_x": 50.0, "fl_y": 52.0, "cx": 23.0, "cy": 17.0, "w": 48, "h": 32}

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from splatapp.capture.capture import open_capture
-from splatapp.capture.colmap import read_model
+from splatapp.capture.colmap.model_files import read_model
 from splatapp.core.errors import InputError
 from tests.capture.builders import (
     CAMERAS,

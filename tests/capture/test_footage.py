@@ -8,13 +8,13 @@ import pytest
 from PIL import ExifTags, Image
 
 from splatapp.capture.capture import open_capture
-from splatapp.capture.recovery.exif import camera_from_exif
-from splatapp.capture.recovery.pairs import choose_matching, choose_pairs
-from splatapp.capture.recovery.staging import stage_photos
-from splatapp.capture.recovery.vetting import is_enough, unsound_cameras
-from splatapp.capture.recovery.video import VideoFacts, probe_video, sharpest_frames
+from splatapp.capture.sfm.exif import camera_from_exif
+from splatapp.capture.sfm.pairs import choose_matching, choose_pairs
+from splatapp.capture.sfm.staging import stage_photos
+from splatapp.capture.sfm.vetting import is_enough, unsound_cameras
 from splatapp.capture.source import find_footage
-from splatapp.core.config import Config
+from splatapp.capture.video.frames import VideoFacts, probe_video, sharpest_frames
+from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from splatapp.core.progress import unreported
 from tests.capture.builders import noise, write_capture

@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageOps
 
 from splatapp.capture.describe import open_as_it_is
-from splatapp.core.config import Config
+from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from tests.capture.builders import IMAGES, CameraSpec, changed, noise, write_capture, write_model
 from tests.capture.dialects import INTRINSICS, files_in, frames_of, opened, photos_of, tagged, write_transforms
@@ -212,9 +212,9 @@ def test_a_mask_that_means_ignore_is_the_same_in_every_dialect(tmp_path, way):
     path.parent.mkdir(exist_ok=True)
     Image.fromarray(mask).save(path)
     capture = opened(write_transforms(tmp_path, {**INTRINSICS, "frames": frames}))
-    assert np.array_equal(photos_of(capture)[0].kept, shape())
+    assert np.array_equal(photos_of(capture)[0].mask, shape())
     # A pixel that is partly masked does not count.
-    assert np.array_equal(photos_of(capture, 8)[0].kept, shape().reshape(4, 8, 6, 8).min((1, 3)))
+    assert np.array_equal(photos_of(capture, 8)[0].mask, shape().reshape(4, 8, 6, 8).min((1, 3)))
 
 
 @pytest.mark.parametrize("write", [write_capture, write_transforms])

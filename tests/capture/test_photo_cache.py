@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from torch.nn.functional import avg_pool2d
 
-from splatapp.capture.photo_cache import PhotoCache, held_bytes
-from splatapp.capture.photos import PhotoLoader
+from splatapp.capture.images.cache import PhotoCache, held_bytes
+from splatapp.capture.images.loader import PhotoLoader
 from splatapp.core.errors import InputError
-from splatapp.core.table import MEANS
+from splatapp.core.params import MEANS
 from splatapp.train.step import take_step
 from tests.capture.builders import CameraSpec, noise, write_capture
 from tests.capture.dialects import opened, photos_of
@@ -48,7 +48,7 @@ def test_a_photo_is_the_same_wherever_it_waited(capture, cache, memory, disk):
     photos = filled(capture, 4, memory, disk, cache)
     for view, whole in [*enumerate(photos_of(capture))] * 2:
         half = whole.mapped(lambda plane: avg_pool2d(plane[None].float(), 2)[0].round().byte())
-        half = replace(half, kept=None if half.kept is None else half.kept // 255 * 255)
+        half = replace(half, mask=None if half.mask is None else half.mask // 255 * 255)
         for shrink, expected in ((1, whole), (2, half)):
             photos.expect([(view, shrink)])
             torch.testing.assert_close(vars(photos.get(view, shrink)), vars(expected), atol=0, rtol=0)

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from splatapp.capture import photos
 from splatapp.capture.capture import open_capture
-from splatapp.capture.photos import load_photos
+from splatapp.capture.images import loader as photos
+from splatapp.capture.images.loader import load_photos
 from splatapp.core.camera import downscaled
 from splatapp.core.errors import InputError
 from tests.capture.builders import EVERY_MODEL, IMAGES, CameraSpec, noise, random_images, write_capture

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from splatapp.capture import transforms_files
-from splatapp.core.config import Config
+from splatapp.capture.transforms import files as transforms_files
+from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from splatapp.train.plan import make_plan
 from tests.capture.builders import IMAGES, noise, random_images

@@ -10,11 +10,11 @@ from scipy.ndimage import gaussian_filter
 
 from data.still_life.scene import SCENE_SIZE
 from splatapp import Gaussians, render_view
-from splatapp.capture.recovery.video import probe_video, sharpest_frames
+from splatapp.capture.video.frames import probe_video, sharpest_frames
 from splatapp.core.camera import locate
 from splatapp.core.errors import InputError
+from splatapp.core.params import MEANS
 from splatapp.core.progress import unreported
-from splatapp.core.table import MEANS
 from splatapp.train.events import Stepped
 from tests.capture.builders import (
     CAMERAS,
@@ -124,7 +124,7 @@ def test_07_transparent_pixels_are_supervised_and_their_colour_never_bleeds(tmp_
     rgba[:, :25], rgba[:, 25:] = (200, 0, 0, 255), (0, 255, 0, 0)
     Image.fromarray(rgba).save(write_capture(tmp_path) / "images" / "a.png")
     photo = first_photo(tmp_path, 2)
-    assert photo.kept is None and photo.color[1].max() == 0 and (photo.color <= photo.alpha).all()
+    assert photo.mask is None and photo.color[1].max() == 0 and (photo.color <= photo.alpha).all()
     assert photo.alpha[0, [0, 12, 23]].tolist() == pytest.approx([255, 128, 0], abs=2)
     assert photo.over((0.0, 0.0, 1.0))[:, 0, 23].tolist() == [0, 0, 255]
 
@@ -137,10 +137,10 @@ def test_08_masks_have_two_meanings_and_may_be_a_partial_set(tmp_path):
     assert opened(tmp_path).notes == ("1 of 4 photos have a mask. What it covers is ignored.",)
     (ignored, plain, *_), empty = photos_of(opened(tmp_path)), first_photo(tmp_path, masks="empty")
     assert (
-        np.array_equal(ignored.kept, mask) and ignored.alpha is None and np.array_equal(pixels(ignored), noise(48, 32))
+        np.array_equal(ignored.mask, mask) and ignored.alpha is None and np.array_equal(pixels(ignored), noise(48, 32))
     )
-    assert np.array_equal(empty.alpha, mask) and empty.kept is None and empty.color[:, :, 30:].max() == 0
-    assert plain.kept is plain.alpha is first_photo(tmp_path, masks="off").kept is None
+    assert np.array_equal(empty.alpha, mask) and empty.mask is None and empty.color[:, :, 30:].max() == 0
+    assert plain.mask is plain.alpha is first_photo(tmp_path, masks="off").mask is None
 
 
 def test_09_sixteen_bits_are_scaled_and_linear_light_is_converted_or_refused(tmp_path):

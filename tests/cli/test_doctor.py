@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from splatapp.cli import app
 from splatapp.core.errors import InputError
-from splatapp.experiments import machine
-from splatapp.experiments.machine import Driver
+from splatapp.experiments.doctor import machine
+from splatapp.experiments.doctor.machine import Driver
 from splatapp.render import choose
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.render.cuda import build, selfcheck

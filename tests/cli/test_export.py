@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from splatapp.formats import splat_files
-from splatapp.formats.claims import claimed
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file, write_splat_file
+from splatapp.system.claims import claimed
 from tests.export.models import RUN, UTM, ignore, random_model, run_splat
 
 

@@ -67,7 +67,7 @@ def test_gigabytes_of_garbage_exit_2_in_little_memory(tmp_path, name):
     with (write_capture(tmp_path, binary=name.endswith("bin")) / "sparse" / "0" / name).open("wb") as file:
         file.truncate(3 << 30)
     code = (
-        "import atexit; from splatapp.cli import main; from splatapp.train.memory import peak_memory_bytes;"
+        "import atexit; from splatapp.cli import main; from splatapp.system.memory import peak_memory_bytes;"
         "atexit.register(lambda: print(peak_memory_bytes())); main()"
     )
     command = [sys.executable, "-c", code, "inspect", tmp_path]

@@ -3,7 +3,7 @@ import pytest
 from plyfile import PlyData
 
 from splatapp.formats.splat_files import write_splat_file
-from splatapp.train import stored
+from splatapp.runs import load as stored
 from tests.export.models import RUN, ball, ring, run_splat
 
 

@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 
 from data.still_life.scene import SCENE_SIZE
 from splatapp.capture.capture import open_capture
-from splatapp.capture.recovery import prepare as preparing
-from splatapp.capture.recovery import staging
-from splatapp.capture.recovery.child import ColmapError, run_stage
+from splatapp.capture.sfm import prepare as preparing
+from splatapp.capture.sfm import staging
+from splatapp.capture.sfm.child import ColmapError, run_stage
 from splatapp.capture.source import find_footage
 from splatapp.cli import app
+from splatapp.config.options import Config
 from splatapp.core.camera import locate
-from splatapp.core.config import Config
 from splatapp.core.errors import InputError
 from tests.capture.builders import noise
 from tests.capture.dialects import files_in, tagged, write_video

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from splatapp.capture.capture import open_capture
-from splatapp.core.config import Config
+from splatapp.config.options import Config
 from splatapp.experiments.sweep import devices, runner
+from splatapp.runs.folder import RunFolder
 from splatapp.train.plan import make_plan
-from splatapp.train.run_folder import RunFolder
 from tests.experiments.commands import command
 from tests.support import SAMPLE, checkpoint_steps, metrics_of, posix_only, started, train, wait_until
 

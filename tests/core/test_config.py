@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from splatapp.core.config import Config
-from splatapp.core.config_file import Options, merge_options, parse_assignments, read_options, to_yaml
-from splatapp.core.draws import uniform
+from splatapp.config.files import Options, merge_options, parse_assignments, read_options, to_yaml
+from splatapp.config.options import Config
 from splatapp.core.errors import InputError
+from splatapp.core.rng import uniform
 
 
 def from_file(tmp_path, content):

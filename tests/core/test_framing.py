@@ -9,7 +9,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.framing import FILE_UP, frame_model, up_from_cameras
 from splatapp.core.gaussians import Gaussians
 from splatapp.core.model import Model, Viewpoint
-from splatapp.render.painter import Painter
+from splatapp.render.renderer import Renderer
 from splatapp.viewer.stage import stage_for
 
 UP = np.array([0.0, 0.0, 1.0])
@@ -111,8 +111,8 @@ def test_a_scene_without_extent_still_has_a_frame(count):
 @pytest.mark.parametrize("zoom", [1e-4, 1e3])
 def test_the_painter_draws_a_scene_alike_at_any_size(engine, zoom):
     def frame(scale):
-        painter = Painter(model_of(scale * shell(200, 1), 0.1 * scale), engine)
-        return painter.draw(camera_at((0, -3 * scale, 0), (0, 1, 0)), depth=True)
+        renderer = Renderer(model_of(scale * shell(200, 1), 0.1 * scale), engine)
+        return renderer.draw(camera_at((0, -3 * scale, 0), (0, 1, 0)), depth=True)
 
     usual, zoomed = frame(1), frame(zoom)
     assert 2 < usual.depth[12, 16] < 3
@@ -122,9 +122,9 @@ def test_the_painter_draws_a_scene_alike_at_any_size(engine, zoom):
 
 
 def test_the_painter_hides_and_recolours_gaussians(engine):
-    painter, camera = Painter(model_of([[-1, 0, 0], [1, 0, 0]], 0.3), engine), camera_at((0, -3, 0), (0, 1, 0))
-    before = painter.draw(camera).color.clone()
-    color = painter.draw(camera, shown=torch.tensor([False, True]), colors=torch.eye(3)[:2]).color
+    renderer, camera = Renderer(model_of([[-1, 0, 0], [1, 0, 0]], 0.3), engine), camera_at((0, -3, 0), (0, 1, 0))
+    before = renderer.draw(camera).color.clone()
+    color = renderer.draw(camera, shown=torch.tensor([False, True]), colors=torch.eye(3)[:2]).color
     assert color[:, :, :12].max() == color[[0, 2]].max() == 0
     assert color[1, 12, 26] > 0.8
-    assert torch.equal(painter.draw(camera).color, before)
+    assert torch.equal(renderer.draw(camera).color, before)

@@ -4,8 +4,8 @@ import torch
 
 from splatapp.core import indices
 from splatapp.core.jagged import Jagged, Offsets
-from splatapp.core.scatter import RowIndex, sum_segments_in_torch
-from splatapp.core.simd.threads import using_threads
+from splatapp.render.scatter import RowIndex, sum_segments_in_torch
+from splatapp.simd.threads import using_threads
 
 ROWS, SIZE = 70_000, 80_000
 RNG = np.random.default_rng(0)

@@ -6,11 +6,11 @@ import pytest
 import torch
 from llvmlite import binding
 
-from splatapp.core.simd import jit
-from splatapp.core.simd.buffers import recycled
-from splatapp.core.simd.lanes import WIDTH, exp, exp2, log2
-from splatapp.core.simd.memory import load, store
-from splatapp.core.simd.sources import imported_sources, sources_digest
+from splatapp.simd import jit
+from splatapp.simd.buffers import recycled
+from splatapp.simd.lanes import WIDTH, exp, exp2, log2
+from splatapp.simd.memory import load, store
+from splatapp.simd.sources import imported_sources, sources_digest
 from tests.support import ROOT
 
 
@@ -45,7 +45,7 @@ def test_memory_is_recycled_only_once_nothing_refers_to_it():
 
 def test_the_cache_follows_the_helpers_that_a_kernel_imports():
     sources = imported_sources("splatapp.render.cpu.blend")
-    assert {"splatapp.core.simd.lanes", "splatapp.render.conventions", "splatapp.render.cpu.strips"} <= set(sources)
+    assert {"splatapp.simd.lanes", "splatapp.render.conventions", "splatapp.render.cpu.strips"} <= set(sources)
     assert all(sources.values())
 
 
@@ -83,10 +83,10 @@ def test_the_cache_follows_every_form_of_import_and_nothing_else(tmp_path, state
 DUMP_KERNELS = """
 import sys, pathlib
 from numba.core import event
-from splatapp.core.simd.jit import on_first_compile
+from splatapp.simd.jit import on_first_compile
 from splatapp.render.cpu.engine import CpuEngine
-from splatapp.render.trial import trial_step
-with event.install_recorder("numba:compile") as record, on_first_compile(lambda: print("compiling")):
+from splatapp.render.checks.trial import trial_step
+with event.install_recorder("numba:compile") as record, on_first_compile(lambda _: print("compiling")):
     trial_step(CpuEngine())
 for function in {item.data["dispatcher"] for _, item in record.buffer}:
     if function.targetoptions.get("nogil"):

@@ -10,8 +10,8 @@ from unittest.mock import patch
 import pytest
 
 from splatapp.cli import main
-from splatapp.core.config import Config
-from splatapp.core.config_file import to_yaml
+from splatapp.config.files import to_yaml
+from splatapp.config.options import Config
 
 
 class Outcome(NamedTuple):
@@ -38,6 +38,7 @@ def invented_run(path, psnr=20.0, seconds=10.0, photos=("a.jpg", "b.jpg"), width
         "capture_fingerprint": config.capture.name,
         "psnr": psnr if photos else None,
         "ssim": 0.5 if photos else None,
+        "test_views": len(photos),
         "train_views": 10,
         "gaussians": 1500,
         "steps": config.steps or 77,

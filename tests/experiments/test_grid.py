@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from splatapp.core.config import Config
-from splatapp.core.config_file import merge_options, parse_assignments, read_options
+from splatapp.config.files import merge_options, parse_assignments, read_options
+from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from splatapp.experiments.names import file_names
 from splatapp.experiments.sweep.devices import Devices

@@ -13,7 +13,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.gaussians import SH_DC, Gaussians
 from splatapp.core.model import Model, Viewpoint
 from splatapp.render.choose import choose_engine
-from splatapp.render.painter import Painter
+from splatapp.render.renderer import Renderer
 from tests.support import ROOT
 
 RUN = ROOT / "tests" / "fixtures" / "run-v1"
@@ -73,13 +73,13 @@ def ball(count=1500, **facts):
     return Model(gaussians=gaussians, **facts)
 
 
-def painter_of(model):
-    return Painter(model, choose_engine("cpu", pytest.fail))
+def renderer_of(model):
+    return Renderer(model, choose_engine("cpu", pytest.fail))
 
 
 def pictures(model, views=None):
-    painter = painter_of(model)
-    return torch.stack([painter.draw(view.camera).color.clamp(0, 1) for view in views or model.views or ring(4)])
+    renderer = renderer_of(model)
+    return torch.stack([renderer.draw(view.camera).color.clamp(0, 1) for view in views or model.views or ring(4)])
 
 
 def psnr(ours, theirs):

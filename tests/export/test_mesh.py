@@ -19,11 +19,11 @@ from splatapp.export.regions import subject_ball
 from splatapp.export.scans import Scans, take_scan
 from splatapp.export.voxels import BLOCK_BYTES, plan_grids
 from splatapp.formats.mesh_files import write_mesh
-from splatapp.formats.open3d_loader import import_open3d
 from splatapp.render import conventions as c
 from splatapp.render.median_depth import median_depth
-from splatapp.train.stored import open_model
-from tests.export.models import UTM, ball, gaussians_of, looking_at, painter_of, random_model, ring
+from splatapp.runs.load import open_model
+from splatapp.system.open3d_loader import import_open3d
+from tests.export.models import UTM, ball, gaussians_of, looking_at, random_model, renderer_of, ring
 from tests.support import train
 
 VIEWS = ring(6, heights=(-2.5, 0.2, 2.5), width=128, height=96)
@@ -32,7 +32,7 @@ CAMERA = looking_at((3, -2, 1), width=45, height=37)
 
 @pytest.fixture(scope="module")
 def meshing():
-    return build_mesh(painter_of(ball(views=VIEWS, origin=UTM)), memory_bytes=1e8)
+    return build_mesh(renderer_of(ball(views=VIEWS, origin=UTM)), memory_bytes=1e8)
 
 
 def pixel_centres(camera):
@@ -54,14 +54,14 @@ def expected_depth(gaussians, place, pixel):
 
 def test_quartiles_match_a_plain_reference():
     model = random_model(300)
-    painter, pixels = painter_of(model), pixel_centres(CAMERA)
-    rows, ids = (x.numpy() for x in painter.project(CAMERA))
+    renderer, pixels = renderer_of(model), pixel_centres(CAMERA)
+    rows, ids = (x.numpy() for x in renderer.project(CAMERA))
     order = rows[:, c.DEPTH].argsort(kind="stable")
     rows, ids = rows[order].astype(float), ids[order]
     (dx, dy), (xx, xy, yy) = (pixels[:, None] - rows[:, c.CENTRES]).transpose(2, 0, 1), rows[:, c.CONICS].T
     alphas = rows[:, c.OPACITY] * np.exp(-(xx * dx * dx + yy * dy * dy) / 2 - xy * dx * dy)
     clear = np.cumprod(1 - np.where(alphas >= c.MIN_ALPHA, alphas.clip(max=c.MAX_ALPHA), 0), axis=1)
-    depths = median_depth(painter, CAMERA)
+    depths = median_depth(renderer, CAMERA)
     for ours, level in zip(depths.quartiles, (0.75, 0.5, 0.25), strict=True):
         owners = np.where(clear[:, -1] <= level, ids[(clear <= level).argmax(1)], -1)
         expected = [expected_depth(model.gaussians, i, x) if i >= 0 else 0 for i, x in zip(owners, pixels, strict=True)]
@@ -85,7 +85,7 @@ def layers(heights, opacity, size=0.3):
 
 def test_a_slanted_disc_gives_a_plane():
     camera = looking_at((3, -2, 2), width=200, height=150)
-    median = median_depth(painter_of(layers([0], 0.99)), camera).median.flatten().numpy()
+    median = median_depth(renderer_of(layers([0], 0.99)), camera).median.flatten().numpy()
     points = unproject(camera, pixel_centres(camera), median)[median > 0]
     assert np.ptp(median[median > 0]) > 0.5 and np.abs(points[:, 2]).max() < 0.02
 
@@ -93,10 +93,10 @@ def test_a_slanted_disc_gives_a_plane():
 def test_fog_and_what_one_photo_saw_are_uncertain():
     above = looking_at((0, 0.01, 4))
     solid, fog = layers([0], 0.99), layers(np.linspace(-2, 2, 9), 0.2)
-    assert take_scan(painter_of(solid), above).depth[24, 32] == pytest.approx(4, abs=0.01)
+    assert take_scan(renderer_of(solid), above).depth[24, 32] == pytest.approx(4, abs=0.01)
     for model in (fog, replace(solid, degrees=torch.tensor([1]))):
-        assert median_depth(painter_of(model), above).median[24, 32] > 0
-        assert not take_scan(painter_of(model), above).depth.any()
+        assert median_depth(renderer_of(model), above).median[24, 32] > 0
+        assert not take_scan(renderer_of(model), above).depth.any()
 
 
 def test_a_ball_becomes_a_closed_coloured_ball(meshing):
@@ -113,20 +113,20 @@ def test_a_ball_becomes_a_closed_coloured_ball(meshing):
 
 def test_voxels_grow_to_fit_the_budget():
     model = ball(views=ring(6, width=400, height=300))
-    scans = Scans(painter_of(model), 2e6)  # some are kept, and some rendered again
+    scans = Scans(renderer_of(model), 2e6)  # some are kept, and some rendered again
     (free,), (tight,) = (plan_grids(scans, subject_ball(model), None, x, unreported) for x in (1e9, 5e6))
     assert free.voxel == free.finest < tight.voxel
     assert 2.5e6 < len(tight.blocks) * BLOCK_BYTES <= 5e6 < len(free.blocks) * BLOCK_BYTES
 
 
 def test_cropping_and_empty_results():
-    painter = painter_of(ball(views=VIEWS, origin=UTM))
-    upper = build_mesh(painter, memory_bytes=1e8, crop=[*np.add(UTM, (-2, -2, 0.5)), *np.add(UTM, 2)]).mesh
+    renderer = renderer_of(ball(views=VIEWS, origin=UTM))
+    upper = build_mesh(renderer, memory_bytes=1e8, crop=[*np.add(UTM, (-2, -2, 0.5)), *np.add(UTM, 2)]).mesh
     assert 0.5 <= upper.vertices[:, 2].min() < 0.6 and upper.vertices[:, 2].max() > 0.95
     with pytest.raises(InputError, match="inside the crop"):
-        build_mesh(painter, memory_bytes=1e8, crop=(0, 0, 0, 1, 1, 1))
+        build_mesh(renderer, memory_bytes=1e8, crop=(0, 0, 0, 1, 1, 1))
     with pytest.raises(InputError, match="no solid surface"):
-        build_mesh(painter_of(replace(layers([0], 0.3), views=VIEWS)), memory_bytes=1e8)
+        build_mesh(renderer_of(replace(layers([0], 0.3), views=VIEWS)), memory_bytes=1e8)
 
 
 def test_islands_go(meshing):
@@ -168,11 +168,11 @@ def test_open3d_reads_each_format(meshing, tmp_path, suffix):
 
 def test_the_samples_mesh_lies_on_its_true_surface(tmp_path):
     train(tmp_path, steps=400, max_gaussians=8000, downscale=4)
-    painter = painter_of(open_model(tmp_path, pytest.fail))
-    mesh = build_mesh(painter, memory_bytes=5e8).mesh
+    renderer = renderer_of(open_model(tmp_path, pytest.fail))
+    mesh = build_mesh(renderer, memory_bytes=5e8).mesh
     assert np.median(surface_distance(mesh.vertices)) < 0.01 * SCENE_SIZE
     radii = np.linalg.norm(mesh.vertices[:, :2], axis=1)
     assert (radii < 1.2).sum() > 2000 and (radii > 2).sum() > 200  # the table, and the room round it
-    thinned = build_mesh(painter, memory_bytes=5e8, max_triangles=len(mesh.triangles) // 4).mesh
+    thinned = build_mesh(renderer, memory_bytes=5e8, max_triangles=len(mesh.triangles) // 4).mesh
     assert len(thinned.triangles) <= len(mesh.triangles) // 4
     assert (np.linalg.norm(thinned.vertices[:, :2], axis=1) < 1.2).mean() > 0.8 * (radii < 1.2).mean()

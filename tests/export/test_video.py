@@ -13,10 +13,10 @@ from splatapp.core.errors import InputError
 from splatapp.core.model import Viewpoint
 from splatapp.core.progress import unreported
 from splatapp.export import video
-from splatapp.export.flights import orbit, through_cameras, video_lens
+from splatapp.export.camera_paths import orbit, through_cameras, video_lens
 from splatapp.export.frames import draw_frames
 from tests.browser import browser_page
-from tests.export.models import ball, looking_at, painter_of, ring
+from tests.export.models import ball, looking_at, renderer_of, ring
 from tests.support import posix_only
 
 Z_UP = (0.0, 0.0, 1.0)
@@ -92,7 +92,7 @@ def test_any_size_keeps_the_field_of_view():
 
 def test_depth_has_one_scale_for_all_frames():
     cameras = [looking_at((x, 0, 0)) for x in (3, 6, 3)]
-    near, far, again = draw_frames(painter_of(ball()), cameras, unreported, depth=True, background=(1, 1, 1))
+    near, far, again = draw_frames(renderer_of(ball()), cameras, unreported, depth=True, background=(1, 1, 1))
     assert near[24, 32].argmax() == 0 and far[24, 32].argmax() == 2 and np.array_equal(near, again)
     assert far[0, 0].tolist() == [255, 255, 255]
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from splatapp.core.errors import SplatError
-from splatapp.formats import open3d_loader
+from splatapp.system import open3d_loader
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only the Linux wheels link system libraries")
 

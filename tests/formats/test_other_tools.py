@@ -14,10 +14,10 @@ from benchmarks.scorer import read_ply
 from splatapp.core.framing import frame_model
 from splatapp.core.gaussians import SH_DC
 from splatapp.core.model import Model
+from splatapp.export.camera_paths import orbit, video_lens
 from splatapp.export.edits import stood_upright, with_sh_degree
-from splatapp.export.flights import orbit, video_lens
 from splatapp.formats.splat_files import read_splat_file, splat_file_bytes, write_splat_file
-from tests.export.models import UTM, ignore, painter_of, pictures, psnr, random_model
+from tests.export.models import UTM, ignore, pictures, psnr, random_model, renderer_of
 
 needs_converter = pytest.mark.skipif(
     not shutil.which("splat-transform"), reason="npm install -g @playcanvas/splat-transform@3.13.1"
@@ -25,8 +25,8 @@ needs_converter = pytest.mark.skipif(
 
 
 def lap(model, framed):
-    painter = painter_of(model)
-    return torch.stack([painter.draw(x).color for x in orbit(framed).cameras(video_lens(framed, 160, 160), 3)])
+    renderer = renderer_of(model)
+    return torch.stack([renderer.draw(x).color for x in orbit(framed).cameras(video_lens(framed, 160, 160), 3)])
 
 
 @needs_converter

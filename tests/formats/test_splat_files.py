@@ -10,7 +10,7 @@ import torch
 
 from splatapp.core.errors import InputError
 from splatapp.core.model import selected
-from splatapp.formats.ply import write_ply
+from splatapp.formats.ply.standard import write_ply
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file, splat_file_bytes, write_splat_file
 from tests.export.models import UTM, ignore, pictures, psnr, random_model, ring
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
-from splatapp.core.simd.threads import using_threads
 from splatapp.parallel.environment import placement_from_environment
 from splatapp.parallel.group import joined_group
 from splatapp.parallel.launch import end_with_launcher, run_ranks
+from splatapp.simd.threads import using_threads
 
 ROOT = Path(__file__).parents[2]
 

@@ -10,8 +10,8 @@ import psutil
 import pytest
 import torch
 
-from splatapp.core.requests import ECHO_SECONDS
-from splatapp.train.run_folder import RunFolder
+from splatapp.core.control import ECHO_SECONDS
+from splatapp.runs.folder import RunFolder
 from tests.support import (
     SAMPLE,
     checkpoint_steps,
@@ -104,7 +104,7 @@ def test_a_lost_rank_ends_the_job_and_the_checkpoint_survives(tmp_path, rank, nu
         workers[rank].send_signal(getattr(signal, number))
         output = launcher.communicate(timeout=60)[0]
     assert launcher.returncode == 1 and message in output and "Traceback" not in output and all_gone(workers)
-    assert RunFolder(tmp_path).newest_checkpoint(pytest.fail).state["config"]["batch_size"] == 2
+    assert RunFolder(tmp_path).newest_checkpoint(pytest.fail).manifest.options["batch_size"] == 2
 
 
 @posix_only

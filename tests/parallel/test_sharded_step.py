@@ -23,8 +23,8 @@ COLLECTIVES = ["all_reduce", "all_to_all_single", "all_gather", "all_to_all", "b
 
 def gradients_by_id(training):
     backward = differentiate(training, [visit.view for visit in training.scene.queues.batch(0)], 3)
-    dense = training.shard.table.new_zeros(training.counters.next_id, 64)
-    dense[training.shard.ids[backward.projection.index.distinct]] = backward.table_gradients
+    dense = training.shard.params.new_zeros(training.counters.next_id, 64)
+    dense[training.shard.ids[backward.projection.index.distinct]] = backward.grad_params
     return backward.loss, dense
 
 

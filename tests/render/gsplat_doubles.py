@@ -17,7 +17,7 @@ import gsplat
 import torch
 from gsplat.cuda import _torch_impl
 
-from splatapp.render.cuda.engine import CudaEngine
+from splatapp.render.cuda.gsplat_engine import CudaEngine
 
 EXTENSION = SimpleNamespace(CameraModelType=None, PINHOLE="pinhole")
 _HEADER = re.sub(r"//.*", "", (Path(gsplat.__file__).parent / "cuda/include/Ops.h").read_text())
@@ -106,9 +106,11 @@ def projection_ewa_3dgs_fused_fwd(
     radius_clip, calc_compensations,
 ):  # fmt: skip
     assert opacities.shape == (len(means),) and radius_clip == 0
-    centres, depths, conics, dimming = _project(means, quats, scales, viewmats, Ks, image_width, image_height, eps2d)
+    centres, depths, conics, compensation = _project(
+        means, quats, scales, viewmats, Ks, image_width, image_height, eps2d
+    )
     a, b, c = conics.unbind(-1)
-    opacities = opacities * dimming if calc_compensations else opacities[None]
+    opacities = opacities * compensation if calc_compensations else opacities[None]
     sigmas = (2 * (255 * opacities).log()).sqrt().clamp(max=3.33)
     radii = (sigmas[..., None] * (torch.stack([c, a], -1) / (a * c - b * b)[..., None]).sqrt()).ceil()
     inside = ((centres + radii > 0) & (centres - radii < torch.tensor([image_width, image_height]))).all(-1)
@@ -116,7 +118,7 @@ def projection_ewa_3dgs_fused_fwd(
     # The kernel leaves a culled row's other outputs uninitialised.
     outputs = [torch.where(seen.view(1, -1, *[1] * (x.dim() - 2)), x, 12345.0) for x in (centres, depths, conics)]
     radii = torch.where(seen[..., None], radii, 0).clamp(max=2**31 - 1).int()
-    return radii, *outputs, torch.where(seen, dimming, 0.0) if calc_compensations else None
+    return radii, *outputs, torch.where(seen, compensation, 0.0) if calc_compensations else None
 
 
 @double

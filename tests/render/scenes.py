@@ -7,11 +7,11 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from splatapp.core.camera import Camera
-from splatapp.core.gaussians import Gaussians, to_table
-from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, sh_count
-from splatapp.render.conventions import GROWTH, WEIGHT
+from splatapp.core.gaussians import Gaussians, to_params
+from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, sh_count
+from splatapp.render.conventions import ABSGRAD, WEIGHT
 from splatapp.render.engine import Frame
-from splatapp.render.reference import ReferenceEngine, borderline_pixels
+from splatapp.render.reference.engine import ReferenceEngine, borderline_pixels
 
 REFERENCE = ReferenceEngine()
 PARAMETERS = {
@@ -33,7 +33,7 @@ def random_camera(rng, width, height):
     return Camera(viewmat=viewmat, fx=fx, fy=fy, cx=cx, cy=cy, width=width, height=height)
 
 
-def random_table(rng, count, sh_degree=3, kind="plain"):
+def random_params(rng, count, sh_degree=3, kind="plain"):
     """[count, P] float32."""
     means = rng.normal(size=(count, 3)) * (4.0 if kind == "surrounding" else 0.9)
     log_scales = rng.uniform(-4, -1, (count, 3))
@@ -53,7 +53,7 @@ def random_table(rng, count, sh_degree=3, kind="plain"):
         "logit_opacities": logits,
         "sh": rng.normal(size=(count, sh_count(sh_degree), 3)) * 0.5,
     }
-    return to_table(Gaussians(**{name: torch.tensor(x, dtype=torch.float32) for name, x in parameters.items()}))
+    return to_params(Gaussians(**{name: torch.tensor(x, dtype=torch.float32) for name, x in parameters.items()}))
 
 
 @dataclass
@@ -62,26 +62,26 @@ class Outcome:
     gradients: dict
 
 
-def draw_and_differentiate(engine, table, ids, camera, sh_degree, background, upstream, antialiased=False):
-    table, upstream = (x.to(engine.device, engine.dtype) for x in (table, upstream))
-    projection = engine.project(table, [camera], sh_degree, antialiased=antialiased)
+def draw_and_differentiate(engine, params, ids, camera, sh_degree, background, upstream, antialiased=False):
+    params, upstream = (x.to(engine.device, engine.dtype) for x in (params, upstream))
+    projection = engine.project(params, [camera], sh_degree, antialiased=antialiased)
     row_ids = projection.index.gather(ids.to(engine.device))
     frame, saved = engine.blend(projection.rows.values, row_ids, camera, background, depth=True)
-    by_row = engine.blend_backward(saved, Frame(upstream[:3], upstream[3], upstream[4]))
-    by_gaussian = projection.index.scatter(engine.project_backward(projection, by_row)).cpu().double()
-    measured = projection.index.scatter(by_row).cpu().double()
-    gradients = {name: by_gaussian[:, columns] for name, columns in PARAMETERS.items()}
-    gradients |= {"weight": measured[:, WEIGHT], "growth": measured[:, GROWTH]}
+    grad_splats2d = engine.blend_backward(saved, Frame(upstream[:3], upstream[3], upstream[4]))
+    grad_gaussian = projection.index.scatter(engine.project_backward(projection, grad_splats2d)).cpu().double()
+    measured = projection.index.scatter(grad_splats2d).cpu().double()
+    gradients = {name: grad_gaussian[:, columns] for name, columns in PARAMETERS.items()}
+    gradients |= {"weight": measured[:, WEIGHT], "growth": measured[:, ABSGRAD]}
     return Outcome(torch.cat([frame.color, frame.alpha[None], frame.depth[None]]).cpu().double(), gradients)
 
 
-def disagreement(engine, rng, table, camera, sh_degree, rounding=1e-4, antialiased=False):
+def disagreement(engine, rng, params, camera, sh_degree, rounding=1e-4, antialiased=False):
     """The largest image error, each gradient's relative L2 error, and the share of pixels left out."""
-    ids = torch.tensor(rng.permutation(len(table)), dtype=torch.int32)
-    exact = REFERENCE.project(table.double(), [camera], sh_degree, antialiased=antialiased)
+    ids = torch.tensor(rng.permutation(len(params)), dtype=torch.int32)
+    exact = REFERENCE.project(params.double(), [camera], sh_degree, antialiased=antialiased)
     left_out = borderline_pixels(exact.rows.values, exact.index.gather(ids), camera, rounding)
     upstream = torch.tensor(rng.normal(size=(5, camera.height, camera.width))).float() * ~left_out
-    arguments = table, ids, camera, sh_degree, tuple(rng.uniform(size=3)), upstream, antialiased
+    arguments = params, ids, camera, sh_degree, tuple(rng.uniform(size=3)), upstream, antialiased
     ours, theirs = draw_and_differentiate(engine, *arguments), draw_and_differentiate(REFERENCE, *arguments)
     errors = (ours.image - theirs.image).abs() * ~left_out
     errors[4] /= theirs.image[4].clamp(min=1)  # depth is a length, so its error is relative

@@ -7,19 +7,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from splatapp.core import indices
-from splatapp.core.simd.threads import using_threads
-from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, table_width
-from splatapp.core.tally import TALLY_WIDTH
-from splatapp.render.conventions import GROWTH, ROW_WIDTH, WEIGHT
+from splatapp.core.densify_stats import STATS_WIDTH
+from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, params_width
+from splatapp.render.conventions import ABSGRAD, SPLAT2D_WIDTH, WEIGHT
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.render.engine import AdamStep, LossWeights
-from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate, random_camera, random_table
+from splatapp.simd.threads import using_threads
+from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate, random_camera, random_params
 
 SEEDS = st.integers(0, 2**32 - 1)
 
 
-def assert_agrees(engine, rng, table, camera, sh_degree, image_bound=1e-4, gradient_bound=1e-3, **options):
-    image_error, gradient_errors, left_out = disagreement(engine, rng, table, camera, sh_degree, **options)
+def assert_agrees(engine, rng, params, camera, sh_degree, image_bound=1e-4, gradient_bound=1e-3, **options):
+    image_error, gradient_errors, left_out = disagreement(engine, rng, params, camera, sh_degree, **options)
     assert image_error <= image_bound
     assert max(gradient_errors.values()) <= gradient_bound, gradient_errors
     assert left_out < 0.02
@@ -30,14 +30,14 @@ def assert_agrees(engine, rng, table, camera, sh_degree, image_bound=1e-4, gradi
 @given(SEEDS, st.integers(1, 120), st.integers(17, 140), st.integers(17, 70), st.integers(0, 3))
 def test_random_scenes(engine, kind, seed, count, width, height, sh_degree):
     rng = np.random.default_rng(seed)
-    assert_agrees(engine, rng, random_table(rng, count, 3, kind), random_camera(rng, width, height), sh_degree)
+    assert_agrees(engine, rng, random_params(rng, count, 3, kind), random_camera(rng, width, height), sh_degree)
 
 
 @settings(max_examples=12)
 @given(SEEDS, st.integers(1, 120))
 def test_antialiased(engine, seed, count):
     rng = np.random.default_rng(seed)
-    assert_agrees(engine, rng, random_table(rng, count, 1), random_camera(rng, 45, 37), 1, antialiased=True)
+    assert_agrees(engine, rng, random_params(rng, count, 1), random_camera(rng, 45, 37), 1, antialiased=True)
 
 
 @settings(max_examples=12)
@@ -45,58 +45,58 @@ def test_antialiased(engine, seed, count):
 def test_needles_to_their_own_bound(engine, seed, count):
     """Up to a million times longer than wide. A float32 conic holds such a shape to about 1e-3."""
     rng = np.random.default_rng(seed)
-    table, camera = random_table(rng, count, 1, "needles"), random_camera(rng, 75, 49)
-    assert_agrees(engine, rng, table, camera, 1, image_bound=2e-3, gradient_bound=1e-2, rounding=2e-3)
+    params, camera = random_params(rng, count, 1, "needles"), random_camera(rng, 75, 49)
+    assert_agrees(engine, rng, params, camera, 1, image_bound=2e-3, gradient_bound=1e-2, rounding=2e-3)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 40), (7, 1), (8, 32), (64, 32), (65, 33), (129, 3)])
 @pytest.mark.parametrize("count", [1, 9])
 def test_odd_sizes(engine, size, count):
     rng = np.random.default_rng(1)
-    table = random_table(rng, count, 0)
-    table[0, MEANS], table[0, LOG_SCALES], table[0, LOGIT_OPACITY] = 0.0, torch.tensor([0.0, -0.5, -1]), 1.0
-    assert_agrees(engine, rng, table, random_camera(rng, *size), 0)
+    params = random_params(rng, count, 0)
+    params[0, MEANS], params[0, LOG_SCALES], params[0, LOGIT_OPACITY] = 0.0, torch.tensor([0.0, -0.5, -1]), 1.0
+    assert_agrees(engine, rng, params, random_camera(rng, *size), 0)
 
 
 @pytest.mark.parametrize("cause", ["none", "behind", "aside", "transparent"])
 def test_nothing_visible(engine, cause):
     rng = np.random.default_rng(2)
-    camera, table = random_camera(rng, 20, 11), random_table(rng, 0 if cause == "none" else 10)
+    camera, params = random_camera(rng, 20, 11), random_params(rng, 0 if cause == "none" else 10)
     shift = {"behind": -50 * camera.viewmat[2, :3], "aside": 500 * camera.viewmat[0, :3]}.get(cause, np.zeros(3))
-    table[:, MEANS] += torch.tensor(shift)
-    table[:, LOGIT_OPACITY] -= 30 * (cause == "transparent")
-    ids, upstream = torch.arange(len(table), dtype=torch.int32), torch.ones(5, 11, 20)
-    outcome = draw_and_differentiate(engine, table, ids, camera, 3, (0.25, 0.5, 1.0), upstream)
+    params[:, MEANS] += torch.tensor(shift)
+    params[:, LOGIT_OPACITY] -= 30 * (cause == "transparent")
+    ids, upstream = torch.arange(len(params), dtype=torch.int32), torch.ones(5, 11, 20)
+    outcome = draw_and_differentiate(engine, params, ids, camera, 3, (0.25, 0.5, 1.0), upstream)
     assert (outcome.image == torch.tensor([0.25, 0.5, 1, 0, 0])[:, None, None]).all()
     assert not any(gradient.any() for gradient in outcome.gradients.values())
 
 
 def test_a_wall_at_one_depth_is_ordered_by_id(engine):
     rng = np.random.default_rng(3)
-    camera, table = random_camera(rng, 40, 30), random_table(rng, 200, 0)
+    camera, params = random_camera(rng, 40, 30), random_params(rng, 200, 0)
     camera.viewmat[:3, :3] = np.eye(3)
-    table[:, 2] = 0.0
-    assert_agrees(engine, rng, table, camera, 0)
+    params[:, 2] = 0.0
+    assert_agrees(engine, rng, params, camera, 0)
 
 
 @pytest.mark.parametrize("column", [0, LOG_SCALES.start, QUATS.start, LOGIT_OPACITY])
 def test_a_gaussian_that_is_not_a_number_is_not_drawn(engine, column):
     rng = np.random.default_rng(4)
-    camera, table = random_camera(rng, 40, 30), random_table(rng, 20)
-    table[0, column] = torch.nan
+    camera, params = random_camera(rng, 40, 30), random_params(rng, 20)
+    params[0, column] = torch.nan
     ids, upstream = torch.arange(20, dtype=torch.int32), torch.ones(5, 30, 40)
     with_it, without = (
-        draw_and_differentiate(engine, table[first:], ids[first:], camera, 3, (0, 0, 0), upstream) for first in (0, 1)
+        draw_and_differentiate(engine, params[first:], ids[first:], camera, 3, (0, 0, 0), upstream) for first in (0, 1)
     )
     torch.testing.assert_close(with_it.image, without.image)
 
 
 def test_a_batch_is_its_cameras_side_by_side(engine):
     rng = np.random.default_rng(5)
-    table = random_table(rng, 5000, kind="surrounding").to(engine.device)
+    params = random_params(rng, 5000, kind="surrounding").to(engine.device)
     cameras = [random_camera(rng, *size) for size in ((30, 20), (17, 41), (64, 64))]
-    batch = engine.project(table, cameras, 2)
-    singles = [engine.project(table, [camera], 2) for camera in cameras]
+    batch = engine.project(params, cameras, 2)
+    singles = [engine.project(params, [camera], 2) for camera in cameras]
     assert batch.rows.offsets.counts == [len(single.index.ids) for single in singles]
     assert torch.equal(batch.index.ids, torch.cat([single.index.ids for single in singles]))
     torch.testing.assert_close(batch.rows.values, torch.cat([single.rows.values for single in singles]))
@@ -117,11 +117,11 @@ def test_loss(engine, seed, width, height):
 
 def test_adam_is_torchs_on_the_given_rows_and_columns(engine):
     torch.manual_seed(0)
-    table, columns = torch.randn(50, table_width(3)), table_width(1)
+    params, columns = torch.randn(50, params_width(3)), params_width(1)
     index = torch.arange(3, 50, 2, dtype=torch.int32)
-    wanted = table[index, :columns].clone().requires_grad_()
+    wanted = params[index, :columns].clone().requires_grad_()
     optimiser = torch.optim.Adam([wanted], lr=0.01, eps=1e-15)
-    ours, moments = table.clone().to(engine.device), torch.zeros(50, 2, table.shape[1], device=engine.device)
+    ours, moments = params.clone().to(engine.device), torch.zeros(50, 2, params.shape[1], device=engine.device)
     for update in range(1, 6):
         gradients = torch.randn(len(index), columns)
         gradients[0, update], gradients[1, update] = torch.nan, torch.inf
@@ -131,16 +131,16 @@ def test_adam_is_torchs_on_the_given_rows_and_columns(engine):
         engine.adam(
             ours, moments, index.to(engine.device), gradients.to(engine.device), AdamStep(rates, 0.9, 0.999, 1e-15)
         )
-    table[index, :columns] = wanted.detach()
-    torch.testing.assert_close(ours.cpu(), table)
+    params[index, :columns] = wanted.detach()
+    torch.testing.assert_close(ours.cpu(), params)
 
 
 def test_tally(engine):
-    sums, index = torch.zeros(4, TALLY_WIDTH, device=engine.device), torch.tensor([1, 3], dtype=torch.int32)
+    sums, index = torch.zeros(4, STATS_WIDTH, device=engine.device), torch.tensor([1, 3], dtype=torch.int32)
     camera = random_camera(np.random.default_rng(0), 8, 4)
     for weights, repeated in (([2.0, 0.03125], False), ([1.0, 0.5], False), ([4.0, 0.25], True)):
-        rows = torch.zeros(2, ROW_WIDTH)
-        rows[:, WEIGHT], rows[:, GROWTH] = torch.tensor(weights) / 4, 0.5
+        rows = torch.zeros(2, SPLAT2D_WIDTH)
+        rows[:, WEIGHT], rows[:, ABSGRAD] = torch.tensor(weights) / 4, 0.5
         rows[:, :2] = torch.tensor([0.75, -2.0])
         engine.tally(sums, index.to(engine.device), rows.to(engine.device), camera, 4, repeated)
     assert sums.tolist() == [[0] * 6, [3, 1.5, 15, 4, 2, 3], [0] * 6, [3, 1.5, 15, 0.5, 1, 0.53125]]
@@ -149,24 +149,26 @@ def test_tally(engine):
 @pytest.mark.parametrize("is_open", [False, True])
 def test_a_shut_gate_changes_nothing(engine, is_open):
     torch.manual_seed(0)
-    shapes = (5, 16), (5, 2, 16), (5, TALLY_WIDTH)
-    table, moments, sums = state = [torch.rand(shape).to(engine.device) for shape in shapes]
+    shapes = (5, 16), (5, 2, 16), (5, STATS_WIDTH)
+    params, moments, sums = state = [torch.rand(shape).to(engine.device) for shape in shapes]
     before, gate = [x.clone() for x in state], torch.tensor(is_open, device=engine.device)
     index, gradients = torch.tensor([1, 3], dtype=torch.int32), torch.full((2, 16), 1.0 if is_open else torch.nan)
     index, gradients = index.to(engine.device), gradients.to(engine.device)
-    engine.adam(table, moments, index, gradients, AdamStep(torch.ones(16), 0.9, 0.999, 1e-15, gate))
-    engine.tally(sums, index, gradients[:, :ROW_WIDTH], random_camera(np.random.default_rng(0), 8, 4), 1, False, gate)
+    engine.adam(params, moments, index, gradients, AdamStep(torch.ones(16), 0.9, 0.999, 1e-15, gate))
+    engine.tally(
+        sums, index, gradients[:, :SPLAT2D_WIDTH], random_camera(np.random.default_rng(0), 8, 4), 1, False, gate
+    )
     assert [torch.equal(*pair) for pair in zip(state, before, strict=True)] == [not is_open] * 3
 
 
 def _outcome(engine, count=6000):
     rng = np.random.default_rng(6)
-    table, camera = random_table(rng, count, kind="clones"), random_camera(rng, 150, 100)
-    table[:, LOGIT_OPACITY] -= 2
-    table[:, SH:] *= 0.5
+    params, camera = random_params(rng, count, kind="clones"), random_camera(rng, 150, 100)
+    params[:, LOGIT_OPACITY] -= 2
+    params[:, SH:] *= 0.5
     ids = torch.tensor(rng.permutation(count), dtype=indices.index_dtype(count))
     upstream = torch.tensor(rng.normal(size=(5, 100, 150)))
-    outcome = draw_and_differentiate(engine, table, ids, camera, 3, (0, 0, 0), upstream)
+    outcome = draw_and_differentiate(engine, params, ids, camera, 3, (0, 0, 0), upstream)
     photo = torch.tensor(rng.integers(256, size=(3, 100, 150), dtype=np.uint8))
     loss = engine.loss(outcome.image[:3].float().to(engine.device), photo, LossWeights(1, 1, 1))
     return [outcome.image, *outcome.gradients.values(), *loss]
@@ -184,7 +186,7 @@ def test_int64_indices_give_the_same_result(engine, monkeypatch):
     narrow = _outcome(engine, 100)
     monkeypatch.setattr(indices, "INT32_LIMIT", 10)
     rng = np.random.default_rng(0)
-    projection = engine.project(random_table(rng, 100).to(engine.device), [random_camera(rng, 30, 30)] * 2, 0)
+    projection = engine.project(random_params(rng, 100).to(engine.device), [random_camera(rng, 30, 30)] * 2, 0)
     assert (
         projection.index.ids.dtype == projection.index.order.dtype == projection.rows.offsets.host.dtype == torch.int64
     )

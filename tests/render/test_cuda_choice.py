@@ -12,11 +12,11 @@ import torch
 from splatapp.core.errors import InputError, SplatError
 from splatapp.render import choose
 from splatapp.render.cuda import build, rasteriser, selfcheck
-from splatapp.render.cuda import engine as cuda_engine
-from splatapp.render.differentiable import render_table
+from splatapp.render.cuda import gsplat_engine as cuda_engine
+from splatapp.render.differentiable import render_params
 from splatapp.train import start
 from tests.render.gsplat_doubles import EXTENSION, doubled_engine
-from tests.render.scenes import random_camera, random_table
+from tests.render.scenes import random_camera, random_params
 from tests.support import train
 
 COMPILER_LOG = "Error building extension: [1/9] nvcc\nx.cu(3): error: unsupported GNU version\nninja: stop"
@@ -87,7 +87,7 @@ def test_past_gsplats_int32_limit(monkeypatch):
     rng = np.random.default_rng(0)
     monkeypatch.setattr(rasteriser, "GSPLAT_LIMIT", 100)
     with doubled_engine() as engine, pytest.raises(SplatError, match=r"pairs in one view.*--max-gaussians"):
-        render_table(engine, random_table(rng, 20, 0, "opaque"), random_camera(rng, 100, 100))
+        render_params(engine, random_params(rng, 20, 0, "opaque"), random_camera(rng, 100, 100))
 
 
 def test_the_doubles_refuse_what_gsplat_would_misread():

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from splatapp.core.photo import Photo
-from splatapp.render.cuda import photos as module
-from splatapp.render.cuda.photos import DevicePhotos
+from splatapp.train.images import device as module
+from splatapp.train.images.device import DevicePhotos
 
 
 @pytest.fixture

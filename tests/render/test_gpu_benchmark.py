@@ -16,7 +16,7 @@ from benchmarks.pinhole_copy import write_pinhole_copy
 from splatapp.capture.capture import open_capture
 from splatapp.core.errors import InputError
 from splatapp.render import choose
-from splatapp.render.cuda.engine import CudaEngine
+from splatapp.render.cuda.gsplat_engine import CudaEngine
 from tests.render.gsplat_doubles import doubled_engine
 
 TINY = {"gaussians": 24, "size": (24, 14), "timed_steps": 1, "reduced_length": 100, "repeats": 1}

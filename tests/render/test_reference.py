@@ -10,10 +10,10 @@ from gsplat.cuda import _torch_impl
 from skimage.metrics import structural_similarity
 
 from splatapp import Camera, Gaussians, render_view
-from splatapp.core.gaussians import SH_DC, from_table
-from splatapp.render.differentiable import render_table
-from splatapp.render.torch_ops import ssim
-from tests.render.scenes import REFERENCE, random_camera, random_table
+from splatapp.core.gaussians import SH_DC, from_params
+from splatapp.render.differentiable import render_params
+from splatapp.render.reference.ops import ssim
+from tests.render.scenes import REFERENCE, random_camera, random_params
 
 FRONTAL = Camera(viewmat=np.eye(4), fx=10.0, fy=10.0, cx=4.5, cy=2.5, width=9, height=7)
 
@@ -32,30 +32,30 @@ def on_axis(depths, opacities, colors):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_gradcheck(seed):
     rng = np.random.default_rng(seed)
-    camera, table = random_camera(rng, 7, 5), random_table(rng, 3).double()
-    table[:, 3:6] += 2
-    table[0, :3] = torch.tensor(3.5 * camera.viewmat[0, :3])  # beyond where the Jacobian follows it
-    table[0, 3:6] = torch.tensor([0.3, 0.0, 0.5])
+    camera, params = random_camera(rng, 7, 5), random_params(rng, 3).double()
+    params[:, 3:6] += 2
+    params[0, :3] = torch.tensor(3.5 * camera.viewmat[0, :3])  # beyond where the Jacobian follows it
+    params[0, 3:6] = torch.tensor([0.3, 0.0, 0.5])
 
-    def draw(table):
-        image = render_view(from_table(table), camera, background=(0.2, 0.4, 0.6))
+    def draw(params):
+        image = render_view(from_params(params), camera, background=(0.2, 0.4, 0.6))
         return torch.cat([image.color.flatten(), image.alpha.flatten(), image.depth.flatten()])
 
     weights = torch.tensor(rng.normal(size=(6, 7 * 5 * 5)))
-    assert torch.autograd.gradcheck(lambda table: weights @ draw(table), table.requires_grad_())
-    assert torch.autograd.grad(draw(table).sum(), table)[0][:, :11].all()
+    assert torch.autograd.gradcheck(lambda params: weights @ draw(params), params.requires_grad_())
+    assert torch.autograd.grad(draw(params).sum(), params)[0][:, :11].all()
 
 
 def test_projection_is_gsplats():
     rng = np.random.default_rng(2)
-    camera, table = random_camera(rng, 90, 50), random_table(rng, 500, kind="surrounding").double()
-    table = table[REFERENCE.visible(table, camera)]
-    gaussians = from_table(table)
+    camera, params = random_camera(rng, 90, 50), random_params(rng, 500, kind="surrounding").double()
+    params = params[REFERENCE.visible(params, camera)]
+    gaussians = from_params(params)
     covars, _ = _torch_impl._quat_scale_to_covar_preci(gaussians.quats, gaussians.log_scales.exp())
     matrices = torch.tensor(camera.viewmat[None]), torch.tensor(camera.intrinsics[None])
     _, centres, depths, conics, _ = _torch_impl._fully_fused_projection(gaussians.means, covars, *matrices, 90, 50)
-    assert len(table) > 30
-    for ours, theirs in zip(REFERENCE.geometry(from_table(table), camera), (centres, conics, depths), strict=False):
+    assert len(params) > 30
+    for ours, theirs in zip(REFERENCE.geometry(from_params(params), camera), (centres, conics, depths), strict=False):
         torch.testing.assert_close(ours, theirs[0])
 
 
@@ -83,10 +83,10 @@ def test_compositing_is_front_to_back_and_ends_before_the_splat_that_would_satur
 
 def test_a_crops_render_is_the_crop_of_the_render(engine):
     rng = np.random.default_rng(3)
-    camera, table = random_camera(rng, 100, 80), random_table(rng, 40).to(engine.device)
-    table[:, 3:6] = -4.0  # small, since the Jacobian's limits move with the image's edges
+    camera, params = random_camera(rng, 100, 80), random_params(rng, 40).to(engine.device)
+    params[:, 3:6] = -4.0  # small, since the Jacobian's limits move with the image's edges
     crop = replace(camera, cx=camera.cx - 30, cy=camera.cy - 10, width=50, height=60)
-    whole, part = (render_table(engine, table, view).color for view in (camera, crop))
+    whole, part = (render_params(engine, params, view).color for view in (camera, crop))
     assert part.max() > 0.1
     torch.testing.assert_close(part, whole[10:70, 30:80], atol=1e-4, rtol=0)
 

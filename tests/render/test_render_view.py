@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import splatapp
-from splatapp.core.gaussians import from_table
+from splatapp.core.gaussians import from_params
 from splatapp.core.jagged import Offsets
-from splatapp.render.differentiable import render_table
-from tests.render.scenes import random_camera, random_table
+from splatapp.render.differentiable import render_params
+from tests.render.scenes import random_camera, random_params
 
 
 def test_the_public_names():
@@ -22,10 +22,10 @@ def test_the_public_names():
 
 def test_float32_gradients_match_the_reference_even_if_the_image_is_edited_in_place():
     rng = np.random.default_rng(0)
-    camera, table, gradients = random_camera(rng, 33, 21), random_table(rng, 30), []
+    camera, params, gradients = random_camera(rng, 33, 21), random_params(rng, 30), []
     for dtype in (torch.float32, torch.float64):
-        leaf = table.to(dtype, copy=True).requires_grad_()
-        image = splatapp.render_view(from_table(leaf), camera, background=(1.0, 0.5, 0.0))
+        leaf = params.to(dtype, copy=True).requires_grad_()
+        image = splatapp.render_view(from_params(leaf), camera, background=(1.0, 0.5, 0.0))
         assert image.color.shape == (21, 33, 3)
         (image.color.mul_(2).square().sum() + image.alpha.sum() + (image.depth * image.alpha).sum()).backward()
         gradients.append(leaf.grad.double())
@@ -34,19 +34,19 @@ def test_float32_gradients_match_the_reference_even_if_the_image_is_edited_in_pl
 
 def test_two_renders_can_wait_for_backward_together():
     rng = np.random.default_rng(1)
-    cameras, leaf = [random_camera(rng, 30, 20) for _ in range(2)], random_table(rng, 30).requires_grad_()
-    apart = [torch.autograd.grad(splatapp.render_view(from_table(leaf), c).color.sum(), leaf)[0] for c in cameras]
-    sum(splatapp.render_view(from_table(leaf), camera).color.sum() for camera in cameras).backward()
+    cameras, leaf = [random_camera(rng, 30, 20) for _ in range(2)], random_params(rng, 30).requires_grad_()
+    apart = [torch.autograd.grad(splatapp.render_view(from_params(leaf), c).color.sum(), leaf)[0] for c in cameras]
+    sum(splatapp.render_view(from_params(leaf), camera).color.sum() for camera in cameras).backward()
     torch.testing.assert_close(leaf.grad, apart[0] + apart[1])
 
 
 def test_wrong_shapes_and_types_are_named():
     rng = np.random.default_rng(2)
-    table = random_table(rng, 3)
+    params = random_params(rng, 3)
     with pytest.raises(ValueError, match=r"quats has shape \(3, 3\)"):
-        dataclasses.replace(from_table(table), quats=torch.zeros(3, 3))
+        dataclasses.replace(from_params(params), quats=torch.zeros(3, 3))
     with pytest.raises(ValueError, match=r"no engine for torch\.float16"):
-        splatapp.render_view(from_table(table.half()), random_camera(rng, 8, 8))
+        splatapp.render_view(from_params(params.half()), random_camera(rng, 8, 8))
 
 
 def test_a_scripts_default_device_does_not_take_the_offsets_off_the_host():
@@ -67,12 +67,12 @@ def _integer_types(value, found):
 
 def test_nothing_kept_for_backward_is_int64(engine):
     rng = np.random.default_rng(3)
-    cameras, table = [random_camera(rng, 30, 20) for _ in range(3)], random_table(rng, 50).to(engine.device)
+    cameras, params = [random_camera(rng, 30, 20) for _ in range(3)], random_params(rng, 50).to(engine.device)
     kept = []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor) or tensor, lambda x: x):
-        projection = engine.project(table, cameras, 3)
+        projection = engine.project(params, cameras, 3)
         rows = next(iter(projection.rows))
         kept += [projection, engine.blend(rows, projection.index.ids[: len(rows)], cameras[0])[1]]
-        kept.append(render_table(engine, table.requires_grad_(), cameras[0]).alpha.grad_fn.stages)
+        kept.append(render_params(engine, params.requires_grad_(), cameras[0]).alpha.grad_fn.stages)
     types = _integer_types(kept, set())
     assert "int32" in types and not types & {"int64", "uint64"}

@@ -8,18 +8,18 @@ import torch
 
 from splatapp.core import indices
 from splatapp.core.errors import SplatError
-from splatapp.core.gaussians import from_table
-from splatapp.core.scatter import RowIndex
-from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
-from splatapp.render import agreement
+from splatapp.core.gaussians import from_params
+from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
+from splatapp.render.checks import agreement
+from splatapp.render.checks.trial import relative_error, trial_scene
 from splatapp.render.cuda import selfcheck
 from splatapp.render.cuda.build import require_gsplat
-from splatapp.render.cuda.engine import KERNELS, CudaEngine
+from splatapp.render.cuda.gsplat_engine import KERNELS, CudaEngine
 from splatapp.render.differentiable import render_view
 from splatapp.render.engine import LossWeights
-from splatapp.render.trial import relative_error, trial_scene
+from splatapp.render.scatter import RowIndex
 from tests.render.gsplat_doubles import doubled_engine
-from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate, random_camera, random_table
+from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate, random_camera, random_params
 
 pytest.importorskip("triton", reason="Triton has wheels for Linux only")
 
@@ -72,11 +72,11 @@ def test_each_kernel_matches_its_twin_on_a_gpu(name):
 def test_rendering_on_a_card_that_is_not_the_current_one():
     if torch.cuda.device_count() < 2:
         pytest.skip("needs 2 GPUs")
-    (table, (camera, _)), gradients = trial_scene(), []
+    (params, (camera, _)), gradients = trial_scene(), []
     for device in ("cuda:0", "cuda:1"):
-        leaf = table.to(device).requires_grad_()
+        leaf = params.to(device).requires_grad_()
         with torch.cuda.device(0):
-            gradients += torch.autograd.grad(render_view(from_table(leaf), camera).color.sum(), leaf)
+            gradients += torch.autograd.grad(render_view(from_params(leaf), camera).color.sum(), leaf)
     assert relative_error(*gradients) < 1e-4 and not any(selfcheck.kernel_faults(leaf.device).values())
 
 
@@ -101,15 +101,15 @@ def test_each_kernel_compiles_once_and_does_not_spill(checked, name, capability,
 )
 def test_the_engine_agrees_with_the_reference(fused, kind, sh_degree, antialiased):
     rng = np.random.default_rng(sh_degree)
-    table, camera = random_table(rng, 60, 3, kind), random_camera(rng, 33, 18)
-    image_error, errors, _ = disagreement(fused, rng, table, camera, sh_degree, antialiased=antialiased)
+    params, camera = random_params(rng, 60, 3, kind), random_camera(rng, 33, 18)
+    image_error, errors, _ = disagreement(fused, rng, params, camera, sh_degree, antialiased=antialiased)
     assert image_error <= 1e-4 and max(errors.values()) <= 1e-3, errors
 
 
 def test_needles_and_a_narrow_table(fused):
     rng = np.random.default_rng(0)
-    table, camera = random_table(rng, 40, 1, "needles"), random_camera(rng, 33, 18)
-    image_error, errors, _ = disagreement(fused, rng, table, camera, 1, rounding=2e-3)
+    params, camera = random_params(rng, 40, 1, "needles"), random_camera(rng, 33, 18)
+    image_error, errors, _ = disagreement(fused, rng, params, camera, 1, rounding=2e-3)
     assert image_error <= 2e-3 and max(errors.values()) <= 1e-2, errors
 
 
@@ -122,26 +122,26 @@ def test_doctors_check_passes_and_notices_a_wrong_stage(fused, monkeypatch):
 @pytest.mark.parametrize("count", [0, 5])
 def test_nothing_is_drawn_of_what_is_not_a_number_or_not_there(fused, count):
     rng = np.random.default_rng(0)
-    table = random_table(rng, 5)
+    params = random_params(rng, 5)
     for row, column in enumerate((MEANS.start, LOG_SCALES.start, QUATS.start, LOGIT_OPACITY)):
-        table[row, column] = torch.nan
-    table[4, LOG_SCALES] = torch.inf
+        params[row, column] = torch.nan
+    params[4, LOG_SCALES] = torch.inf
     ids, camera = torch.arange(count, dtype=torch.int32), random_camera(rng, 9, 7)
-    outcome = draw_and_differentiate(fused, table[:count], ids, camera, 3, (0.5, 0.5, 0.5), torch.ones(5, 7, 9))
+    outcome = draw_and_differentiate(fused, params[:count], ids, camera, 3, (0.5, 0.5, 0.5), torch.ones(5, 7, 9))
     assert (outcome.image[:3] == 0.5).all() and not any(x.any() for x in outcome.gradients.values())
 
 
 def test_a_batch_with_a_blind_camera_on_int64_ids(fused, monkeypatch):
     rng = np.random.default_rng(0)
-    table, cameras = random_table(rng, 30, 1), [random_camera(rng, 20, 20) for _ in range(3)]
+    params, cameras = random_params(rng, 30, 1), [random_camera(rng, 20, 20) for _ in range(3)]
     cameras[1].viewmat[2, 3] = -50
     monkeypatch.setattr(indices, "INT32_LIMIT", 10)
     results = []
     for engine in (fused, REFERENCE):
-        projection = engine.project(table.to(engine.device, engine.dtype), cameras, 1)
-        by_row = engine.project_backward(projection, torch.ones_like(projection.rows.values))
+        projection = engine.project(params.to(engine.device, engine.dtype), cameras, 1)
+        grad_rows = engine.project_backward(projection, torch.ones_like(projection.rows.values))
         assert projection.rows.offsets.counts[1] == 0 and projection.index.ids.dtype == torch.int64
-        results.append([projection.index.ids, projection.rows.values, projection.index.sum(by_row)])
+        results.append([projection.index.ids, projection.rows.values, projection.index.sum(grad_rows)])
     assert max(map(relative_error, *results)) < 1e-4
 
 
@@ -158,7 +158,7 @@ def test_loss_of_planar_images_smaller_than_its_window(fused, height, width, ban
 @pytest.mark.parametrize(("columns", "dtype"), [(3, torch.int32), (72, torch.int64)])
 def test_the_scatter_adds_in_the_cpus_order(fused, columns, dtype, monkeypatch):
     """Bit for bit, with groups long enough to be summed in pieces."""
-    monkeypatch.setattr("splatapp.core.scatter.PIECE_ROWS", 8)
+    monkeypatch.setattr("splatapp.render.scatter.PIECE_ROWS", 8)
     monkeypatch.setattr(indices, "INT32_LIMIT", 10 if dtype == torch.int64 else indices.INT32_LIMIT)
     ids, rows = torch.tensor(np.random.default_rng(0).zipf(1.5, 150) % 40).to(dtype), torch.randn(150, columns)
     index = replace(RowIndex.of(ids.to(fused.device), 40), summer=scatter.sum_segments)

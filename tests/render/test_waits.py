@@ -15,9 +15,9 @@ from benchmarks.pinhole_copy import write_pinhole_copy
 from splatapp.capture.capture import open_capture
 from splatapp.core.photo import Photo
 from splatapp.render.choose import choose_engine
-from splatapp.render.cuda.engine import KERNELS
-from splatapp.train.density.choose import choose_strategy
-from splatapp.train.density.population import Population
+from splatapp.render.cuda.gsplat_engine import KERNELS
+from splatapp.train.densify.choose import choose_strategy
+from splatapp.train.densify.population import Population
 from splatapp.train.scene import Scene
 from splatapp.train.step import take_step
 from tests.render.gsplat_doubles import EXTENSION, doubled_engine
@@ -155,7 +155,7 @@ def test_a_step_on_the_triton_kernels_waits_no_more_and_ends_where_theirs_does(s
             take_step(training)
     assert waits == ["tolist", "isect_tiles", "isect_tiles"]
     assert len(launches) == 5 + 2 * 6  # of the batch, and of each view
-    for name in ("moments", "tally", "visibilities"):
+    for name in ("moments", "stats", "visibilities"):
         found, right = training.shard.columns[name], wanted.shard.columns[name]
         assert right.any() and (found - right).norm() <= 1e-4 * right.norm()
 

@@ -18,7 +18,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, interpreter, jit
 
-from splatapp.render.cuda.engine import KERNELS, CudaEngine
+from splatapp.render.cuda.gsplat_engine import KERNELS, CudaEngine
 
 
 class Launch(NamedTuple):

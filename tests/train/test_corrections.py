@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.scorer import score_ply
 from splatapp.capture.capture import open_capture
+from splatapp.runs.folder import RunFolder
 from splatapp.train.corrections import GAINS, POSE, TURN
-from splatapp.train.run_folder import RunFolder
 from splatapp.train.step import differentiate
 from tests.support import SAMPLE, metrics_of, tiny_training, train, train_until
 from tests.train.captures import moved_sample
@@ -24,7 +24,7 @@ def with_and_without(folder, capture, option):
     """The gain in held-out PSNR, and the corrections learnt."""
     for enabled in (False, True):
         train(folder / str(enabled), capture=capture, **OPTIONS, **{option: enabled})
-    learnt = np.array(RunFolder(folder / "True").newest_checkpoint(pytest.fail).state["corrections"]["values"])
+    learnt = np.array(RunFolder(folder / "True").newest_checkpoint(pytest.fail).manifest.corrections.values)
     assert not learnt[::8].any(), "held-out photos must not be fitted"
     score = score_ply(folder / "True" / "splats.ply", open_capture(SAMPLE).views[::8], 5, torch.float32)
     return score.psnr - metrics_of(folder / "False")["psnr"], learnt[TRAINED]
@@ -70,8 +70,8 @@ def test_gradients_match_finite_differences(engine):
     options = {"l1_weight": 0, "ssim_weight": 0, "max_gaussians": 100, "downscale": 10}
     training = tiny_training(engine, exposure=True, refine_poses=True, **options)
     noise = torch.randn(len(training.shard), 7, generator=torch.manual_seed(0))
-    training.shard.table[:, 3:10] += 0.4 * noise.to(engine.device)
-    training.shard.table[:, 10] = -2.0  # faint, so that a change of order in depth hardly shows
+    training.shard.params[:, 3:10] += 0.4 * noise.to(engine.device)
+    training.shard.params[:, 10] = -2.0  # faint, so that a change of order in depth hardly shows
     gradient, numeric = differentiate(training, [3], 0).correction_gradients[0].cpu().numpy(), np.zeros(9)
     for column in range(9):
         for sign in (1, -1):

@@ -8,16 +8,15 @@ import torch
 from typer.testing import CliRunner
 
 from splatapp.cli import app
-from splatapp.core.requests import Requests
+from splatapp.core.control import ControlFlags
 from splatapp.formats.curves import read_curves
 from splatapp.formats.snapshots import list_snapshots, read_snapshot
 from splatapp.parallel.group import Group
-from splatapp.train.coverage import describe_run
+from splatapp.runs.coverage import describe_run
+from splatapp.runs.folder import RunFolder
+from splatapp.runs.load import open_model
 from splatapp.train.events import Stepped
-from splatapp.train.run_folder import RunFolder
-from splatapp.train.shard import from_stored
 from splatapp.train.start import Job, run_job
-from splatapp.train.stored import open_model
 from tests.support import ROOT, SAMPLE, metrics_of
 
 
@@ -25,25 +24,24 @@ def test_a_version_1_run_opens_and_finishes(tmp_path):
     run = shutil.copytree(ROOT / "tests" / "fixtures" / "run-v1", tmp_path / "run")
     report = describe_run(run, pytest.fail)
     assert (report["step"], report["finished"], report["train_views"]) == (50, False, 42)
-    (part,) = RunFolder(run).newest_checkpoint(pytest.fail).read_parts()
-    columns = from_stored(part)
-    assert columns["table"].shape == (report["gaussians"], 24) and torch.all(columns["moments"][:, 1, :3] > 0)
+    (columns,) = RunFolder(run).newest_checkpoint(pytest.fail).read_parts()
+    assert columns["params"].shape == (report["gaussians"], 24) and torch.all(columns["moments"][:, 1, :3] > 0)
 
     config, events = RunFolder(run).read_config().model_copy(update={"capture": SAMPLE}), []
-    run_job(Job(config=config, out=run), Group(), events.append, Requests())
+    run_job(Job(config=config, out=run), Group(), events.append, ControlFlags())
     assert [event.step for event in events if isinstance(event, Stepped)] == list(range(51, 61))
     assert metrics_of(run)["psnr"] > 16
 
 
 def test_a_finished_version_1_run_opens_whole(tmp_path):
     folder = RunFolder(ROOT / "tests" / "fixtures" / "run-v1-finished")
-    metrics, model = folder.finished_metrics(), open_model(folder.path, pytest.fail)
-    assert (len(model.gaussians), len(model.views)) == (metrics["gaussians"], 48)
+    metrics, model = folder.read_metrics(), open_model(folder.path, pytest.fail)
+    assert (len(model.gaussians), len(model.views)) == (metrics.gaussians, 48)
     assert torch.equal(open_model(folder.splats, pytest.fail).gaussians.means, model.gaussians.means)
     assert folder.read_config().strategy.endswith("patient_growth.py:PatientGrowth")
     checkpoint = folder.newest_checkpoint(pytest.fail)
-    assert next(checkpoint.read_parts())["state.pull"].any() and checkpoint.state["corrections"]
+    assert next(checkpoint.read_parts())["state.pull"].any() and checkpoint.manifest.corrections
     assert [read_snapshot(path).gaussians.sh_degree for path in list_snapshots(folder.snapshots).values()] == [0, 0]
-    assert read_curves(folder.curves)[-1].psnr == metrics["psnr"]
+    assert read_curves(folder.curves)[-1].psnr == metrics.psnr
     assert CliRunner().invoke(app, ["eval", str(folder.path), "--out", str(tmp_path)]).exit_code == 0
-    assert json.loads((tmp_path / "scores.json").read_text())["psnr"] == pytest.approx(metrics["psnr"], abs=0.01)
+    assert json.loads((tmp_path / "scores.json").read_text())["psnr"] == pytest.approx(metrics.psnr, abs=0.01)

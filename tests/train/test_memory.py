@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 
-from splatapp.core.draws import normal, normal_on_device
+from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError, SplatError
-from splatapp.core.requests import Requests
+from splatapp.core.rng import normal, normal_on_device
 from splatapp.parallel.group import Group
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.train import shard, start
@@ -43,7 +43,9 @@ def failing(real, when):
 
 
 def resume(run, **options):
-    start.run_job(start.Job(config=tiny_config(**options), out=run, resuming=True), Group(), lambda _: None, Requests())
+    start.run_job(
+        start.Job(config=tiny_config(**options), out=run, resuming=True), Group(), lambda _: None, ControlFlags()
+    )
 
 
 @pytest.mark.parametrize("column_dimensions", [3, 1])  # an early column and a late one
@@ -98,12 +100,12 @@ def test_the_default_budget_follows_free_memory_and_a_resumed_run_keeps_it(tmp_p
     def budget(free, run):
         late.free, plans = free, []
         job = start.Job(config=tiny_config(max_gaussians=None), out=run, dry_run=True)
-        start.run_job(job, Group(), plans.append, Requests())
+        start.run_job(job, Group(), plans.append, ControlFlags())
         return next(event.plan.max_gaussians for event in plans if isinstance(event, Planned))
 
     assert 10_000 < budget(3e7, tmp_path) < 0.6 * budget(6e7, tmp_path) < 0.6 * budget(8e10, tmp_path)
     late.free, options = 3e7, {"max_gaussians": None, "stereo_seeds": 0, "steps": 40, "grow_until": 0}
-    train(tmp_path, requests=Requests(stop_signal=15), **options)
+    train(tmp_path, flags=ControlFlags(stop_signal=15), **options)
     late.free = 8e10
     (plan,) = (event.plan for event in train(tmp_path, **options) if isinstance(event, Planned))
     assert plan.max_gaussians == budget(3e7, tmp_path)
@@ -128,9 +130,9 @@ def test_late_reports_change_nothing(tmp_path, monkeypatch, options):
 def test_reports_come_in_batches_and_a_bad_step_is_masked_before_it_is_known(monkeypatch):
     training = tiny_training(LateEngine(), downscale=16)
     assert [len(take_step(training)) for _ in range(10)] == [0] * 8 + [8, 0]
-    before, real = training.shard.table.clone(), training.engine.loss
+    before, real = training.shard.params.clone(), training.engine.loss
     monkeypatch.setattr(training.engine, "loss", lambda *a: (real(*a)[0] * torch.nan, real(*a)[1]))
-    assert take_step(training) == [] and torch.equal(training.shard.table, before)
+    assert take_step(training) == [] and torch.equal(training.shard.params, before)
     assert [(x.step, math.isnan(x.loss)) for x in settle(training)] == [(9, False), (10, False), (11, True)]
     assert training.counters.skipped_steps == 1
 
@@ -138,7 +140,7 @@ def test_reports_come_in_batches_and_a_bad_step_is_masked_before_it_is_known(mon
 def test_a_run_with_late_reports_stops_and_resumes_without_a_trace(tmp_path, late):
     options = {"steps": 50, "downscale": 16, "snapshots": 0, "grow_every": 0.25}
     train(tmp_path / "whole", **options)
-    train(tmp_path / "parts", requests=Requests(stop_signal=15), **options)
+    train(tmp_path / "parts", flags=ControlFlags(stop_signal=15), **options)
     assert checkpoint_steps(tmp_path / "parts") == [9]
     train(tmp_path / "parts", **options)
     assert (tmp_path / "parts/splats.ply").read_bytes() == (tmp_path / "whole/splats.ply").read_bytes()

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 import splatapp
 from splatapp.cli import app
-from splatapp.core.config_file import merge_options, read_options
+from splatapp.config.files import merge_options, read_options
 from splatapp.core.errors import InputError
 from splatapp.train.events import Note
 from splatapp.train.plugins import load_plugins
@@ -43,14 +43,14 @@ def test_a_loss_that_is_the_standard_one_gives_the_same_gradients(tmp_path, engi
     source = "class Mine:\n def __call__(self, r, t): return t.standard_loss(r.color)"
     mine = differentiate(with_loss(written(tmp_path, source), engine, exposure=exposure), [1, 2], 3)
     built_in = differentiate(with_loss(None, engine, exposure=exposure), [1, 2], 3)
-    for name in ("loss", "table_gradients", "correction_gradients"):
+    for name in ("loss", "grad_params", "correction_gradients"):
         torch.testing.assert_close(getattr(mine, name), getattr(built_in, name), rtol=1e-3, atol=1e-7)
 
 
 def test_a_loss_sees_the_photo_and_depths_in_the_captures_units(tmp_path, sample):
     source = "class Mine:\n def __call__(self, r, t):\n  self.seen = r, t\n  return r.depth.mean()"
     training = with_loss(written(tmp_path, source))
-    assert differentiate(training, [5], 0).table_gradients[:, :3].any()
+    assert differentiate(training, [5], 0).grad_params[:, :3].any()
     rendering, target = training.plugins.loss.instance.seen
     capture = splatapp.load_capture(sample, downscale=16)
     assert target.name == capture.views[5].name and torch.equal(target.color, capture.photo(capture.views[5]))

@@ -9,9 +9,9 @@ from PIL import Image
 from benchmarks.scorer import score_ply
 from splatapp.capture.capture import open_capture
 from splatapp.core.errors import InputError
+from splatapp.runs.folder import RunFolder
 from splatapp.train.events import Finished, Note, Stepped
 from splatapp.train.plan import make_plan
-from splatapp.train.run_folder import RunFolder
 from tests.support import SAMPLE, TINY, checkpoint_steps, metrics_of, ply_columns, tiny_config, train
 from tests.train.captures import moved_sample
 

@@ -5,17 +5,17 @@ from PIL import Image
 
 from data.still_life.scene import SCENE_SIZE, surface_distance
 from splatapp.capture.capture import open_capture
+from splatapp.config.options import Config
 from splatapp.core.camera import Camera, locate
-from splatapp.core.config import Config
 from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
-from splatapp.core.gaussians import SH_DC, from_table
+from splatapp.core.gaussians import SH_DC, from_params
 from splatapp.core.model import Model
-from splatapp.core.table import MEANS, SH
+from splatapp.core.params import MEANS, SH
 from splatapp.formats.splat_files import write_splat_file
+from splatapp.train.init.frusta import count_frusta
+from splatapp.train.init.stereo import FAR
 from splatapp.train.scene import training_coordinates
-from splatapp.train.seeding.frusta import count_frusta
-from splatapp.train.seeding.stereo import FAR
 from tests import support
 from tests.capture.dialects import write_ply_cloud
 from tests.support import SAMPLE, metrics_of, tiny_training, train, train_until
@@ -24,7 +24,7 @@ from tests.train.captures import moved_sample
 
 def test_stereo_seeds_lie_on_the_true_surface_or_out_of_the_way():
     training = tiny_training(stereo_seeds=1, max_gaussians=5000, downscale=3)
-    coordinates, means = training.scene.coordinates, training.shard.table[:, MEANS].double().numpy()
+    coordinates, means = training.scene.coordinates, training.shard.params[:, MEANS].double().numpy()
     near = means[np.linalg.norm(means, axis=1) < FAR / 2]
     distances = np.abs(surface_distance(near * coordinates.unit + coordinates.centre))
     assert len(means) == 5000 and len(near) > 4000 and np.median(distances) < 0.005 * SCENE_SIZE
@@ -38,7 +38,7 @@ def test_without_points_or_stereo_there_is_nothing_to_start_from(tmp_path):
 
 def seeds_in_capture(training):
     coordinates = training.scene.coordinates
-    return training.shard.table[:, MEANS].double().numpy() * coordinates.unit + coordinates.centre
+    return training.shard.params[:, MEANS].double().numpy() * coordinates.unit + coordinates.centre
 
 
 def test_without_points_the_seeds_still_find_the_surface(tmp_path):
@@ -84,7 +84,7 @@ def test_a_georeferenced_scan_is_cleaned_thinned_and_coloured_from_the_photos(tm
     # One seed is from stereo. The others are means of voxels, about 0.1 wide; the strays are much farther off.
     assert len(seeds) == 401 and np.sort(np.abs(surface_distance(seeds)))[-2] < 0.1 < surface_distance(strays).min()
     true = capture.colors[np.linalg.norm(capture.points - seeds[:, None], axis=2).argmin(1)]
-    found = 0.5 + SH_DC * training.shard.table[:, SH : SH + 3].numpy()
+    found = 0.5 + SH_DC * training.shard.params[:, SH : SH + 3].numpy()
     assert np.corrcoef(true.ravel(), found.ravel())[0, 1] > 0.5
     with pytest.raises(InputError, match=r"scan\.ply: no photo faces.*\n.*same coordinates"):
         tiny_training(init=write_ply_cloud(scan, capture.points + np.array([0, 0, 1e4])))
@@ -92,14 +92,16 @@ def test_a_georeferenced_scan_is_cleaned_thinned_and_coloured_from_the_photos(tm
 
 def test_a_splat_file_is_taken_whole_at_any_degree_and_origin_and_within_the_budget(tmp_path):
     first = tiny_training(stereo_seeds=0, sh_degree=1, downscale=12)
-    table, origin = first.shard.table, (10.0, -20.0, 30.0)
-    table[:, MEANS.stop : SH + 12] += 0.1 * torch.randn(len(table), SH + 9, generator=torch.Generator().manual_seed(0))
-    gaussians = from_table(Coordinates(origin).table(table, first.scene.coordinates))
+    params, origin = first.shard.params, (10.0, -20.0, 30.0)
+    params[:, MEANS.stop : SH + 12] += 0.1 * torch.randn(
+        len(params), SH + 9, generator=torch.Generator().manual_seed(0)
+    )
+    gaussians = from_params(Coordinates(origin).params(params, first.scene.coordinates))
     write_splat_file(tmp_path / "old.ply", Model(gaussians=gaussians, origin=origin), pytest.fail)
-    again = from_table(tiny_training(init=tmp_path / "old.ply", downscale=12).shard.table)
-    expected = from_table(table)
+    again = from_params(tiny_training(init=tmp_path / "old.ply", downscale=12).shard.params)
+    expected = from_params(params)
     rows = torch.cdist(again.sh[:, :4].flatten(1), expected.sh.flatten(1)).argmin(1)
-    assert len(set(rows.tolist())) == len(table) and not again.sh[:, 4:].any()
+    assert len(set(rows.tolist())) == len(params) and not again.sh[:, 4:].any()
     for name in ("means", "log_scales", "logit_opacities"):
         torch.testing.assert_close(getattr(again, name), getattr(expected, name)[rows], atol=1e-5, rtol=0)
     assert len(tiny_training(init=tmp_path / "old.ply", max_gaussians=100, sh_degree=0, downscale=12).shard) == 100

@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
+from splatapp.core.params import SH
 from splatapp.core.photo import Photo
-from splatapp.core.table import SH
 from splatapp.train.evaluate import score_views
 from splatapp.train.queues import ViewQueues
 from splatapp.train.schedule import active_sh_degree, adam_step, crosses, target_count
@@ -14,8 +14,8 @@ from tests.support import tiny_config, tiny_training
 
 def dense_gradients(training, views):
     backward = differentiate(training, views, 3)
-    dense = torch.zeros_like(training.shard.table)
-    dense[backward.projection.index.distinct] = backward.table_gradients
+    dense = torch.zeros_like(training.shard.params)
+    dense[backward.projection.index.distinct] = backward.grad_params
     return backward.loss, dense
 
 
@@ -51,12 +51,12 @@ def test_each_pass_counts_each_view_once(views, batch_size):
     queues = ViewQueues(range(100, 100 + views), batch_size, seed=3)
     passes = []
     for number in range(4):
-        batches = [queues.batch(number * queues.pass_steps + turn) for turn in range(queues.pass_steps)]
+        batches = [queues.batch(number * queues.epoch_steps + turn) for turn in range(queues.epoch_steps)]
         passes.append(tuple(visit.view for batch in batches for visit in batch if not visit.repeated))
         assert sorted(passes[-1]) == list(range(100, 100 + views))
         for ranks in (1, 2, 3):
             assert all(v.view in queues.hosted_views(q % ranks, ranks) for b in batches for q, v in enumerate(b))
-    assert sorted(view for batch in queues.single_pass() for view in batch) == sorted(passes[0])
+    assert sorted(view for batch in queues.single_epoch() for view in batch) == sorted(passes[0])
     assert len(set(passes)) > 1 or views < batch_size
     assert ViewQueues(range(100, 100 + views), batch_size, seed=3).batch(5) == queues.batch(5)
 
@@ -88,7 +88,7 @@ def test_what_a_mask_ignores_has_no_effect_on_gradients_or_scores(monkeypatch):
     kept[:, :10] = 0
     for fill in (0, 255):
         with monkeypatch.context() as patch:
-            with_photos(training, patch, lambda photo, x=fill: Photo(photo.color.masked_fill(kept == 0, x), kept=kept))
+            with_photos(training, patch, lambda photo, x=fill: Photo(photo.color.masked_fill(kept == 0, x), mask=kept))
             outcomes.append((dense_gradients(training, [1])[1], [view["psnr"] for view in score_views(training)]))
     assert outcomes[0][0].any() and torch.equal(outcomes[0][0], outcomes[1][0])
     assert outcomes[0][1] == pytest.approx(outcomes[1][1])
@@ -108,6 +108,6 @@ def test_transparent_pixels_are_trained_empty(monkeypatch, exposure):
 def test_dense_adam_moves_what_is_out_of_view_too(sparse):
     training = tiny_training(downscale=16, sparse_adam=sparse)
     training.shard.moments[:] = 1
-    before = training.shard.table[:, 0].clone()
+    before = training.shard.params[:, 0].clone()
     take_step(training)
-    assert bool((training.shard.table[:, 0] != before).all()) == (not sparse)
+    assert bool((training.shard.params[:, 0] != before).all()) == (not sparse)

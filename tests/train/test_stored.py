@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from splatapp.core.errors import InputError
-from splatapp.train.stored import open_model, run_of
+from splatapp.runs.load import open_model, run_of
 from tests.support import train
 
 

@@ -3,12 +3,12 @@ import torch
 from scipy.spatial import KDTree
 
 from splatapp.core.gaussians import rotation_matrices
-from splatapp.core.table import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
+from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
 from splatapp.train import start
-from splatapp.train.density.choose import choose_strategy
-from splatapp.train.density.default import nearest_distances, split
-from splatapp.train.density.mcmc import shared_ways
-from splatapp.train.density.population import Population
+from splatapp.train.densify.choose import choose_strategy
+from splatapp.train.densify.default import nearest_distances, split
+from splatapp.train.densify.mcmc import shared_ways
+from splatapp.train.densify.population import Population
 from splatapp.train.events import Stepped
 from tests.support import metrics_of, tiny_training, train
 
@@ -27,7 +27,7 @@ def test_the_original_resets_opacities_while_it_grows_and_not_after():
     training, resets = tiny_training(strategy="original", grow_until=0.5, max_gaussians=50), []
     strategy = choose_strategy(training)
     for step in range(100, 30_000, 100):
-        training.shard.table[:, LOGIT_OPACITY], training.counters.progress = 2.0, step / 30_000
+        training.shard.params[:, LOGIT_OPACITY], training.counters.progress = 2.0, step / 30_000
         strategy.after_step(Population(training), (step - 1) / 30_000)
         if Population(training).opacities().max() < 0.0101:
             resets.append(step)
@@ -37,10 +37,10 @@ def test_the_original_resets_opacities_while_it_grows_and_not_after():
 def test_an_edit_keeps_all_columns_together_and_gives_new_ids():
     training = tiny_training(max_gaussians=10)
     shard, count = training.shard, len(training.shard)
-    shard.table[:, 0] = shard.moments[:, 1, 0] = torch.arange(count)
+    shard.params[:, 0] = shard.moments[:, 1, 0] = torch.arange(count)
     copies = torch.tensor([0, 2, 5, 1] + [0] * (count - 4))
     families = Population(training).edit(torch.arange(count) != 2, copies)
-    assert shard.table[:6, 0].tolist() == shard.moments[:6, 1, 0].tolist() == [0, 1, 1, 1, 3, 3]
+    assert shard.params[:6, 0].tolist() == shard.moments[:6, 1, 0].tolist() == [0, 1, 1, 1, 3, 3]
     assert shard.ids[:6].tolist() == [0, 1, count, count + 1, 3, count + 2] and shard.ids.dtype == torch.int32
     assert [part.tolist() for part in families] == [[1, 2, 3, 4, 5], [3, 3, 3, 2, 2], [0, 1, 2, 0, 1]]
     with pytest.raises(ValueError, match="over the budget"):

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from splatapp.core.requests import Requests
+from splatapp.core.control import ControlFlags
 from splatapp.formats.curves import read_curves
 from splatapp.formats.snapshots import list_snapshots, read_snapshot
+from splatapp.runs.load import open_model
 from splatapp.train import history, loop, start
 from splatapp.train.events import Paused, Previewed, Recorded, Saved, Stepped, Stopped
-from splatapp.train.stored import open_model
 from tests.parallel.ranks import on_ranks
 from tests.support import metrics_of, tiny_config, train, train_until
 
@@ -28,20 +28,20 @@ def unwatched(tmp_path_factory):
 
 def watched_run(group):
     """Rank 0 pauses, and looks meanwhile."""
-    requests, seen = Requests(), []
+    flags, seen = ControlFlags(), []
 
     def watch(event):
         if isinstance(event, Stepped) and event.step == 30:
-            requests.pause = True
+            flags.pause = True
         elif event == Paused(31, True):
-            requests.preview = True
-            threading.Timer(0.5, setattr, (requests, "pause", False)).start()
+            flags.preview = True
+            threading.Timer(0.5, setattr, (flags, "pause", False)).start()
         elif isinstance(event, Previewed):
             seen.append((event.step, event.model.gaussians.means))
 
     with tempfile.TemporaryDirectory() as run:
         job = start.Job(config=tiny_config(**OPTIONS, score_every=0.3), out=Path(run))
-        start.run_job(job, group, watch if group.rank == 0 else lambda _: None, requests)
+        start.run_job(job, group, watch if group.rank == 0 else lambda _: None, flags)
         return seen, Path(run, "splats.ply").read_bytes() if group.rank == 0 else None
 
 
@@ -53,27 +53,27 @@ def test_ranks_pause_and_preview_together_and_the_result_is_the_same(unwatched):
 
 
 def test_a_paused_run_saves_and_stops_on_request(tmp_path):
-    requests = Requests(pause=True)
+    flags = ControlFlags(pause=True)
 
     def steer(event):
         if event == Paused(1, True):
-            requests.save = True
+            flags.save = True
         elif isinstance(event, Saved):
-            requests.stop_signal = signal.SIGTERM
+            flags.stop_signal = signal.SIGTERM
 
-    assert train(tmp_path, steer, requests)[-1] == Stopped(tmp_path, 1)
+    assert train(tmp_path, steer, flags)[-1] == Stopped(tmp_path, 1)
 
 
 def test_previews_and_snapshots_are_bounded_and_lie_where_the_model_does(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "PREVIEW_GAUSSIANS", 300)
     monkeypatch.setattr(history, "SNAPSHOT_GAUSSIANS", 200)
-    requests = Requests()
+    flags = ControlFlags()
 
     def ask(event):
         if isinstance(event, Stepped) and event.step == 58:
-            requests.preview = True
+            flags.preview = True
 
-    (preview,) = (x.model for x in train(tmp_path, ask, requests, **OPTIONS, snapshots=5) if isinstance(x, Previewed))
+    (preview,) = (x.model for x in train(tmp_path, ask, flags, **OPTIONS, snapshots=5) if isinstance(x, Previewed))
     final, snapshots = open_model(tmp_path, pytest.fail), list_snapshots(tmp_path / "snapshots")
     assert list(snapshots) == [0, 3, 10, 22, 39]
     assert len(preview.gaussians) == 300 and len(preview.views) == 48 and preview.up == final.up

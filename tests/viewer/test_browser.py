@@ -15,8 +15,8 @@ from splatapp.core.framing import FILE_UP
 from splatapp.formats.snapshots import list_snapshots, read_snapshot
 from splatapp.formats.splat_files import read_splat_file
 from splatapp.render.cpu.engine import CpuEngine
-from splatapp.render.painter import Painter
-from splatapp.train.stored import open_model
+from splatapp.render.renderer import Renderer
+from splatapp.runs.load import open_model
 from splatapp.viewer.looks import as_pixels
 from splatapp.viewer.stage import stage_for
 from tests.browser import browser_page
@@ -63,12 +63,12 @@ def canvas_when(page, holds):
 
 def like_opening(model, shown=None, within=SAME):
     """A check that a picture is of `shown`, from where the viewer opens `model`."""
-    stage, painter = stage_for(model), Painter(shown or model, CpuEngine())
+    stage, renderer = stage_for(model), Renderer(shown or model, CpuEngine())
 
     def holds(picture):
         height, width = picture.shape[:2]
         camera = stage.camera(stage.opening_pose(width / height).eye, width, height)
-        return difference(picture, as_pixels(painter.draw(camera).color)) < within
+        return difference(picture, as_pixels(renderer.draw(camera).color)) < within
 
     return holds
 

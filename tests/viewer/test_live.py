@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import pytest
 
-from splatapp.core.requests import Requests
+from splatapp.core.control import ControlFlags
 from splatapp.train.events import Began, Finished, Paused, Previewed, Stepped
 from splatapp.viewer.live import LiveViewer
 from tests.support import posix_only, started, tiny_arguments, train, wait_until
@@ -20,7 +20,7 @@ BRIEF = {"steps": 10, "stereo_seeds": 0}
 @contextmanager
 def live(out, warn=pytest.fail, requests=None):
     """Yields the viewer, and a function that trains as the `run` fixture did."""
-    requests = requests or Requests()
+    requests = requests or ControlFlags()
     with LiveViewer(out, requests, "127.0.0.1", 0, warn) as viewer:
 
         def training(also=lambda _: None, **options):
@@ -37,7 +37,7 @@ def test_with_nobody_connected_nothing_is_gathered_or_drawn(tmp_path):
 
 
 def test_watching_pausing_and_closing_the_tab_leave_the_same_bytes(run, tmp_path):
-    out, warnings, events, requests = tmp_path / "run", [], [], Requests()
+    out, warnings, events, requests = tmp_path / "run", [], [], ControlFlags()
     with (
         patch("splatapp.viewer.live._LEAST_REST_SECONDS", 0),
         patch("splatapp.viewer.live._REST", 0),
@@ -75,7 +75,7 @@ def test_watching_pausing_and_closing_the_tab_leave_the_same_bytes(run, tmp_path
 
 
 def test_a_failing_viewer_says_so_once_and_training_finishes(tmp_path):
-    warnings, requests = [], Requests()
+    warnings, requests = [], ControlFlags()
     with live(tmp_path / "run", warnings.append, requests) as (viewer, training), Visitor(viewer.url) as visitor:
 
         def hold(event):

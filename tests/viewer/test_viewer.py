@@ -20,15 +20,16 @@ from splatapp.formats.checkpoint import list_checkpoints, open_checkpoint, write
 from splatapp.formats.snapshots import list_snapshots
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file
 from splatapp.render.cpu.engine import CpuEngine
-from splatapp.train.run_folder import RunFolder
-from splatapp.train.stored import open_model
-from splatapp.viewer import markup, ramps
-from splatapp.viewer.album import Comparison
+from splatapp.runs.folder import RunFolder
+from splatapp.runs.load import open_model
+from splatapp.viewer import ramps
 from splatapp.viewer.looks import ALPHA, COVERAGE, DEPTH, Box, Look, Sight
-from splatapp.viewer.source import Moment
+from splatapp.viewer.panels import markup
+from splatapp.viewer.sources.album import Comparison
+from splatapp.viewer.sources.source import Moment
+from splatapp.viewer.sources.stored import StoredSource
 from splatapp.viewer.splats import browser_splats
 from splatapp.viewer.stage import stage_for
-from splatapp.viewer.stored import StoredSource
 from tests.support import SAMPLE, metrics_of, posix_only, wait_until
 from tests.viewer.visitor import Visitor, decoded, difference, viewing
 
@@ -74,7 +75,7 @@ def test_a_camera_that_looks_straight_down_keeps_its_heading(model):
 
 def test_each_mode_shows_its_quantity(model):
     camera = model.views[1].camera
-    frame = sight_of(model).moment.painter.draw(camera, depth=True)
+    frame = sight_of(model).moment.renderer.draw(camera, depth=True)
     assert difference(sight_of(model, mode=ALPHA).picture(camera)[..., 0], 255 * frame.alpha.numpy()) < 0.5
     solid = frame.alpha.numpy() > 0.95
     greens = sight_of(model, mode=DEPTH).picture(camera)[..., 1]
@@ -221,7 +222,7 @@ def test_a_run_that_is_trimmed_while_viewed_keeps_its_full_model_and_cameras(cop
 
 
 def test_nothing_is_kept_of_a_run_that_is_overwritten_while_viewed(run, copy, monkeypatch):
-    monkeypatch.setattr("splatapp.viewer.stored._LOOK_EVERY_SECONDS", 0)
+    monkeypatch.setattr("splatapp.viewer.sources.stored._LOOK_EVERY_SECONDS", 0)
     step, snapshot = next(iter(list_snapshots(run / "snapshots").items()))
     with viewing(copy) as viewer, Visitor(viewer.url) as visitor:
         visitor.wait_for("Timeline")

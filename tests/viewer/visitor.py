@@ -15,7 +15,7 @@ from websockets.sync.client import connect
 
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.viewer.app import Viewer
-from splatapp.viewer.stored import StoredSource
+from splatapp.viewer.sources.stored import StoredSource
 from tests.support import wait_until
 
 PROTOCOL = [f"viser-v{viser.__version__}"]

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from splatapp.core.config_layers import NESTED
+from splatapp.config.layers import NESTED
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
-from splatapp.experiments.finished import FinishedRun, open_finished
 from splatapp.experiments.names import path_labels
 from splatapp.experiments.scoring.scores import lpips_of
 from splatapp.experiments.sweep.grid import BESIDE_THE_RUNS, LOGS
-from splatapp.train.run_folder import RunFolder
+from splatapp.runs.finished import FinishedRun, open_finished
+from splatapp.runs.folder import RunFolder
 
 _DEEPEST_SEARCH = 3
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from splatapp.core.errors import InputError
 from splatapp.experiments.compare.comparison import Comparison
 from splatapp.experiments.compare.tables import as_csv, as_json, as_markdown
-from splatapp.formats.atomic import write_atomically
-from splatapp.train.run_folder import RunFolder
+from splatapp.runs.folder import RunFolder
+from splatapp.system.atomic import write_atomically
 
 _TABLES = {".csv": as_csv, ".md": as_markdown, ".json": as_json}
 _PLOTS = (".png", ".svg", ".pdf")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from splatapp.experiments.finished import Metrics
 from splatapp.formats.curves import CurvePoint
+from splatapp.runs.metrics import Metrics
 
 WIDTH, HEIGHT = 500, 210
 LEFT, RIGHT, TOP, BOTTOM = 46, WIDTH - 16, 10, HEIGHT - 26

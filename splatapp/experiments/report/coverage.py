@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from splatapp.core.densify_stats import WELL_SEEN_VIEWS
 from splatapp.core.model import Model
-from splatapp.train.coverage import WEAK_TIE
-from splatapp.train.survey import WELL_SEEN_DEGREE
+from splatapp.runs.coverage import WEAK_OVERLAP
 
 WIDTH, HEIGHT = 640, 480
 _MARGIN = 18
 _MOST_DOTS, _MOST_CAMERAS = 12_000, 600
-_STARTS = (0, WELL_SEEN_DEGREE, 6, 12, 24)  # the lowest degree of each band
+_STARTS = (0, WELL_SEEN_VIEWS, 6, 12, 24)  # the lowest degree of each band
 
 
 class Band(NamedTuple):
@@ -63,7 +63,7 @@ def describe_coverage(model: Model, ties: Mapping[str, float]) -> Coverage | Non
         label = f"{start} to {stop - 1}" if stop else f"{start} or more"
         described.append(Band(label, float((bands == band).mean()), float(pixels), path))
 
-    weak = {name: tie for name, tie in sorted(ties.items(), key=lambda item: item[1]) if tie < WEAK_TIE}
+    weak = {name: tie for name, tie in sorted(ties.items(), key=lambda item: item[1]) if tie < WEAK_OVERLAP}
     marks, every = [], -(-len(model.views) // _MOST_CAMERAS)
     for number, (view, (x, y)) in enumerate(zip(model.views, spots.round(1).tolist(), strict=True)):
         kind = "held-out" if view.held_out else "weak" if view.name in weak else "trained"

@@ -11,10 +11,11 @@ from splatapp.capture.capture import open_capture
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
-from splatapp.experiments.finished import FinishedRun, ViewScore
 from splatapp.experiments.scoring.pictures import Pair, as_image, draw_pairs
 from splatapp.render.choose import choose_engine
-from splatapp.render.painter import Painter
+from splatapp.render.renderer import Renderer
+from splatapp.runs.finished import FinishedRun
+from splatapp.runs.metrics import ViewScore
 
 FULL_ERROR = 0.25  # the error that gets the brightest colour
 ERROR_COLORS = ((12, 10, 30), (86, 30, 120), (200, 62, 96), (250, 150, 50), (255, 248, 190))
@@ -39,8 +40,8 @@ def exhibits(run: FinishedRun, model: Model, warn: Warn) -> list[Exhibit]:
     if capture.fingerprint != run.metrics.capture_fingerprint:
         raise InputError(f"{capture.root}: the capture has changed since this run.")
     views = {view.name: view for view in capture.views}
-    painter = Painter(model, choose_engine("cpu" if run.metrics.device == "cpu" else "auto", warn))
-    pairs = draw_pairs(painter, [views[ranked[place].name] for place in chosen], run.config)
+    renderer = Renderer(model, choose_engine("cpu" if run.metrics.device == "cpu" else "auto", warn))
+    pairs = draw_pairs(renderer, [views[ranked[place].name] for place in chosen], run.config)
     return [
         Exhibit(rank, ranked[place], _pictures(pair)) for (place, rank), pair in zip(chosen.items(), pairs, strict=True)
     ]

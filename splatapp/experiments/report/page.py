@@ -6,17 +6,20 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from splatapp.core.config import OPERATIONAL, Config
+from splatapp.config.options import Config
+from splatapp.config.resume import OPERATIONAL
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
-from splatapp.experiments.finished import FinishedRun, Metrics, open_finished
 from splatapp.experiments.names import as_text
 from splatapp.experiments.report import charts, coverage, gallery
-from splatapp.formats.atomic import write_atomically
 from splatapp.formats.curves import read_curves
-from splatapp.train.coverage import WEAK_TIE
-from splatapp.train.stored import checkpoint_model, open_model
+from splatapp.runs.coverage import WEAK_OVERLAP
+from splatapp.runs.finished import FinishedRun, open_finished
+from splatapp.runs.load import checkpoint_model, open_model
+from splatapp.runs.manifest import Phase
+from splatapp.runs.metrics import Metrics
+from splatapp.system.atomic import write_atomically
 
 
 class Setting(NamedTuple):
@@ -55,7 +58,7 @@ def write_report(path: Path, warn: Warn) -> None:
         missing=missing,
         plan=coverage,
         coverage=coverage.describe_coverage(model, ties),
-        weak_tie=WEAK_TIE,
+        weak_tie=WEAK_OVERLAP,
         settings=_settings(run.config),
         hardware=_hardware(run.metrics),
         versions={"splatapp": run.metrics.splatapp_version} | {k: v for k, v in run.metrics.versions.items() if v},
@@ -68,8 +71,8 @@ def _model_and_ties(run: FinishedRun, warn: Warn) -> tuple[Model, Mapping[str, f
         checkpoint = run.folder.newest_checkpoint(warn)
     except InputError:
         checkpoint = None
-    if checkpoint and (ties := checkpoint.state["counters"]["ties"]):
-        return checkpoint_model(checkpoint), ties
+    if checkpoint and checkpoint.manifest.phase == Phase.SURVEYED:
+        return checkpoint_model(checkpoint), checkpoint.manifest.counters.view_overlap
     return open_model(run.folder.splats, warn), {}
 
 

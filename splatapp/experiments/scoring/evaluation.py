@@ -8,17 +8,16 @@ from torch import Tensor
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
 from splatapp.core.version import __version__
-from splatapp.experiments.finished import ViewScore
 from splatapp.experiments.names import file_names, printable
 from splatapp.experiments.scoring.lpips import SMALLEST_SIDE, Lpips
 from splatapp.experiments.scoring.pictures import as_image, draw_pairs
-from splatapp.experiments.scoring.scores import RUN_SCORES, SCORES, Scores
+from splatapp.experiments.scoring.scores import RUN_SCORES, SCORES, EvaluatedView, Scores
 from splatapp.experiments.scoring.subject import Subject
-from splatapp.formats.atomic import atomic_file, write_atomically
 from splatapp.render.engine import Engine
-from splatapp.render.painter import Painter
-from splatapp.train.evaluate import score_picture
-from splatapp.train.stored import run_of
+from splatapp.render.renderer import Renderer
+from splatapp.render.scoring import score_image
+from splatapp.runs.load import run_of
+from splatapp.system.atomic import atomic_file, write_atomically
 
 _RENDER, _PHOTO = ".render.png", ".photo.png"
 _SMALLEST_SIDE = 8
@@ -41,12 +40,12 @@ def score_subject(subject: Subject, engine: Engine, lpips: Lpips | None, out: Pa
     names, views = file_names([view.name for view in subject.views]), []
     progress("Scoring", 0, len(names))
     for name, pair in zip(
-        names, draw_pairs(Painter(subject.model, engine), subject.views, subject.config), strict=True
+        names, draw_pairs(Renderer(subject.model, engine), subject.views, subject.config), strict=True
     ):
-        psnr, ssim = score_picture(engine, pair.render, pair.photo, pair.background)
+        psnr, ssim = score_image(engine, pair.render, pair.photo, pair.background)
         _, height, width = pair.render.shape
         distance = lpips(pair.judged, pair.truth) if lpips else None
-        views.append(ViewScore(name=pair.name, width=width, height=height, psnr=psnr, ssim=ssim, lpips=distance))
+        views.append(EvaluatedView(name=pair.name, width=width, height=height, psnr=psnr, ssim=ssim, lpips=distance))
         stale -= {_save(out / (name + _RENDER), pair.render), _save(out / (name + _PHOTO), pair.truth)}
         progress("Scoring", len(views), len(names))
     scores = Scores(

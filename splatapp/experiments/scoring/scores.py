@@ -6,10 +6,15 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from splatapp.experiments.finished import FinishedRun, ViewScore
+from splatapp.runs.finished import FinishedRun
+from splatapp.runs.metrics import ViewScore
 
 SCORES, RUN_SCORES = "scores.json", "eval"
 _SAME_PSNR = 1e-3
+
+
+class EvaluatedView(ViewScore):
+    lpips: float | None = None
 
 
 class Scores(BaseModel):
@@ -26,7 +31,7 @@ class Scores(BaseModel):
     lpips: float | None
     lpips_backbone: Literal["vgg"] | None
     test_views: int
-    views: list[ViewScore]
+    views: list[EvaluatedView]
 
     def as_json(self) -> str:
         return json.dumps(self.model_dump(), indent=2) + "\n"

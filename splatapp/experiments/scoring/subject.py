@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from splatapp.capture.capture import Capture, View, open_capture
+from splatapp.capture.split import split_views
+from splatapp.config.files import Options, merge_options
+from splatapp.config.layers import stack_options
+from splatapp.config.options import Config
 from splatapp.core.camera import downscaled
-from splatapp.core.config import Config
-from splatapp.core.config_file import Options, merge_options
-from splatapp.core.config_layers import stack_options
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
-from splatapp.train.plan import split_views
-from splatapp.train.stored import open_model, run_of
+from splatapp.runs.load import open_model, run_of
 
 # The options that bear on scoring. Those of a run that say where it ran do not carry over.
 _OF_THE_RUN = (
@@ -65,8 +65,8 @@ def open_subject(source: Path, layers: list[Options], warn: Warn) -> Subject:
     if not views:
         raise InputError(f"{source}: holdout is 0, so no photo is held out. To score every 8th anyway: --holdout 8")
 
-    metrics = run and run.finished_metrics()
-    if metrics and metrics["capture_fingerprint"] != capture.fingerprint:
+    metrics = run and run.metrics_if_intact()
+    if metrics and metrics.capture_fingerprint != capture.fingerprint:
         warn(f"{config.capture}: this is not the capture that the run was trained on, or it has changed.")
     held_out_then = split_views(stored["holdout"], capture)[1] if run else range(len(capture.views))
     unseen = {capture.views[view].name for view in held_out_then}

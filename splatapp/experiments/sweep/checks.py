@@ -7,17 +7,18 @@ from typing import Literal
 
 from splatapp.capture.capture import Capture, open_capture
 from splatapp.capture.describe import open_as_it_is
-from splatapp.core.config import Config, recipe_differences
-from splatapp.core.config_file import read_options
-from splatapp.core.config_layers import NESTED
+from splatapp.config.files import read_options
+from splatapp.config.layers import NESTED
+from splatapp.config.options import Config
+from splatapp.config.resume import recipe_differences
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
-from splatapp.experiments.finished import open_finished
 from splatapp.experiments.sweep.grid import Cell, started_with
 from splatapp.render.choose import check_gpu_count
+from splatapp.runs.finished import open_finished
+from splatapp.runs.folder import RunFolder
 from splatapp.train.plan import make_plan
 from splatapp.train.plugins import load_plugins
-from splatapp.train.run_folder import RunFolder
 
 State = Literal["new", "unfinished", "finished"]
 _CAPTURE_OPTIONS = {"capture", "images", "masks", "exif_rotation", "frames", "matching"}

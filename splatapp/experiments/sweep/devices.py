@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import torch
 
-from splatapp.core.config import Config
+from splatapp.config.options import Config
 from splatapp.core.progress import Warn
-from splatapp.core.simd.threads import available_cores
 from splatapp.render.choose import build_for_ranks
+from splatapp.system.cores import available_cores
 
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 

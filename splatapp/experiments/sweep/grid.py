@@ -9,11 +9,12 @@ from typing import Any
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from splatapp.core.config import STRATEGIES, Config, split_plugin
-from splatapp.core.config_file import EXPECTED, ConfigReader, Options, merge_options
-from splatapp.core.config_layers import ENDINGS, NESTED
+from splatapp.config.files import EXPECTED, ConfigReader, Options, merge_options
+from splatapp.config.layers import ENDINGS, NESTED
+from splatapp.config.options import Config, split_plugin
+from splatapp.config.strategies import STRATEGIES
+from splatapp.config.yaml_nodes import entries, items, json_value, place
 from splatapp.core.errors import InputError
-from splatapp.core.yaml_nodes import entries, items, json_value, place
 from splatapp.experiments.names import as_text, file_names, path_labels
 
 LOGS, SUMMARY, EVERY_RUN, PLOT = "logs", "results.md", "results.csv", "results.png"

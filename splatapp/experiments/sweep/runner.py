@@ -8,16 +8,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from splatapp.core.config_file import to_yaml
+from splatapp.config.files import to_yaml
+from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
-from splatapp.core.requests import Requests
-from splatapp.experiments.finished import Metrics, open_finished
 from splatapp.experiments.sweep.devices import VISIBLE_GPUS, Devices, Lease
 from splatapp.experiments.sweep.grid import Cell, started_with
-from splatapp.formats.atomic import write_atomically
 from splatapp.formats.curves import read_curves
-from splatapp.train.run_folder import RunFolder
+from splatapp.runs.finished import open_finished
+from splatapp.runs.folder import RunFolder
+from splatapp.runs.metrics import Metrics
+from splatapp.system.atomic import write_atomically
 
 TRAIN = (sys.executable, "-P", "-m", "splatapp.experiments.sweep.cell", "train")
 _POLL_SECONDS, _PROGRESS_SECONDS = 0.05, 1.0
@@ -80,22 +81,22 @@ class _Running:
 
 
 def run_cells(
-    cells: Sequence[Cell], out: Path, devices: Devices, requests: Requests, progress: Progress
+    cells: Sequence[Cell], out: Path, devices: Devices, flags: ControlFlags, progress: Progress
 ) -> Iterator[Started | Ended]:
     """After a request to stop, the running cells save and end, and no more start."""
     waiting, told_to_stop, report_at = list(cells), False, 0.0
     running: list[_Running] = []
-    requests.training = True
+    flags.training = True
     try:
-        while running or (waiting and not requests.stop_signal):
-            while waiting and not requests.stop_signal and (lease := devices.take(waiting[0].config)):
+        while running or (waiting and not flags.stop_signal):
+            while waiting and not flags.stop_signal and (lease := devices.take(waiting[0].config)):
                 running.append(_Running(waiting.pop(0), lease, out))
                 yield Started(running[-1].cell, lease.gpus)
             time.sleep(_POLL_SECONDS)
-            if requests.stop_signal and not told_to_stop:
+            if flags.stop_signal and not told_to_stop:
                 told_to_stop = True
                 for one in running if os.name == "posix" else []:  # Windows gives Ctrl-C to them all by itself
-                    one.process.send_signal(requests.stop_signal)
+                    one.process.send_signal(flags.stop_signal)
             for one in [one for one in running if one.process.poll() is not None]:
                 running.remove(one)
                 devices.give_back(one.lease)
@@ -103,10 +104,10 @@ def run_cells(
             if time.monotonic() > report_at or not (running or waiting):
                 report_at = time.monotonic() + _PROGRESS_SECONDS
                 done = len(cells) - len(waiting) - sum(1 - one.fraction_done() for one in running)
-                if not requests.stop_signal:
+                if not flags.stop_signal:
                     progress("Sweep", int(100 * done / len(cells)), 100)
     finally:
-        requests.training = False
+        flags.training = False
         for one in running:
             one.process.kill()
             one.process.communicate()

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from splatapp.core.indices import numpy_index_dtype
-from splatapp.core.simd.blocks import point_at_run, read_block, write_block
-from splatapp.core.simd.buffers import recycled
-from splatapp.core.simd.jit import inlined, kernel
-from splatapp.core.simd.lanes import WIDTH, Lanes, ceil, exp, floor, log2, maximum, minimum, sqrt, where
-from splatapp.core.simd.memory import at, next_task, stack_block, viewed_as
-from splatapp.core.simd.threads import run_tasks, task_count, thread_count
-from splatapp.render.conventions import CONIC_A, CONIC_B, CONIC_C, DEPTH, MIN_ALPHA, OPACITY, ROW_WIDTH, X, Y
+from splatapp.render.conventions import CONIC_A, CONIC_B, CONIC_C, DEPTH, MIN_ALPHA, OPACITY, SPLAT2D_WIDTH, X, Y
+from splatapp.simd.blocks import point_at_run, read_block, write_block
+from splatapp.simd.buffers import recycled
+from splatapp.simd.jit import inlined, kernel
+from splatapp.simd.lanes import WIDTH, Lanes, ceil, exp, floor, log2, maximum, minimum, sqrt, where
+from splatapp.simd.memory import at, next_task, stack_block, viewed_as
+from splatapp.simd.threads import run_tasks, task_count, thread_count
 
 TILE_WIDTH, TILE_HEIGHT = WIDTH * WIDTH, 32  # a strip's lines are the bits of a uint32
 
@@ -43,7 +43,7 @@ class Bins(NamedTuple):
     schedule: np.ndarray  # [tiles] fullest first, so that no thread starts a long one last
 
 
-def bin_rows(rows: np.ndarray, width: int, height: int) -> Bins:  # [m, ROW_WIDTH]
+def bin_splats(rows: np.ndarray, width: int, height: int) -> Bins:  # [m, SPLAT2D_WIDTH]
     """Each tile's pairs come out in row order, however the rows are divided among threads."""
     across = task_count(width, TILE_WIDTH)
     tiles = across * task_count(height, TILE_HEIGHT)
@@ -79,7 +79,7 @@ def _measure(
     counter: np.ndarray,
     tasks: int,
     per_task: int,
-    rows: np.ndarray,  # [m, ROW_WIDTH]
+    rows: np.ndarray,  # [m, SPLAT2D_WIDTH]
     width: int,
     height: int,
     splats: np.ndarray,  # [m, SPLAT_WIDTH]
@@ -95,8 +95,8 @@ def _measure(
         stop, tally = min((task + 1) * per_task, len(rows)), at(counts, task * counts.shape[1])
         for first in range(task * per_task, stop, WIDTH):
             count = min(WIDTH, stop - first)
-            point_at_run(places, first, count, ROW_WIDTH)
-            read_block(at(rows, 0), places, ROW_WIDTH, block)
+            point_at_run(places, first, count, SPLAT2D_WIDTH)
+            read_block(at(rows, 0), places, SPLAT2D_WIDTH, block)
             a, b, c, peak = block[CONIC_A], block[CONIC_B], block[CONIC_C], log2(block[OPACITY])
             shear, steepness = b / c, sqrt(HALF_LOG2_E * c)
             curve = maximum(HALF_LOG2_E * (a - b * shear), 1e-20)
@@ -129,7 +129,7 @@ def _deal(
     counter: np.ndarray,
     tasks: int,
     per_task: int,
-    rows: np.ndarray,  # [m, ROW_WIDTH]
+    rows: np.ndarray,  # [m, SPLAT2D_WIDTH]
     boxes: np.ndarray,  # [m, 4]
     across: int,
     cursors: np.ndarray,  # [tasks, tiles]
@@ -148,6 +148,6 @@ def _deal(
             for y in range(box[2], box[3]):
                 for x in range(box[0], box[1]):
                     pair = at(pairs, cursor[y * across + x] * 3)
-                    pair[0], pair[1], pair[2] = depth_bits[row * ROW_WIDTH], row, slot
+                    pair[0], pair[1], pair[2] = depth_bits[row * SPLAT2D_WIDTH], row, slot
                     cursor[y * across + x] += 1
                     slot += 1

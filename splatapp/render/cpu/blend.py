@@ -4,11 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splatapp.core.simd.blocks import lane_numbers
-from splatapp.core.simd.buffers import recycled
-from splatapp.core.simd.jit import inlined, kernel
-from splatapp.core.simd.lanes import WIDTH, bits, fill, nonzero, where
-from splatapp.core.simd.memory import (
+from splatapp.render.conventions import BLUE, DEPTH, GREEN, MIN_TRANSMITTANCE, RED
+from splatapp.render.cpu.binning import BEND, SPLAT_WIDTH, TILE_HEIGHT, TILE_WIDTH, Bins, bin_splats
+from splatapp.render.cpu.depth_sort import sort_pairs
+from splatapp.render.cpu.strips import (
+    TILE_VECTORS,
+    alpha_of,
+    covered_lines,
+    enter_strip,
+    next_line,
+    tile_corner,
+    write_pixels,
+)
+from splatapp.simd.blocks import lane_numbers
+from splatapp.simd.buffers import recycled
+from splatapp.simd.jit import inlined, kernel
+from splatapp.simd.lanes import WIDTH, bits, fill, nonzero, where
+from splatapp.simd.memory import (
     Block,
     Pointer,
     at,
@@ -22,19 +34,7 @@ from splatapp.core.simd.memory import (
     viewed_as,
     widened,
 )
-from splatapp.core.simd.threads import run_tasks
-from splatapp.render.conventions import BLUE, DEPTH, GREEN, MIN_TRANSMITTANCE, RED
-from splatapp.render.cpu.binning import BEND, SPLAT_WIDTH, TILE_HEIGHT, TILE_WIDTH, Bins, bin_rows
-from splatapp.render.cpu.depth_sort import sort_pairs
-from splatapp.render.cpu.strips import (
-    TILE_VECTORS,
-    alpha_of,
-    covered_lines,
-    enter_strip,
-    next_line,
-    tile_corner,
-    write_pixels,
-)
+from splatapp.simd.threads import run_tasks
 
 _STATE_VECTORS = 4 * TILE_VECTORS  # transmittance, negated once a pixel has ended, then red, green and blue
 _GROUP = 32  # pairs blended between looks for lines that have become opaque
@@ -51,7 +51,7 @@ class SavedBlend(NamedTuple):
 def blend(
     rows: np.ndarray, ids: np.ndarray, width: int, height: int, background: np.ndarray, with_depth: bool
 ) -> SavedBlend:
-    bins = bin_rows(rows, width, height)
+    bins = bin_splats(rows, width, height)
     lines = recycled("lines", (len(bins.pairs), WIDTH), np.uint32)
     tile_stops = np.empty_like(bins.schedule)
     image = recycled("image", (4, height, width))

@@ -7,39 +7,19 @@ and no per-thread buffers, the result is the same on any number of threads.
 
 import numpy as np
 
-from splatapp.core.simd.blocks import lane_numbers, point_at_run, read_block, write_block
-from splatapp.core.simd.buffers import recycled
-from splatapp.core.simd.jit import inlined, kernel
-from splatapp.core.simd.lanes import WIDTH, bits, exp, fill, nonzero, sqrt, where
-from splatapp.core.simd.memory import (
-    Block,
-    Pointer,
-    at,
-    bit_length,
-    load,
-    lowest_bit,
-    next_task,
-    prefetch,
-    stack_block,
-    store,
-    totals,
-    viewed_as,
-    widened,
-)
-from splatapp.core.simd.threads import run_tasks, task_count
 from splatapp.render.conventions import (
+    ABSGRAD,
     BLUE,
     CONIC_A,
     CONIC_B,
     CONIC_C,
     DEPTH,
     GREEN,
-    GROWTH,
     MAX_ALPHA,
     MIN_TRANSMITTANCE,
     OPACITY,
     RED,
-    ROW_WIDTH,
+    SPLAT2D_WIDTH,
     WEIGHT,
     X,
     Y,
@@ -58,6 +38,26 @@ from splatapp.render.cpu.binning import (
 )
 from splatapp.render.cpu.blend import SavedBlend
 from splatapp.render.cpu.strips import TILE_VECTORS, alpha_of, enter_strip, next_line, read_pixels, tile_corner
+from splatapp.simd.blocks import lane_numbers, point_at_run, read_block, write_block
+from splatapp.simd.buffers import recycled
+from splatapp.simd.jit import inlined, kernel
+from splatapp.simd.lanes import WIDTH, bits, exp, fill, nonzero, sqrt, where
+from splatapp.simd.memory import (
+    Block,
+    Pointer,
+    at,
+    bit_length,
+    load,
+    lowest_bit,
+    next_task,
+    prefetch,
+    stack_block,
+    store,
+    totals,
+    viewed_as,
+    widened,
+)
+from splatapp.simd.threads import run_tasks, task_count
 
 # A slot's first half holds sums over pixels of q, the gradient of ln(alpha), times 1, dx, dx^2, t, t dx and t^2,
 # then the absolute pulls on x and y. Its second half holds the gradients of colour and depth, and the weight.
@@ -69,14 +69,16 @@ _LN_2 = 0.5 / HALF_LOG2_E
 
 
 def blend_backward(
-    saved: SavedBlend, by_color: np.ndarray, by_alpha: np.ndarray | None, by_depth: np.ndarray | None
-) -> np.ndarray:  # [3, H, W], [H, W], [H, W] -> [m, ROW_WIDTH]
+    saved: SavedBlend, grad_color: np.ndarray, grad_alpha: np.ndarray | None, grad_depth: np.ndarray | None
+) -> np.ndarray:  # [3, H, W], [H, W], [H, W] -> [m, SPLAT2D_WIDTH]
     bins, (_, height, width) = saved.bins, saved.image.shape
     slots = recycled("slots", (len(bins.pairs), _SLOT_WIDTH))
     tiles = bins.schedule, bins.tile_starts, saved.tile_stops, bins.pairs, saved.lines
-    depths = (None, None) if by_depth is None else (saved.depth, by_depth)
-    run_tasks(_blend_backward, len(bins.schedule), bins.splats, *tiles, saved.image, by_color, by_alpha, *depths, slots)
-    result = recycled("row gradients", (len(bins.splats), ROW_WIDTH))
+    depths = (None, None) if grad_depth is None else (saved.depth, grad_depth)
+    run_tasks(
+        _blend_backward, len(bins.schedule), bins.splats, *tiles, saved.image, grad_color, grad_alpha, *depths, slots
+    )
+    result = recycled("row gradients", (len(bins.splats), SPLAT2D_WIDTH))
     tasks = task_count(len(result), _ROWS_PER_TASK)
     run_tasks(_sum_slots, tasks, bins.splats, bins.slot_starts, slots, width, height, result)
     return result
@@ -89,23 +91,23 @@ def _pair_backward(
     left: int,
     top: int,
     state: Block,
-    by_depths: Block,
-    by_depth: np.ndarray | None,
+    grad_depths: Block,
+    grad_depth: np.ndarray | None,
     slot: Pointer,
 ) -> None:
     red, green, blue, z = fill(splat[RED]), fill(splat[GREEN]), fill(splat[BLUE]), fill(splat[DEPTH])
     steepness, bend = fill(splat[STEEPNESS]), fill(splat[BEND])
-    pull_per_t = steepness * splat[SHEAR]
+    slope_per_t = steepness * splat[SHEAR]
     zero = fill(0.0)
-    sum_q = sum_qx = sum_qxx = sum_qt = sum_qtx = sum_qtt = pull_x = pull_y = zero
-    by_red = by_green = by_blue = by_z = weights = zero
+    sum_q = sum_qx = sum_qxx = sum_qt = sum_qtx = sum_qtt = absgrad_x = absgrad_y = zero
+    grad_red = grad_green = grad_blue = grad_z = weights = zero
     strips = bits(nonzero(load(lines, 0)))
     while strips:
         strip = lowest_bit(strips)
         strips &= strips - 1
         first, column = lowest_bit(lines[strip]), at(state, 5 * strip * TILE_HEIGHT)
         dx, t, lifted, change = enter_strip(splat, left + strip * WIDTH, top + first)
-        pull_at_ridge = dx * splat[CURVE]
+        slope_at_ridge = dx * splat[CURVE]
         strip_q = strip_qt = zero
         for line in range(first, bit_length(lines[strip])):
             pixels = at(column, 5 * line)
@@ -117,12 +119,12 @@ def _pair_backward(
             weight = where(going_on, alpha * before, 0.0)
             pixels[0] = where(going_on, after, 0.0)
             own = red * pixels[2] + green * pixels[3] + blue * pixels[4]
-            if by_depth is not None:
-                own += z * by_depths[strip * TILE_HEIGHT + line]
-                by_z += weight * by_depths[strip * TILE_HEIGHT + line]
-            by_red += weight * pixels[2]
-            by_green += weight * pixels[3]
-            by_blue += weight * pixels[4]
+            if grad_depth is not None:
+                own += z * grad_depths[strip * TILE_HEIGHT + line]
+                grad_z += weight * grad_depths[strip * TILE_HEIGHT + line]
+            grad_red += weight * pixels[2]
+            grad_green += weight * pixels[3]
+            grad_blue += weight * pixels[4]
             weights += weight
             to_come = pixels[1] - weight * own
             pixels[1] = to_come
@@ -131,16 +133,16 @@ def _pair_backward(
             strip_q += q
             strip_qt += qt
             sum_qtt += qt * t
-            pull_x += abs(q * pull_at_ridge + qt * pull_per_t)
-            pull_y += abs(qt)
+            absgrad_x += abs(q * slope_at_ridge + qt * slope_per_t)
+            absgrad_y += abs(qt)
             t += steepness
         sum_q += strip_q
         sum_qx += strip_q * dx
         sum_qxx += strip_q * dx * dx
         sum_qt += strip_qt
         sum_qtx += strip_qt * dx
-    store(slot, 0, totals((sum_q, sum_qx, sum_qxx, sum_qt, sum_qtx, sum_qtt, pull_x, pull_y)))
-    store(slot, WIDTH, totals((by_red, by_green, by_blue, by_z, weights, zero, zero, zero)))
+    store(slot, 0, totals((sum_q, sum_qx, sum_qxx, sum_qt, sum_qtx, sum_qtt, absgrad_x, absgrad_y)))
+    store(slot, WIDTH, totals((grad_red, grad_green, grad_blue, grad_z, weights, zero, zero, zero)))
 
 
 @kernel
@@ -154,14 +156,14 @@ def _blend_backward(
     pairs: np.ndarray,  # [pairs, 3]
     lines: np.ndarray,  # [pairs, WIDTH]
     image: np.ndarray,  # [4, H, W]
-    by_color: np.ndarray,  # [3, H, W]
-    by_alpha: np.ndarray | None,  # [H, W]
+    grad_color: np.ndarray,  # [3, H, W]
+    grad_alpha: np.ndarray | None,  # [H, W]
     depth: np.ndarray | None,  # [H, W]
-    by_depth: np.ndarray | None,  # [H, W]
+    grad_depth: np.ndarray | None,  # [H, W]
     slots: np.ndarray,  # [pairs, _SLOT_WIDTH]
 ) -> None:
     _, height, width = image.shape
-    state, by_depths = stack_block(_STATE_VECTORS), stack_block(TILE_VECTORS)
+    state, grad_depths = stack_block(_STATE_VECTORS), stack_block(TILE_VECTORS)
     while True:
         task = next_task(counter)
         if task >= tasks:
@@ -175,14 +177,14 @@ def _blend_backward(
                 pixels, to_come = at(state, 5 * vector), fill(0.0)
                 for channel in range(3):
                     plane = channel * height * width + start
-                    pixels[2 + channel] = read_pixels(at(by_color, plane), x, width)
+                    pixels[2 + channel] = read_pixels(at(grad_color, plane), x, width)
                     to_come += pixels[2 + channel] * read_pixels(at(image, plane), x, width)
-                if by_alpha is not None:
+                if grad_alpha is not None:
                     clear = 1.0 - read_pixels(at(image, 3 * height * width + start), x, width)
-                    to_come -= clear * read_pixels(at(by_alpha, start), x, width)
-                if by_depth is not None:
-                    by_depths[vector] = read_pixels(at(by_depth, start), x, width)
-                    to_come += by_depths[vector] * read_pixels(at(depth, start), x, width)
+                    to_come -= clear * read_pixels(at(grad_alpha, start), x, width)
+                if grad_depth is not None:
+                    grad_depths[vector] = read_pixels(at(grad_depth, start), x, width)
+                    to_come += grad_depths[vector] * read_pixels(at(depth, start), x, width)
                 pixels[0], pixels[1] = where(lane_numbers() < width - x, 1.0, 0.0), to_come
 
         stop = widened(tile_stops[tile])
@@ -191,7 +193,7 @@ def _blend_backward(
             prefetch(splats, ahead[1] * SPLAT_WIDTH)
             prefetch(slots, ahead[2] * _SLOT_WIDTH)
             splat, slot = at(splats, pair[1] * SPLAT_WIDTH), at(slots, pair[2] * _SLOT_WIDTH)
-            _pair_backward(splat, at(lines, member * WIDTH), left, top, state, by_depths, by_depth, slot)
+            _pair_backward(splat, at(lines, member * WIDTH), left, top, state, grad_depths, grad_depth, slot)
         for member in range(stop, widened(tile_starts[tile + 1])):
             slot = at(slots, pairs[member, 2] * _SLOT_WIDTH)
             store(slot, 0, fill(0.0))
@@ -207,11 +209,11 @@ def _sum_slots(
     slots: np.ndarray,  # [pairs, _SLOT_WIDTH]
     width: int,
     height: int,
-    result: np.ndarray,  # [m, ROW_WIDTH]
+    result: np.ndarray,  # [m, SPLAT2D_WIDTH]
 ) -> None:
     """Sum each row's slots, and turn moments in (dx, t) into the gradients of centre, conic and opacity."""
-    by_row, sums = stack_block(_SLOT_WIDTH), stack_block(_SLOT_WIDTH)
-    splat, row = stack_block(SPLAT_WIDTH), stack_block(ROW_WIDTH)
+    grad_splats2d, sums = stack_block(_SLOT_WIDTH), stack_block(_SLOT_WIDTH)
+    splat, row = stack_block(SPLAT_WIDTH), stack_block(SPLAT2D_WIDTH)
     places = viewed_as(stack_block(2), np.int64)
     while True:
         task = next_task(counter)
@@ -225,9 +227,9 @@ def _sum_slots(
                 for slot in range(widened(slot_starts[first + lane]), widened(slot_starts[first + lane + 1])):
                     front += load(slots, slot * _SLOT_WIDTH)
                     back += load(slots, slot * _SLOT_WIDTH + WIDTH)
-                by_row[2 * lane], by_row[2 * lane + 1] = front, back
+                grad_splats2d[2 * lane], grad_splats2d[2 * lane + 1] = front, back
             point_at_run(places, 0, count, _SLOT_WIDTH)
-            read_block(viewed_as(by_row, np.float32), places, _SLOT_WIDTH, sums)
+            read_block(viewed_as(grad_splats2d, np.float32), places, _SLOT_WIDTH, sums)
             point_at_run(places, first, count, SPLAT_WIDTH)
             read_block(at(splats, 0), places, SPLAT_WIDTH, splat)
 
@@ -239,7 +241,10 @@ def _sum_slots(
             row[CONIC_C] = -0.5 * ((sums[5] * per_t - shear * sums[4]) * per_t - shear * sum_qxy)
             row[OPACITY] = sums[0] * exp(splat[PEAK] * -_LN_2)
             row[RED], row[GREEN], row[BLUE], row[DEPTH] = sums[8], sums[9], sums[10], sums[11]
-            pull_x, pull_y = sums[6] * width, sums[7] * steepness * height
-            row[WEIGHT], row[GROWTH] = sums[12], sqrt(pull_x * pull_x + pull_y * pull_y) * (0.5 / HALF_LOG2_E)
-            point_at_run(places, first, count, ROW_WIDTH)
-            write_block(at(result, 0), places, ROW_WIDTH, row)
+            absgrad_x, absgrad_y = sums[6] * width, sums[7] * steepness * height
+            row[WEIGHT], row[ABSGRAD] = (
+                sums[12],
+                sqrt(absgrad_x * absgrad_x + absgrad_y * absgrad_y) * (0.5 / HALF_LOG2_E),
+            )
+            point_at_run(places, first, count, SPLAT2D_WIDTH)
+            write_block(at(result, 0), places, SPLAT2D_WIDTH, row)

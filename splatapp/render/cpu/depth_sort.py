@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from splatapp.core.simd.jit import inlined, subroutine
-from splatapp.core.simd.memory import Pointer, at, stack_block, viewed_as
+from splatapp.simd.jit import inlined, subroutine
+from splatapp.simd.memory import Pointer, at, stack_block, viewed_as
 
 _DIGITS = 4  # of 8 bits; an even number leaves the result where the input was
 

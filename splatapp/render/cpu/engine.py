@@ -11,9 +11,9 @@ from splatapp.core.camera import Camera
 from splatapp.render.cpu.adam import adam
 from splatapp.render.cpu.blend import blend
 from splatapp.render.cpu.blend_backward import blend_backward
+from splatapp.render.cpu.densify_stats import tally
 from splatapp.render.cpu.loss import loss
 from splatapp.render.cpu.project import project, project_backward
-from splatapp.render.cpu.tally import tally
 from splatapp.render.engine import BLACK, AdamStep, Color, Engine, Frame, LossWeights, Projection
 
 
@@ -26,12 +26,12 @@ class CpuEngine(Engine):
     device = torch.device("cpu")
 
     def project(
-        self, table: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
+        self, params: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
     ) -> Projection:
-        return project(table, cameras, sh_degree, antialiased)
+        return project(params, cameras, sh_degree, antialiased)
 
-    def project_backward(self, projection: Projection, row_gradients: Tensor, scale: float = 1.0) -> Tensor:
-        return project_backward(projection, row_gradients, scale)
+    def project_backward(self, projection: Projection, grad_splats2d: Tensor, scale: float = 1.0) -> Tensor:
+        return project_backward(projection, grad_splats2d, scale)
 
     def blend(
         self, rows: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, depth: bool = False
@@ -42,8 +42,8 @@ class CpuEngine(Engine):
         return Frame(image[:3], image[3], None if saved.depth is None else torch.from_numpy(saved.depth)), saved
 
     def blend_backward(self, saved: Any, gradient: Frame) -> Tensor:
-        by_alpha, by_depth = (None if x is None else _array(x) for x in (gradient.alpha, gradient.depth))
-        return torch.from_numpy(blend_backward(saved, _array(gradient.color), by_alpha, by_depth))
+        grad_alpha, grad_depth = (None if x is None else _array(x) for x in (gradient.alpha, gradient.depth))
+        return torch.from_numpy(blend_backward(saved, _array(gradient.color), grad_alpha, grad_depth))
 
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
         if color.shape != photo.shape:
@@ -51,15 +51,15 @@ class CpuEngine(Engine):
         value, gradient = loss(_array(color), _array(photo), weights)
         return torch.tensor(value), torch.from_numpy(gradient)
 
-    def adam(self, table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
+    def adam(self, params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
         if step.gate is None or step.gate:
-            adam(table.numpy(), moments.numpy(), _array(index), _array(gradients), step)
+            adam(params.numpy(), moments.numpy(), _array(index), _array(gradients), step)
 
     def tally(
         self,
         sums: Tensor,
         index: Tensor,
-        row_gradients: Tensor,
+        grad_splats2d: Tensor,
         camera: Camera,
         pixel_area: int,
         repeated: bool,
@@ -67,4 +67,4 @@ class CpuEngine(Engine):
     ) -> None:
         if gate is None or gate:
             size = camera.width, camera.height
-            tally(sums.numpy(), _array(index), _array(row_gradients), *size, pixel_area, repeated)
+            tally(sums.numpy(), _array(index), _array(grad_splats2d), *size, pixel_area, repeated)

@@ -6,10 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from splatapp.core.camera import Camera
-from splatapp.core.simd.jit import inlined
-from splatapp.core.simd.lanes import Lanes, Mask, ceil, exp, fill, log2, maximum, minimum, sqrt, where
-from splatapp.core.simd.memory import Block, Pointer
-from splatapp.core.table import LOG_SCALE, LOGIT_OPACITY, MEAN, QUAT
+from splatapp.core.params import LOG_SCALE, LOGIT_OPACITY, MEAN, QUAT
 from splatapp.render.conventions import (
     BLUR_VARIANCE,
     CONIC_A,
@@ -25,6 +22,9 @@ from splatapp.render.conventions import (
     Y,
     slope_limits,
 )
+from splatapp.simd.jit import inlined
+from splatapp.simd.lanes import Lanes, Mask, ceil, exp, fill, log2, maximum, minimum, sqrt, where
+from splatapp.simd.memory import Block, Pointer
 
 Vector = tuple[Lanes, Lanes, Lanes]
 
@@ -153,22 +153,22 @@ def footprint_backward(seen: Footprint, camera: Pointer, row: Block, result: Blo
     first_u, first_v = _mix(seen.u, a, seen.v, b), _mix(seen.u, b, seen.v, c)
     second_u = _mix(first_u, -2.0 * row[CONIC_A], first_v, -row[CONIC_B])
     second_v = _mix(first_u, -row[CONIC_B], first_v, -2.0 * row[CONIC_C])
-    by_u, by_v = _mix(second_u, a, second_v, b), _mix(second_u, b, second_v, c)
-    by_log_opacity = row[OPACITY] * seen.opacity
+    grad_u, grad_v = _mix(second_u, a, second_v, b), _mix(second_u, b, second_v, c)
+    grad_log_opacity = row[OPACITY] * seen.opacity
     if camera[_ANTIALIASED]:  # the opacity follows the root of the determinant before the blur over that after
         normal, one = _cross(seen.u, seen.v), fill(1.0)
-        sharp = by_log_opacity / dot(normal, normal)
-        by_u = _mix(by_u, one, _mix(_cross(seen.v, normal), sharp, first_u, -by_log_opacity), one)
-        by_v = _mix(by_v, one, _mix(_cross(normal, seen.u), sharp, first_v, -by_log_opacity), one)
-    stretch_u, stretch_v = _times(by_u, seen.u), _times(by_v, seen.v)
+        sharp = grad_log_opacity / dot(normal, normal)
+        grad_u = _mix(grad_u, one, _mix(_cross(seen.v, normal), sharp, first_u, -grad_log_opacity), one)
+        grad_v = _mix(grad_v, one, _mix(_cross(normal, seen.u), sharp, first_v, -grad_log_opacity), one)
+    stretch_u, stretch_v = _times(grad_u, seen.u), _times(grad_v, seen.v)
     result[LOG_SCALE] = stretch_u[0] + stretch_v[0]
     result[LOG_SCALE + 1] = stretch_u[1] + stretch_v[1]
     result[LOG_SCALE + 2] = stretch_u[2] + stretch_v[2]
 
-    by_jacobian_x = _from_axes(seen.axes, _times(by_u, seen.scales))
-    by_jacobian_y = _from_axes(seen.axes, _times(by_v, seen.scales))
+    grad_jacobian_x = _from_axes(seen.axes, _times(grad_u, seen.scales))
+    grad_jacobian_y = _from_axes(seen.axes, _times(grad_v, seen.scales))
     # Turning the Gaussian is turning the Jacobian the other way, which gives a torque in world axes.
-    turn_x, turn_y = _cross(by_jacobian_x, seen.jacobian[0]), _cross(by_jacobian_y, seen.jacobian[1])
+    turn_x, turn_y = _cross(grad_jacobian_x, seen.jacobian[0]), _cross(grad_jacobian_y, seen.jacobian[1])
     twice = 2.0 * seen.inverse_norm
     torque = _mix(turn_x, twice, turn_y, twice)
     w, imaginary = seen.quat[0], (seen.quat[1], seen.quat[2], seen.quat[3])
@@ -182,10 +182,10 @@ def footprint_backward(seen: Footprint, camera: Pointer, row: Block, result: Blo
     slope_x, slope_y = seen.slopes
     free_x = (slope_x >= camera[_LEFT]) & (slope_x <= camera[_RIGHT])
     free_y = (slope_y >= camera[_TOP]) & (slope_y <= camera[_BOTTOM])
-    by_slope_x = camera[_FX] * (row[X] - where(free_x, dot(by_jacobian_x, view[2]) * inverse_depth, 0.0))
-    by_slope_y = camera[_FY] * (row[Y] - where(free_y, dot(by_jacobian_y, view[2]) * inverse_depth, 0.0))
-    growth = result[LOG_SCALE] + result[LOG_SCALE + 1] + result[LOG_SCALE + 2]  # nearer is larger
-    by_depth = row[DEPTH] - (growth + by_slope_x * slope_x + by_slope_y * slope_y) * inverse_depth
-    by_point = by_slope_x * inverse_depth, by_slope_y * inverse_depth, by_depth
-    result[MEAN], result[MEAN + 1], result[MEAN + 2] = _from_axes(view, by_point)
-    result[LOGIT_OPACITY] = by_log_opacity * (1.0 - seen.own_opacity)
+    grad_slope_x = camera[_FX] * (row[X] - where(free_x, dot(grad_jacobian_x, view[2]) * inverse_depth, 0.0))
+    grad_slope_y = camera[_FY] * (row[Y] - where(free_y, dot(grad_jacobian_y, view[2]) * inverse_depth, 0.0))
+    grad_size = result[LOG_SCALE] + result[LOG_SCALE + 1] + result[LOG_SCALE + 2]  # nearer is larger
+    grad_depth = row[DEPTH] - (grad_size + grad_slope_x * slope_x + grad_slope_y * slope_y) * inverse_depth
+    grad_point = grad_slope_x * inverse_depth, grad_slope_y * inverse_depth, grad_depth
+    result[MEAN], result[MEAN + 1], result[MEAN + 2] = _from_axes(view, grad_point)
+    result[LOGIT_OPACITY] = grad_log_opacity * (1.0 - seen.own_opacity)

@@ -7,16 +7,16 @@ last SSIM_TAPS lines, so nothing the size of the image is stored between them.
 import numpy as np
 import torch
 
-from splatapp.core.simd.blocks import lane_numbers
-from splatapp.core.simd.buffers import recycled
-from splatapp.core.simd.jit import inlined, kernel, subroutine
-from splatapp.core.simd.lanes import WIDTH, Lanes, fill, where
-from splatapp.core.simd.memory import Pointer, at, load, next_task, stack_block, store, viewed_as
-from splatapp.core.simd.threads import run_tasks, task_count, thread_count
 from splatapp.render.conventions import SSIM_C1, SSIM_C2, SSIM_TAPS
 from splatapp.render.cpu.strips import read_pixels, write_pixels
 from splatapp.render.engine import LossWeights
-from splatapp.render.torch_ops import ssim_window
+from splatapp.render.reference.ops import ssim_window
+from splatapp.simd.blocks import lane_numbers
+from splatapp.simd.buffers import recycled
+from splatapp.simd.jit import inlined, kernel, subroutine
+from splatapp.simd.lanes import WIDTH, Lanes, fill, where
+from splatapp.simd.memory import Pointer, at, load, next_task, stack_block, store, viewed_as
+from splatapp.simd.threads import run_tasks, task_count, thread_count
 
 _WINDOW = ssim_window(torch.float64).numpy().astype(np.float32)
 _RADIUS = SSIM_TAPS // 2
@@ -92,8 +92,8 @@ def _ssim_line(moments: Pointer, y: int, stride: int, width: int, partials: Poin
         inverse = where(inside, 1.0 / (brightness_norm * structure_norm), 0.0)
         ssim = brightness * structure * inverse
         total += where(inside, 1.0 - ssim, 0.0)
-        by_mean = mean_y * (structure - brightness) + mean_x * ssim * (brightness_norm - structure_norm)
-        store(partials, x, 2.0 * inverse * by_mean)
+        grad_mean = mean_y * (structure - brightness) + mean_x * ssim * (brightness_norm - structure_norm)
+        store(partials, x, 2.0 * inverse * grad_mean)
         store(partials, stride + x, -ssim * brightness_norm * inverse)
         store(partials, 2 * stride + x, 2.0 * brightness * inverse)
     return total

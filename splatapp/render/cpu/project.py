@@ -10,14 +10,7 @@ from torch import Tensor
 from splatapp.core.camera import Camera
 from splatapp.core.indices import numpy_index_dtype
 from splatapp.core.jagged import Jagged, Offsets
-from splatapp.core.scatter import RowIndex
-from splatapp.core.simd.blocks import point_at_rows, point_at_run, read_block, write_block
-from splatapp.core.simd.buffers import recycled
-from splatapp.core.simd.jit import inlined, kernel
-from splatapp.core.simd.lanes import WIDTH, bits, fill, maximum
-from splatapp.core.simd.memory import CACHE_LINE, Block, at, next_task, prefetch, stack_block, viewed_as, widened
-from splatapp.core.simd.threads import run_tasks, task_count
-from splatapp.core.table import MAX_TABLE_WIDTH, SH, sh_count, table_width
+from splatapp.core.params import MAX_PARAMS_WIDTH, SH, params_width, sh_count
 from splatapp.render.conventions import (
     BLUE,
     CONIC_A,
@@ -29,38 +22,45 @@ from splatapp.render.conventions import (
     RADIUS_X,
     RADIUS_Y,
     RED,
-    ROW_WIDTH,
+    SPLAT2D_WIDTH,
     X,
     Y,
 )
 from splatapp.render.cpu.footprint import PACKED_CAMERA_WIDTH, footprint, footprint_backward, pack_camera
 from splatapp.render.cpu.shading import shade, shade_backward
 from splatapp.render.engine import Projection
+from splatapp.render.scatter import RowIndex
+from splatapp.simd.blocks import point_at_rows, point_at_run, read_block, write_block
+from splatapp.simd.buffers import recycled
+from splatapp.simd.jit import inlined, kernel
+from splatapp.simd.lanes import WIDTH, bits, fill, maximum
+from splatapp.simd.memory import CACHE_LINE, Block, at, next_task, prefetch, stack_block, viewed_as, widened
+from splatapp.simd.threads import run_tasks, task_count
 
 _CHUNK = 2048  # Gaussians per task
 _LOOKAHEAD = 2 * WIDTH  # rows
 
 
 class SavedProjection(NamedTuple):
-    table: np.ndarray  # [N, P]
+    params: np.ndarray  # [N, P]
     cameras: np.ndarray  # [B, PACKED_CAMERA_WIDTH]
     starts: np.ndarray  # [B * chunks + 1] the first row of each (camera, chunk)
     sh_degree: int
 
 
-def project(table: Tensor, cameras: Sequence[Camera], sh_degree: int, antialiased: bool) -> Projection:
-    parameters = table.detach().contiguous().numpy()
+def project(params: Tensor, cameras: Sequence[Camera], sh_degree: int, antialiased: bool) -> Projection:
+    parameters = params.detach().contiguous().numpy()
     packed = np.stack([pack_camera(camera, antialiased) for camera in cameras])
     size, chunks = len(parameters), task_count(len(parameters), _CHUNK)
     visible = recycled("visible", (len(cameras), chunks * _CHUNK // WIDTH), np.uint8)
     counts = np.empty((len(cameras), chunks), np.int64)
     run_tasks(_cull, chunks, parameters, packed, visible, counts)
 
-    offsets = Offsets.from_counts(counts.sum(1).tolist(), table.device)
+    offsets = Offsets.from_counts(counts.sum(1).tolist(), params.device)
     starts = np.append(0, counts.cumsum()).astype(numpy_index_dtype(offsets.total))
-    rows = recycled("rows", (offsets.total, ROW_WIDTH))
+    rows = recycled("rows", (offsets.total, SPLAT2D_WIDTH))
     ids = recycled("row ids", (offsets.total,), numpy_index_dtype(size))
-    bands = sh_count(sh_degree), table_width(sh_degree)
+    bands = sh_count(sh_degree), params_width(sh_degree)
     run_tasks(_project, counts.size, parameters, packed, visible, starts, *bands, ids, rows)
 
     index = (RowIndex.of_distinct if len(cameras) == 1 else RowIndex.of)(torch.from_numpy(ids), size)
@@ -68,11 +68,11 @@ def project(table: Tensor, cameras: Sequence[Camera], sh_degree: int, antialiase
     return Projection(Jagged(torch.from_numpy(rows), offsets), index, saved)
 
 
-def project_backward(projection: Projection, row_gradients: Tensor, scale: float) -> Tensor:
-    table, cameras, starts, sh_degree = projection.saved
-    result = recycled("table gradients", (len(row_gradients), table_width(sh_degree)))
-    rows = projection.index.ids.numpy(), row_gradients.contiguous().numpy(), np.float32(scale)
-    run_tasks(_project_backward, len(starts) - 1, table, cameras, starts, sh_count(sh_degree), *rows, result)
+def project_backward(projection: Projection, grad_splats2d: Tensor, scale: float) -> Tensor:
+    params, cameras, starts, sh_degree = projection.saved
+    result = recycled("table gradients", (len(grad_splats2d), params_width(sh_degree)))
+    rows = projection.index.ids.numpy(), grad_splats2d.contiguous().numpy(), np.float32(scale)
+    run_tasks(_project_backward, len(starts) - 1, params, cameras, starts, sh_count(sh_degree), *rows, result)
     return torch.from_numpy(result)
 
 
@@ -80,12 +80,12 @@ def project_backward(projection: Projection, row_gradients: Tensor, scale: float
 def _cull(
     counter: np.ndarray,
     tasks: int,
-    table: np.ndarray,  # [N, P]
+    params: np.ndarray,  # [N, P]
     cameras: np.ndarray,  # [B, PACKED_CAMERA_WIDTH]
     visible: np.ndarray,  # [B, N / WIDTH] uint8, a bit for each Gaussian
     counts: np.ndarray,  # [B, chunks]
 ) -> None:
-    size, stride = table.shape
+    size, stride = params.shape
     gaussian, places = stack_block(SH), viewed_as(stack_block(2), np.int64)
     while True:
         chunk = next_task(counter)
@@ -94,9 +94,9 @@ def _cull(
         for first in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, size), WIDTH):
             count = min(WIDTH, size - first)
             for lane in range(WIDTH):
-                prefetch(table, (first + _LOOKAHEAD + lane) * stride)
+                prefetch(params, (first + _LOOKAHEAD + lane) * stride)
             point_at_run(places, first, count, stride)
-            read_block(at(table, 0), places, SH, gaussian)
+            read_block(at(params, 0), places, SH, gaussian)
             for view in range(len(cameras)):
                 seen = footprint(gaussian, at(cameras, view * PACKED_CAMERA_WIDTH))
                 visible[view, first // WIDTH] = bits(seen.visible) & ((1 << count) - 1)
@@ -109,30 +109,30 @@ def _cull(
 
 
 @inlined
-def _read_gaussians(table: np.ndarray, ids: np.ndarray, row: int, stop: int, columns: int, to: Block) -> None:
+def _read_gaussians(params: np.ndarray, ids: np.ndarray, row: int, stop: int, columns: int, to: Block) -> None:
     """Read the Gaussians of the next rows before `stop`, and ask for those that follow."""
-    places, stride = viewed_as(stack_block(2), np.int64), table.shape[1]
+    places, stride = viewed_as(stack_block(2), np.int64), params.shape[1]
     for ahead in range(row + _LOOKAHEAD, min(row + _LOOKAHEAD + WIDTH, stop)):
         for column in range(0, columns, CACHE_LINE):
-            prefetch(table, ids[ahead] * stride + column)
+            prefetch(params, ids[ahead] * stride + column)
     point_at_rows(places, at(ids, row), min(WIDTH, stop - row), stride)
-    read_block(at(table, 0), places, columns, to)
+    read_block(at(params, 0), places, columns, to)
 
 
 @kernel
 def _project(
     counter: np.ndarray,
     tasks: int,
-    table: np.ndarray,  # [N, P]
+    params: np.ndarray,  # [N, P]
     cameras: np.ndarray,  # [B, PACKED_CAMERA_WIDTH]
     visible: np.ndarray,  # [B, N / WIDTH]
     starts: np.ndarray,  # [B * chunks + 1]
     coefficients: int,
     columns: int,
     ids: np.ndarray,  # [M]
-    rows: np.ndarray,  # [M, ROW_WIDTH]
+    rows: np.ndarray,  # [M, SPLAT2D_WIDTH]
 ) -> None:
-    gaussian, basis, row = stack_block(MAX_TABLE_WIDTH), stack_block(16), stack_block(ROW_WIDTH)
+    gaussian, basis, row = stack_block(MAX_PARAMS_WIDTH), stack_block(16), stack_block(SPLAT2D_WIDTH)
     places = viewed_as(stack_block(2), np.int64)
     while True:
         task = next_task(counter)
@@ -147,31 +147,31 @@ def _project(
             position += (visible[view, candidate >> 3] >> (candidate & 7)) & 1
             candidate += 1
         for first in range(start, stop, WIDTH):
-            _read_gaussians(table, ids, first, stop, columns, gaussian)
+            _read_gaussians(params, ids, first, stop, columns, gaussian)
             seen = footprint(gaussian, camera)
             red, green, blue = shade(gaussian, camera, coefficients, basis)
             row[X], row[Y], row[DEPTH], row[OPACITY] = seen.x, seen.y, seen.depth, seen.opacity
             row[CONIC_A], row[CONIC_B], row[CONIC_C] = seen.conic
             row[RED], row[GREEN], row[BLUE] = maximum(red, 0.0), maximum(green, 0.0), maximum(blue, 0.0)
             row[RADIUS_X], row[RADIUS_Y] = seen.radius_x, seen.radius_y
-            point_at_run(places, first, min(WIDTH, stop - first), ROW_WIDTH)
-            write_block(at(rows, 0), places, ROW_WIDTH, row)
+            point_at_run(places, first, min(WIDTH, stop - first), SPLAT2D_WIDTH)
+            write_block(at(rows, 0), places, SPLAT2D_WIDTH, row)
 
 
 @kernel
 def _project_backward(
     counter: np.ndarray,
     tasks: int,
-    table: np.ndarray,  # [N, P]
+    params: np.ndarray,  # [N, P]
     cameras: np.ndarray,  # [B, PACKED_CAMERA_WIDTH]
     starts: np.ndarray,  # [B * chunks + 1]
     coefficients: int,
     ids: np.ndarray,  # [M]
-    row_gradients: np.ndarray,  # [M, ROW_WIDTH]
+    grad_splats2d: np.ndarray,  # [M, SPLAT2D_WIDTH]
     scale: float,
     gradients: np.ndarray,  # [M, A]
 ) -> None:
-    gaussian, result, row = stack_block(MAX_TABLE_WIDTH), stack_block(MAX_TABLE_WIDTH), stack_block(ROW_WIDTH)
+    gaussian, result, row = stack_block(MAX_PARAMS_WIDTH), stack_block(MAX_PARAMS_WIDTH), stack_block(SPLAT2D_WIDTH)
     places, columns = viewed_as(stack_block(2), np.int64), gradients.shape[1]
     for column in range(columns):
         result[column] = fill(0.0)
@@ -183,10 +183,10 @@ def _project_backward(
         stop = widened(starts[task + 1])
         for first in range(widened(starts[task]), stop, WIDTH):
             count = min(WIDTH, stop - first)
-            _read_gaussians(table, ids, first, stop, columns, gaussian)
-            point_at_run(places, first, count, ROW_WIDTH)
-            read_block(at(row_gradients, 0), places, ROW_WIDTH, row)
-            for column in range(ROW_WIDTH):
+            _read_gaussians(params, ids, first, stop, columns, gaussian)
+            point_at_run(places, first, count, SPLAT2D_WIDTH)
+            read_block(at(grad_splats2d, 0), places, SPLAT2D_WIDTH, row)
+            for column in range(SPLAT2D_WIDTH):
                 row[column] *= scale
             footprint_backward(footprint(gaussian, camera), camera, row, result)
             shade_backward(gaussian, camera, coefficients, row, result)

@@ -1,12 +1,12 @@
 """The view-dependent colour of eight Gaussians, and its derivatives."""
 
-from splatapp.core.simd.jit import inlined
-from splatapp.core.simd.lanes import Lanes, fill, sqrt, where
-from splatapp.core.simd.memory import Block, Pointer, at, stack_block
-from splatapp.core.table import MEAN, SH
+from splatapp.core.params import MEAN, SH
 from splatapp.render.conventions import BLUE, GREEN, RED
 from splatapp.render.cpu.footprint import POSITION, Vector, dot
 from splatapp.render.harmonics import K1, K20, K21, K22, K30, K31, K32, K33, sh_basis
+from splatapp.simd.jit import inlined
+from splatapp.simd.lanes import Lanes, fill, sqrt, where
+from splatapp.simd.memory import Block, Pointer, at, stack_block
 
 _sh_basis = inlined(sh_basis)
 
@@ -37,27 +37,31 @@ def shade_backward(gaussian: Block, camera: Pointer, coefficients: int, row: Blo
     """Write the colour columns of `result`, and add the view direction's part to its mean."""
     basis, g = stack_block(16), stack_block(16)  # g is the gradient of the basis
     red, green, blue = shade(gaussian, camera, coefficients, basis)
-    by_color = (
+    grad_color = (
         where(red >= 0.0, row[RED], 0.0),
         where(green >= 0.0, row[GREEN], 0.0),
         where(blue >= 0.0, row[BLUE], 0.0),
     )
     for k in range(coefficients):
-        sh, by_sh = at(gaussian, SH + 3 * k), at(result, SH + 3 * k)
-        by_sh[0], by_sh[1], by_sh[2] = basis[k] * by_color[0], basis[k] * by_color[1], basis[k] * by_color[2]
-        g[k] = dot((sh[0], sh[1], sh[2]), by_color)
+        sh, grad_sh = at(gaussian, SH + 3 * k), at(result, SH + 3 * k)
+        grad_sh[0], grad_sh[1], grad_sh[2] = (
+            basis[k] * grad_color[0],
+            basis[k] * grad_color[1],
+            basis[k] * grad_color[2],
+        )
+        g[k] = dot((sh[0], sh[1], sh[2]), grad_color)
     for k in range(coefficients, 16):
         g[k] = fill(0.0)
 
     (x, y, z), inverse_distance = _direction(gaussian, camera)
     xy, difference, tilt = x * y, x * x - y * y, K31 * (5.0 * z * z - 1.0)
-    by_x = -K1 * g[3] + K21 * (y * g[4] - z * g[7]) + 2.0 * K22 * x * g[8] - tilt * g[13]
-    by_x += 2.0 * K32 * z * (y * g[10] + x * g[14]) - 3.0 * K33 * (2.0 * xy * g[9] + difference * g[15])
-    by_y = -K1 * g[1] + K21 * (x * g[4] - z * g[5]) - 2.0 * K22 * y * g[8] - tilt * g[11]
-    by_y += 2.0 * K32 * z * (x * g[10] - y * g[14]) + 3.0 * K33 * (2.0 * xy * g[15] - difference * g[9])
-    by_z = K1 * g[2] - K21 * (y * g[5] + x * g[7]) + 6.0 * K20 * z * g[6] + K30 * (15.0 * z * z - 3.0) * g[12]
-    by_z += K32 * (2.0 * xy * g[10] + difference * g[14]) - 10.0 * K31 * z * (y * g[11] + x * g[13])
-    outward = dot((by_x, by_y, by_z), (x, y, z))
-    result[MEAN] += (by_x - outward * x) * inverse_distance
-    result[MEAN + 1] += (by_y - outward * y) * inverse_distance
-    result[MEAN + 2] += (by_z - outward * z) * inverse_distance
+    grad_x = -K1 * g[3] + K21 * (y * g[4] - z * g[7]) + 2.0 * K22 * x * g[8] - tilt * g[13]
+    grad_x += 2.0 * K32 * z * (y * g[10] + x * g[14]) - 3.0 * K33 * (2.0 * xy * g[9] + difference * g[15])
+    grad_y = -K1 * g[1] + K21 * (x * g[4] - z * g[5]) - 2.0 * K22 * y * g[8] - tilt * g[11]
+    grad_y += 2.0 * K32 * z * (x * g[10] - y * g[14]) + 3.0 * K33 * (2.0 * xy * g[15] - difference * g[9])
+    grad_z = K1 * g[2] - K21 * (y * g[5] + x * g[7]) + 6.0 * K20 * z * g[6] + K30 * (15.0 * z * z - 3.0) * g[12]
+    grad_z += K32 * (2.0 * xy * g[10] + difference * g[14]) - 10.0 * K31 * z * (y * g[11] + x * g[13])
+    outward = dot((grad_x, grad_y, grad_z), (x, y, z))
+    result[MEAN] += (grad_x - outward * x) * inverse_distance
+    result[MEAN + 1] += (grad_y - outward * y) * inverse_distance
+    result[MEAN + 2] += (grad_z - outward * z) * inverse_distance

@@ -2,10 +2,6 @@
 
 import numpy as np
 
-from splatapp.core.simd.blocks import lane_numbers
-from splatapp.core.simd.jit import inlined
-from splatapp.core.simd.lanes import WIDTH, Lanes, Words, bit_range, ceil, exp2, floor, maximum, minimum, sqrt, where
-from splatapp.core.simd.memory import Pointer, load, stack_block, store, viewed_as
 from splatapp.render.conventions import MAX_ALPHA, MIN_ALPHA, X, Y
 from splatapp.render.cpu.binning import (
     CURVE,
@@ -19,6 +15,10 @@ from splatapp.render.cpu.binning import (
     TILE_WIDTH,
     TIP,
 )
+from splatapp.simd.blocks import lane_numbers
+from splatapp.simd.jit import inlined
+from splatapp.simd.lanes import WIDTH, Lanes, Words, bit_range, ceil, exp2, floor, maximum, minimum, sqrt, where
+from splatapp.simd.memory import Pointer, load, stack_block, store, viewed_as
 
 TILE_VECTORS = WIDTH * TILE_HEIGHT
 # Every line blended has a pixel within the ellipse, and the blur limits how fast alpha falls over the other

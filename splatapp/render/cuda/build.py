@@ -17,7 +17,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from splatapp.core.errors import InputError, SplatError
-from splatapp.formats.atomic import write_atomically
+from splatapp.system.atomic import write_atomically
 
 INSTALL_TRITON = "pip install triton-windows" if os.name == "nt" else "pip install triton"
 _WAY_OUT = "Fix that, or train without the GPU: --device cpu"

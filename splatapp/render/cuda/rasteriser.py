@@ -14,7 +14,7 @@ from torch import Tensor
 from splatapp.core.camera import Camera
 from splatapp.core.errors import SplatError
 from splatapp.core.jagged import uploaded
-from splatapp.render.conventions import ROW_WIDTH
+from splatapp.render.conventions import SPLAT2D_WIDTH
 from splatapp.render.cuda import splats as in_torch
 from splatapp.render.engine import Color, Frame
 
@@ -72,18 +72,18 @@ def blend(
 
 def blend_backward(saved: _Saved | None, gradient: Frame, fused: Any) -> Tensor:
     if saved is None:
-        return gradient.color.new_zeros(0, ROW_WIDTH)
+        return gradient.color.new_zeros(0, SPLAT2D_WIDTH)
     camera, order, arguments, alphas, last_pairs = saved
     channels = arguments[2].shape[2]
-    by_image, by_alpha = alphas.new_ones(*alphas.shape[:3], channels), torch.zeros_like(alphas)
-    by_image[0, :, :, :3] = gradient.color.permute(1, 2, 0)
+    grad_image, grad_alpha = alphas.new_ones(*alphas.shape[:3], channels), torch.zeros_like(alphas)
+    grad_image[0, :, :, :3] = gradient.color.permute(1, 2, 0)
     if channels == 5:
-        by_image[0, :, :, 4] = 0.0 if gradient.depth is None else gradient.depth
+        grad_image[0, :, :, 4] = 0.0 if gradient.depth is None else gradient.depth
     if gradient.alpha is not None:
-        by_alpha[0, :, :, 0] = gradient.alpha
-    parts = in_torch.SplatGradients(*_rasterise_backward(*arguments, alphas, last_pairs, by_image, by_alpha, True))
-    by_row = (fused or in_torch).join_gradients(parts, camera)
-    return by_row if order is None else torch.zeros_like(by_row).index_add_(0, order, by_row)
+        grad_alpha[0, :, :, 0] = gradient.alpha
+    parts = in_torch.SplatGradients(*_rasterise_backward(*arguments, alphas, last_pairs, grad_image, grad_alpha, True))
+    grad_splats2d = (fused or in_torch).join_gradients(parts, camera)
+    return grad_splats2d if order is None else torch.zeros_like(grad_splats2d).index_add_(0, order, grad_splats2d)
 
 
 def _frame(image: Tensor, alpha: Tensor) -> Frame:  # [H, W, 4 or 5], [H, W]

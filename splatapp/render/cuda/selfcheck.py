@@ -8,15 +8,15 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from splatapp.core.densify_stats import STATS_WIDTH
 from splatapp.core.errors import SplatError
 from splatapp.core.progress import Warn
-from splatapp.core.tally import TALLY_WIDTH
-from splatapp.render.agreement import TOLERANCE
-from splatapp.render.conventions import RADIUS_X, ROW_WIDTH
+from splatapp.render.checks.agreement import TOLERANCE
+from splatapp.render.checks.trial import relative_error, trial_scene
+from splatapp.render.conventions import RADIUS_X, SPLAT2D_WIDTH
 from splatapp.render.cuda.build import INSTALL_TRITON, first_cause
-from splatapp.render.cuda.engine import KERNELS, CudaEngine
+from splatapp.render.cuda.gsplat_engine import KERNELS, CudaEngine
 from splatapp.render.engine import AdamStep, Frame, LossWeights
-from splatapp.render.trial import relative_error, trial_scene
 
 NO_TRITON_VARIABLE = "SPLATAPP_NO_TRITON"
 
@@ -76,20 +76,20 @@ def _noise(engine: CudaEngine, *shape: int) -> Tensor:
 
 
 def _project(engine: CudaEngine) -> list[Tensor]:
-    table, cameras = trial_scene()
+    params, cameras = trial_scene()
     results = []
     for views, degree, antialiased in ((cameras, 3, False), (cameras[:1], 1, True)):
-        projection = engine.project(table.to(engine.device), views, degree, antialiased=antialiased)
+        projection = engine.project(params.to(engine.device), views, degree, antialiased=antialiased)
         rows = projection.rows.values
-        by_row = engine.project_backward(projection, _noise(engine, *rows.shape) - 0.5, 0.5)
+        grad_rows = engine.project_backward(projection, _noise(engine, *rows.shape) - 0.5, 0.5)
         # One radius that is rounded the other way is not a fault.
-        results += [projection.index.ids, *rows[:, :RADIUS_X].T, rows[:, RADIUS_X:].sum(0), *by_row.T]
+        results += [projection.index.ids, *rows[:, :RADIUS_X].T, rows[:, RADIUS_X:].sum(0), *grad_rows.T]
     return results
 
 
 def _splats(engine: CudaEngine) -> list[Tensor]:
-    table, (camera, *_) = trial_scene()
-    rows = CudaEngine(engine.device).project(table.to(engine.device), [camera], 0).rows.values
+    params, (camera, *_) = trial_scene()
+    rows = CudaEngine(engine.device).project(params.to(engine.device), [camera], 0).rows.values
     ids = _noise(engine, len(rows)).argsort().int()
     frame, saved = engine.blend(rows, ids, camera, depth=True)
     upstream = _noise(engine, 5, camera.height, camera.width) - 0.5
@@ -106,8 +106,8 @@ def _loss(engine: CudaEngine) -> list[Tensor]:
 
 
 def _scatter(engine: CudaEngine) -> list[Tensor]:
-    table, cameras = trial_scene()
-    index = engine.project(table.to(engine.device), cameras, 0).index
+    params, cameras = trial_scene()
+    index = engine.project(params.to(engine.device), cameras, 0).index
     return [index.sum(_noise(engine, len(index.ids), 40))]
 
 
@@ -117,19 +117,21 @@ def _index_and_gates(engine: CudaEngine) -> tuple[Tensor, Tensor]:
 
 
 def _tally(engine: CudaEngine) -> list[Tensor]:
-    (index, gates), sums = _index_and_gates(engine), _noise(engine, 200, TALLY_WIDTH)
+    (index, gates), sums = _index_and_gates(engine), _noise(engine, 200, STATS_WIDTH)
     for turn, gate in enumerate(gates):
-        engine.tally(sums, index, _noise(engine, len(index), ROW_WIDTH) ** 3, trial_scene()[1][0], 4, turn > 0, gate)
+        engine.tally(
+            sums, index, _noise(engine, len(index), SPLAT2D_WIDTH) ** 3, trial_scene()[1][0], 4, turn > 0, gate
+        )
     return list(sums.T)
 
 
 def _adam(engine: CudaEngine) -> list[Tensor]:
-    (index, gates), table, moments = _index_and_gates(engine), _noise(engine, 200, 64), _noise(engine, 200, 2, 64)
+    (index, gates), params, moments = _index_and_gates(engine), _noise(engine, 200, 64), _noise(engine, 200, 2, 64)
     for gate, columns in zip(gates, (24, 64, 64), strict=True):
         gradients = _noise(engine, len(index), columns) * 8 - 4
         gradients[0, 0] = torch.nan
-        engine.adam(table, moments, index, gradients, AdamStep(torch.linspace(0.1, 1, columns), 0.8, 0.9, 0.1, gate))
-    return [table, *moments.unbind(1)]
+        engine.adam(params, moments, index, gradients, AdamStep(torch.linspace(0.1, 1, columns), 0.8, 0.9, 0.1, gate))
+    return [params, *moments.unbind(1)]
 
 
 _CASES: dict[str, Callable[[CudaEngine], list[Tensor]]] = {

@@ -21,7 +21,7 @@ class Splats(NamedTuple):
 
 
 class SplatGradients(NamedTuple):
-    pulls: Tensor  # [1, m, 2] the centre's gradient, summed over pixels without its sign
+    absgrads: Tensor  # [1, m, 2] the centre's gradient, summed over pixels without its sign
     centres: Tensor
     conics: Tensor
     channels: Tensor
@@ -37,9 +37,9 @@ def split_rows(rows: Tensor, channels: int) -> Splats:
     return Splats._make(part.clone(memory_format=torch.contiguous_format) for part in (*floats, radii))
 
 
-def join_gradients(gradients: SplatGradients, camera: Camera) -> Tensor:  # [m, ROW_WIDTH]
-    pulls, centres, conics, channels, opacities = (part[0] for part in gradients)
+def join_gradients(gradients: SplatGradients, camera: Camera) -> Tensor:  # [m, SPLAT2D_WIDTH]
+    absgrads, centres, conics, channels, opacities = (part[0] for part in gradients)
     weights = channels[:, 3:4]
     depths = channels[:, 4:] if channels.shape[1] == 5 else torch.zeros_like(weights)
-    growth = (pulls[:, :1] * (camera.width / 2)).hypot(pulls[:, 1:] * (camera.height / 2))
-    return torch.cat([centres, conics, opacities[:, None], channels[:, :3], depths, weights, growth], 1)
+    absgrad = (absgrads[:, :1] * (camera.width / 2)).hypot(absgrads[:, 1:] * (camera.height / 2))
+    return torch.cat([centres, conics, opacities[:, None], channels[:, :3], depths, weights, absgrad], 1)

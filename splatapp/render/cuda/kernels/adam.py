@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from splatapp.core.jagged import uploaded
-from splatapp.core.table import MAX_TABLE_WIDTH
+from splatapp.core.params import MAX_PARAMS_WIDTH
 from splatapp.render import conventions as c
 from splatapp.render.cuda.kernels.common import eighths, gate_or_open, launch, program_rows, programs
 from splatapp.render.engine import AdamStep
@@ -13,26 +13,26 @@ from splatapp.render.engine import AdamStep
 _ROWS = 16
 
 
-def adam_rows(table: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
+def adam_rows(params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
     assert moments.is_contiguous() and gradients.shape == (len(index), len(step.rates))
-    gradients, rates = gradients.contiguous(), uploaded(step.rates.float(), table.device)
+    gradients, rates = gradients.contiguous(), uploaded(step.rates.float(), params.device)
     launch(
-        _adam, (programs(len(index), _ROWS),), table, moments, index.contiguous(), gradients, rates,
-        gate_or_open(step.gate, table.device), len(index), eighths(table), eighths(gradients),
-        float(1 - step.beta1), float(1 - step.beta2), float(step.epsilon), block=_ROWS, widest=MAX_TABLE_WIDTH,
+        _adam, (programs(len(index), _ROWS),), params, moments, index.contiguous(), gradients, rates,
+        gate_or_open(step.gate, params.device), len(index), eighths(params), eighths(gradients),
+        float(1 - step.beta1), float(1 - step.beta2), float(step.epsilon), block=_ROWS, widest=MAX_PARAMS_WIDTH,
     )  # fmt: skip
 
 
-@triton.jit(do_not_specialize=["index", "gate", "count", "table_eighths", "used_eighths"])
+@triton.jit(do_not_specialize=["index", "gate", "count", "params_eighths", "used_eighths"])
 def _adam(
-    table: tl.tensor,  # [N, P]
+    params: tl.tensor,  # [N, P]
     moments: tl.tensor,  # [N, 2, P]
     index: tl.tensor,  # [count]
     gradients: tl.tensor,  # [count, A]
     rates: tl.tensor,  # [A]
     gate: tl.tensor,
     count: tl.tensor,
-    table_eighths: tl.tensor,
+    params_eighths: tl.tensor,
     used_eighths: tl.tensor,
     first_rate: tl.tensor,
     second_rate: tl.tensor,
@@ -42,11 +42,11 @@ def _adam(
     digest: tl.constexpr,
 ) -> None:
     rows, columns = program_rows(block)[:, None], tl.arange(0, widest)[None, :]
-    stride, used = table_eighths * 8, used_eighths * 8
+    stride, used = params_eighths * 8, used_eighths * 8
     live = rows < tl.where(tl.load(gate) != 0, count, 0)
     mask = live & (columns < used)
     starts = tl.load(index + rows, mask=live, other=0).to(tl.int64) * stride
-    parameters, firsts = table + starts + columns, moments + 2 * starts + columns
+    parameters, firsts = params + starts + columns, moments + 2 * starts + columns
 
     gradient = tl.load(gradients + rows * used + columns, mask=mask, other=0.0)
     first, second = tl.load(firsts, mask=mask, other=0.0), tl.load(firsts + stride, mask=mask, other=0.0)

@@ -12,13 +12,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from splatapp.core import tally
+from splatapp.core import densify_stats
 from splatapp.render import conventions, harmonics
 
 THREADS = 128  # of a program, at Triton's default of four warps
 _NUMBERS = [
     (name, value)
-    for module in (conventions, harmonics, tally)
+    for module in (conventions, harmonics, densify_stats)
     for name, value in vars(module).items()
     if isinstance(value, int | float)
 ]

@@ -96,13 +96,13 @@ def _axes(quat: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _shape(u: tl.tuple, v: tl.tuple, camera: tl.tensor) -> tl.tuple:
-    """From the scaled axes' extents along pixel x and y: both variances, the determinant, conic and dimming."""
+    """From the scaled axes' extents along pixel x and y: both variances, the determinant, conic and compensation."""
     xx, yy, normal = dot(u, u) + c.BLUR_VARIANCE, dot(v, v) + c.BLUR_VARIANCE, _cross(u, v)
     # Lagrange's identity: xx * yy - xy^2 would cancel to nothing for a needle.
     determinant = dot(normal, normal) + (xx + yy - c.BLUR_VARIANCE) * c.BLUR_VARIANCE
     inverse = 1.0 / determinant
-    dimming = tl.where(tl.load(camera + _SCREEN + 2) != 0.0, tl.sqrt(dot(normal, normal) * inverse), 1.0)
-    return xx, yy, determinant, (yy * inverse, -dot(u, v) * inverse, xx * inverse), dimming
+    compensation = tl.where(tl.load(camera + _SCREEN + 2) != 0.0, tl.sqrt(dot(normal, normal) * inverse), 1.0)
+    return xx, yy, determinant, (yy * inverse, -dot(u, v) * inverse, xx * inverse), compensation
 
 
 @triton.jit
@@ -111,8 +111,8 @@ def ellipse(geometry: tl.tuple, camera: tl.tensor) -> tl.tuple:
     lens, screen, axes = camera_row(camera + _LENS), camera_row(camera + _SCREEN), _axes(geometry[2])
     slope_x, slope_y, depth, jacobian_x, jacobian_y = _place(geometry[0], camera)
     u, v = _times(_along(axes, jacobian_x), geometry[1]), _times(_along(axes, jacobian_y), geometry[1])
-    xx, yy, determinant, conic, dimming = _shape(u, v, camera)
-    opacity = geometry[4] * dimming
+    xx, yy, determinant, conic, compensation = _shape(u, v, camera)
+    opacity = geometry[4] * compensation
     sigmas = tl.minimum(tl.sqrt(2.0 * tl.maximum(tl.log(opacity / c.MIN_ALPHA), 0.0)), c.MAX_SIGMAS)
     radius_x, radius_y = tl.ceil(sigmas * tl.sqrt(xx)), tl.ceil(sigmas * tl.sqrt(yy))
     x, y = slope_x * lens[0] + lens[2], slope_y * lens[1] + lens[3]
@@ -123,7 +123,7 @@ def ellipse(geometry: tl.tuple, camera: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def ellipse_backward(
-    geometry: tl.tuple, camera: tl.tensor, by_position: tl.tuple, by_conic: tl.tuple, by_opacity: tl.tensor
+    geometry: tl.tuple, camera: tl.tensor, grad_position: tl.tuple, grad_conic: tl.tuple, grad_opacity: tl.tensor
 ) -> tl.tuple:
     """From the gradients of (x, y, depth), the conic and the opacity: of the mean, log scales, quaternion and logit."""
     mean, scales, quat, shrink, opacity = geometry
@@ -131,33 +131,36 @@ def ellipse_backward(
     axes = _axes(quat)
     u, v = _times(_along(axes, jacobian_x), scales), _times(_along(axes, jacobian_y), scales)
     shape = _shape(u, v, camera)
-    conic, by_log_opacity = shape[3], by_opacity * opacity * shape[4]
+    conic, grad_log_opacity = shape[3], grad_opacity * opacity * shape[4]
 
     # With conic K and its gradient G, the gradient of (u, v) is -2 K G K (u, v), applied from the right.
     first_u, first_v = mix(u, conic[0], v, conic[1]), mix(u, conic[1], v, conic[2])
-    second_u = mix(first_u, -2.0 * by_conic[0], first_v, -by_conic[1])
-    second_v = mix(first_u, -by_conic[1], first_v, -2.0 * by_conic[2])
+    second_u = mix(first_u, -2.0 * grad_conic[0], first_v, -grad_conic[1])
+    second_v = mix(first_u, -grad_conic[1], first_v, -2.0 * grad_conic[2])
     # Antialiasing dims by the root of the determinant before the blur over that after.
     antialiased, normal = tl.load(camera + _SCREEN + 2) != 0.0, _cross(u, v)
-    sharp = tl.where(antialiased, by_log_opacity / dot(normal, normal), 0.0)
-    blurred = tl.where(antialiased, -by_log_opacity, 0.0)
-    by_u = _plus(mix(second_u, conic[0], second_v, conic[1]), mix(_cross(v, normal), sharp, first_u, blurred))
-    by_v = _plus(mix(second_u, conic[1], second_v, conic[2]), mix(_cross(normal, u), sharp, first_v, blurred))
-    by_log_scales = _plus(_times(by_u, u), _times(by_v, v))
+    sharp = tl.where(antialiased, grad_log_opacity / dot(normal, normal), 0.0)
+    blurred = tl.where(antialiased, -grad_log_opacity, 0.0)
+    grad_u = _plus(mix(second_u, conic[0], second_v, conic[1]), mix(_cross(v, normal), sharp, first_u, blurred))
+    grad_v = _plus(mix(second_u, conic[1], second_v, conic[2]), mix(_cross(normal, u), sharp, first_v, blurred))
+    grad_log_scales = _plus(_times(grad_u, u), _times(grad_v, v))
 
-    by_jacobian_x, by_jacobian_y = _from_axes(axes, _times(by_u, scales)), _from_axes(axes, _times(by_v, scales))
+    grad_jacobian_x, grad_jacobian_y = (
+        _from_axes(axes, _times(grad_u, scales)),
+        _from_axes(axes, _times(grad_v, scales)),
+    )
     # Turning the Gaussian is turning the Jacobian the other way, which gives a torque in world axes.
-    torque = mix(_cross(by_jacobian_x, jacobian_x), 2.0 * shrink, _cross(by_jacobian_y, jacobian_y), 2.0 * shrink)
+    torque = mix(_cross(grad_jacobian_x, jacobian_x), 2.0 * shrink, _cross(grad_jacobian_y, jacobian_y), 2.0 * shrink)
     w, imaginary = quat[0], (quat[1], quat[2], quat[3])
     twist = _cross(torque, imaginary)
-    by_quat = -dot(torque, imaginary), w * torque[0] + twist[0], w * torque[1] + twist[1], w * torque[2] + twist[2]
+    grad_quat = -dot(torque, imaginary), w * torque[0] + twist[0], w * torque[1] + twist[1], w * torque[2] + twist[2]
 
     view = camera_row(camera), camera_row(camera + 4), camera_row(camera + 8)
     lens, limits = camera_row(camera + _LENS), camera_row(camera + _LIMITS)
     free_x, free_y = (slope_x >= limits[0]) & (slope_x <= limits[1]), (slope_y >= limits[2]) & (slope_y <= limits[3])
-    by_slope_x = lens[0] * (by_position[0] - tl.where(free_x, dot(by_jacobian_x, view[2]) / depth, 0.0))
-    by_slope_y = lens[1] * (by_position[1] - tl.where(free_y, dot(by_jacobian_y, view[2]) / depth, 0.0))
-    growth = by_log_scales[0] + by_log_scales[1] + by_log_scales[2]  # nearer is larger
-    by_depth = by_position[2] - (growth + by_slope_x * slope_x + by_slope_y * slope_y) / depth
-    by_mean = _from_axes(view, (by_slope_x / depth, by_slope_y / depth, by_depth))
-    return by_mean, by_log_scales, by_quat, by_log_opacity * (1.0 - opacity)
+    grad_slope_x = lens[0] * (grad_position[0] - tl.where(free_x, dot(grad_jacobian_x, view[2]) / depth, 0.0))
+    grad_slope_y = lens[1] * (grad_position[1] - tl.where(free_y, dot(grad_jacobian_y, view[2]) / depth, 0.0))
+    grad_size = grad_log_scales[0] + grad_log_scales[1] + grad_log_scales[2]  # nearer is larger
+    grad_depth = grad_position[2] - (grad_size + grad_slope_x * slope_x + grad_slope_y * slope_y) / depth
+    grad_mean = _from_axes(view, (grad_slope_x / depth, grad_slope_y / depth, grad_depth))
+    return grad_mean, grad_log_scales, grad_quat, grad_log_opacity * (1.0 - opacity)

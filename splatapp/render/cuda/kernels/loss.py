@@ -13,7 +13,7 @@ from torch import Tensor
 from splatapp.render import conventions as c
 from splatapp.render.cuda.kernels.common import THREADS, launch, programs
 from splatapp.render.engine import LossWeights
-from splatapp.render.torch_ops import ssim_window
+from splatapp.render.reference.ops import ssim_window
 
 _BAND = 32  # lines of a program, which reads ten more
 # The window's weights, by distance from its middle.
@@ -117,9 +117,9 @@ def _similarity(
         inverse = 1.0 / (brightness_norm * structure_norm)
         ssim = brightness * structure * inverse
         total += tl.where(done, 1.0 - ssim, 0.0)
-        by_mean = mean_y * (structure - brightness) + mean_x * ssim * (brightness_norm - structure_norm)
+        grad_mean = mean_y * (structure - brightness) + mean_x * ssim * (brightness_norm - structure_norm)
         places = partials + (line - 5) * 9 * width + lanes
-        tl.store(places, -2.0 * weight * inverse * by_mean, mask=done)
+        tl.store(places, -2.0 * weight * inverse * grad_mean, mask=done)
         tl.store(places + 3 * width, weight * inverse * ssim * brightness_norm, mask=done)
         tl.store(places + 6 * width, -2.0 * weight * inverse * brightness, mask=done)
         line += 1
@@ -148,14 +148,14 @@ def _gradient(
     xs, channels, top = lanes // 3, (lanes % 3).to(tl.int64), tl.program_id(1).to(tl.int64) * band
     ours = color + channels * channel_stride + xs * pixel_stride
     theirs = photo + channels * height * width + xs
-    by_means, by_squares, by_products = _nothing_pending(block), _nothing_pending(block), _nothing_pending(block)
+    grad_means, grad_squares, grad_products = _nothing_pending(block), _nothing_pending(block), _nothing_pending(block)
     total = tl.zeros([block], tl.float32)
     line, stop = top - 5, tl.minimum(top + band, height) + 5
     while line < stop:
         places, length = partials + line * 9 * width + lanes, tl.where((line >= 0) & (line < height), width, 0)
-        by_means = _blur_down(by_means, _blur_along(places, xs, length))
-        by_squares = _blur_down(by_squares, _blur_along(places + 3 * width, xs, length))
-        by_products = _blur_down(by_products, _blur_along(places + 6 * width, xs, length))
+        grad_means = _blur_down(grad_means, _blur_along(places, xs, length))
+        grad_squares = _blur_down(grad_squares, _blur_along(places + 3 * width, xs, length))
+        grad_products = _blur_down(grad_products, _blur_along(places + 6 * width, xs, length))
 
         done = xs < tl.where(line - 5 >= top, width, 0)
         x = tl.load(ours + (line - 5) * line_stride, mask=done, other=0.0)
@@ -163,7 +163,7 @@ def _gradient(
         error = x - y
         total += l1 * tl.abs(error) + l2 * error * error
         by_error = tl.where(error > 0.0, l1, tl.where(error < 0.0, -l1, 0.0)) + 2.0 * l2 * error
-        by_similarity = by_means[0] + 2.0 * x * by_squares[0] + y * by_products[0]
+        by_similarity = grad_means[0] + 2.0 * x * grad_squares[0] + y * grad_products[0]
         tl.store(gradient + (line - 5) * 3 * width + lanes, by_error + by_similarity, mask=done)
         line += 1
     own = (tl.num_programs(1) + tl.program_id(1)) * tl.num_programs(0) + tl.program_id(0)

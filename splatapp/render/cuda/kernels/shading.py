@@ -17,8 +17,8 @@ from splatapp.render.cuda.kernels.ellipse import POSITION, camera_row, dot
 def _direction(mean: tl.tuple, camera: tl.tensor) -> tl.tuple:
     eye = camera_row(camera + POSITION)
     ray = mean[0] - eye[0], mean[1] - eye[1], mean[2] - eye[2]
-    nearness = 1.0 / tl.sqrt(dot(ray, ray))
-    return ray[0] * nearness, ray[1] * nearness, ray[2] * nearness, nearness
+    inverse_distance = 1.0 / tl.sqrt(dot(ray, ray))
+    return ray[0] * inverse_distance, ray[1] * inverse_distance, ray[2] * inverse_distance, inverse_distance
 
 
 @triton.jit
@@ -79,19 +79,23 @@ def shade(mean: tl.tuple, sh: tl.tuple, camera: tl.tensor) -> tl.tuple:
 @triton.jit
 def direction_backward(mean: tl.tuple, sh: tl.tuple, camera: tl.tensor, g: tl.tuple) -> tl.tuple:
     """What the colour's gradient `g` adds to that of the mean."""
-    x, y, z, nearness = _direction(mean, camera)
+    x, y, z, inverse_distance = _direction(mean, camera)
     xy, difference, tilt = x * y, x * x - y * y, (5.0 * z * z - 1.0) * h.K31
     g1, g2, g3, g4, g5 = dot(sh[1], g), dot(sh[2], g), dot(sh[3], g), dot(sh[4], g), dot(sh[5], g)
     g6, g7, g8, g9, g10 = dot(sh[6], g), dot(sh[7], g), dot(sh[8], g), dot(sh[9], g), dot(sh[10], g)
     g11, g12, g13, g14, g15 = dot(sh[11], g), dot(sh[12], g), dot(sh[13], g), dot(sh[14], g), dot(sh[15], g)
-    by_x = (y * g4 - z * g7) * h.K21 - g3 * h.K1 + 2.0 * x * g8 * h.K22 - tilt * g13
-    by_x += 2.0 * z * (y * g10 + x * g14) * h.K32 - 3.0 * (2.0 * xy * g9 + difference * g15) * h.K33
-    by_y = (x * g4 - z * g5) * h.K21 - g1 * h.K1 - 2.0 * y * g8 * h.K22 - tilt * g11
-    by_y += 2.0 * z * (x * g10 - y * g14) * h.K32 + 3.0 * (2.0 * xy * g15 - difference * g9) * h.K33
-    by_z = g2 * h.K1 - (y * g5 + x * g7) * h.K21 + 6.0 * z * g6 * h.K20 + (15.0 * z * z - 3.0) * g12 * h.K30
-    by_z += (2.0 * xy * g10 + difference * g14) * h.K32 - 10.0 * z * (y * g11 + x * g13) * h.K31
-    outward = by_x * x + by_y * y + by_z * z
-    return (by_x - outward * x) * nearness, (by_y - outward * y) * nearness, (by_z - outward * z) * nearness
+    grad_x = (y * g4 - z * g7) * h.K21 - g3 * h.K1 + 2.0 * x * g8 * h.K22 - tilt * g13
+    grad_x += 2.0 * z * (y * g10 + x * g14) * h.K32 - 3.0 * (2.0 * xy * g9 + difference * g15) * h.K33
+    grad_y = (x * g4 - z * g5) * h.K21 - g1 * h.K1 - 2.0 * y * g8 * h.K22 - tilt * g11
+    grad_y += 2.0 * z * (x * g10 - y * g14) * h.K32 + 3.0 * (2.0 * xy * g15 - difference * g9) * h.K33
+    grad_z = g2 * h.K1 - (y * g5 + x * g7) * h.K21 + 6.0 * z * g6 * h.K20 + (15.0 * z * z - 3.0) * g12 * h.K30
+    grad_z += (2.0 * xy * g10 + difference * g14) * h.K32 - 10.0 * z * (y * g11 + x * g13) * h.K31
+    outward = grad_x * x + grad_y * y + grad_z * z
+    return (
+        (grad_x - outward * x) * inverse_distance,
+        (grad_y - outward * y) * inverse_distance,
+        (grad_z - outward * z) * inverse_distance,
+    )
 
 
 @triton.jit
@@ -102,11 +106,11 @@ def _write(starts: tl.tensor, column: tl.constexpr, stop: tl.tensor, quad: tl.tu
 
 @triton.jit
 def store_coefficient_gradients(
-    starts: tl.tensor, stop: tl.tensor, mean: tl.tuple, camera: tl.tensor, by_color: tl.tuple
+    starts: tl.tensor, stop: tl.tensor, mean: tl.tuple, camera: tl.tensor, grad_color: tl.tuple
 ) -> None:
     """From column 12 on: all but the first coefficient's red."""
     x, y, z, _ = _direction(mean, camera)
-    w, r, g, b = _basis(x, y, z), by_color[0], by_color[1], by_color[2]
+    w, r, g, b = _basis(x, y, z), grad_color[0], grad_color[1], grad_color[2]
     for k in tl.static_range(0, 16, 4):
         _write(starts, 12 + 3 * k, stop, (w[k] * g, w[k] * b, w[k + 1] * r, w[k + 1] * g))
         _write(starts, 16 + 3 * k, stop, (w[k + 1] * b, w[k + 2] * r, w[k + 2] * g, w[k + 2] * b))

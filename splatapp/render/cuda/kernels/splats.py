@@ -21,9 +21,9 @@ def split_rows(rows: Tensor, channels: int) -> Splats:
     return splats
 
 
-def join_gradients(gradients: SplatGradients, camera: Camera) -> Tensor:  # [m, ROW_WIDTH]
+def join_gradients(gradients: SplatGradients, camera: Camera) -> Tensor:  # [m, SPLAT2D_WIDTH]
     _, count, channels = gradients.channels.shape
-    rows, half_size = gradients.channels.new_empty(count, c.ROW_WIDTH), (camera.width / 2, camera.height / 2)
+    rows, half_size = gradients.channels.new_empty(count, c.SPLAT2D_WIDTH), (camera.width / 2, camera.height / 2)
     launch(_join, (programs(count),), rows, *gradients, count, channels, *half_size, block=THREADS)
     return rows
 
@@ -55,7 +55,7 @@ def _split(
     digest: tl.constexpr,
 ) -> None:
     row = program_rows(block)
-    live, source, shades = row < count, rows + row * c.ROW_WIDTH, channels + row * channel_count
+    live, source, shades = row < count, rows + row * c.SPLAT2D_WIDTH, channels + row * channel_count
     x, y, conic_a, conic_b = load_quad(source, live)
     conic_c, opacity, red, green = load_quad(source + 4, live)
     blue, depth, radius_x, radius_y = load_quad(source + 8, live)
@@ -78,7 +78,7 @@ def _split(
 @triton.jit(do_not_specialize=["count", "channel_count"])
 def _join(
     rows: tl.tensor,
-    pulls: tl.tensor,
+    absgrads: tl.tensor,
     centres: tl.tensor,
     conics: tl.tensor,
     channels: tl.tensor,
@@ -91,18 +91,18 @@ def _join(
     digest: tl.constexpr,
 ) -> None:
     row = program_rows(block)
-    live, target, shades = row < count, rows + row * c.ROW_WIDTH, channels + row * channel_count
+    live, target, shades = row < count, rows + row * c.SPLAT2D_WIDTH, channels + row * channel_count
     x, y = tl.load(centres + 2 * row, mask=live), tl.load(centres + 2 * row + 1, mask=live)
     conic_a, conic_b = tl.load(conics + 3 * row, mask=live), tl.load(conics + 3 * row + 1, mask=live)
     conic_c, opacity = tl.load(conics + 3 * row + 2, mask=live), tl.load(opacities + row, mask=live)
     red, green = tl.load(shades, mask=live), tl.load(shades + 1, mask=live)
     blue, weight = tl.load(shades + 2, mask=live), tl.load(shades + 3, mask=live)
     depth = tl.load(shades + 4, mask=row < tl.where(channel_count > 4, count, 0), other=0.0)
-    pull_x = tl.load(pulls + 2 * row, mask=live) * half_width
-    pull_y = tl.load(pulls + 2 * row + 1, mask=live) * half_height
+    absgrad_x = tl.load(absgrads + 2 * row, mask=live) * half_width
+    absgrad_y = tl.load(absgrads + 2 * row + 1, mask=live) * half_height
     store_quad(target, live, (x, y, conic_a, conic_b))
     store_quad(target + 4, live, (conic_c, opacity, red, green))
-    store_quad(target + 8, live, (blue, depth, weight, tl.sqrt(pull_x * pull_x + pull_y * pull_y)))
+    store_quad(target + 8, live, (blue, depth, weight, tl.sqrt(absgrad_x * absgrad_x + absgrad_y * absgrad_y)))
 
 
 @triton.jit

@@ -1,0 +1,1 @@
+"""Captures that hold a COLMAP model."""

@@ -1,0 +1,119 @@
+"""Opens photo files with Pillow, and gives their pixels as stored: EXIF rotation is the caller's choice."""
+
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pi_heif
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+
+from splatapp.capture.images.orientation import Size, unturned
+from splatapp.core.errors import InputError
+
+MOST_PIXELS = 250_000_000  # phones take 200 million
+_JPEG_PIXELS_A_BYTE = 512  # at most: each block of 8x8 takes a bit or more
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "PPM", "HEIF")
+# The decoders report damage in all of these ways.
+_DAMAGE = (
+    *(OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError),
+    *(OverflowError, RuntimeError, struct.error),
+)
+_LEVELS = np.arange(256) / 255
+_SRGB_OF_LINEAR = np.where(_LEVELS > 0.0031308, 1.055 * _LEVELS ** (1 / 2.4) - 0.055, 12.92 * _LEVELS)
+
+pi_heif.register_heif_opener()
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS // 2)  # Pillow refuses at twice this
+# Pillow warns of large photos and odd metadata. Photos load on threads, so the filter cannot be a temporary one.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+@dataclass(frozen=True)
+class Header:
+    size: Size  # as stored
+    orientation: int  # EXIF's, from 1 to 8
+    has_alpha: bool
+    linear: bool  # the file says that its values are linear light
+
+
+def read_header(path: Path) -> Header:
+    with opened(path) as image:
+        return header_of(image)
+
+
+def header_of(image: Image.Image) -> Header:
+    size = image.size
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        size = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+    return Header(size, _orientation(image), image.has_transparency_data, _is_linear(image))
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Damage, whether it is found on opening or inside the block, becomes an InputError."""
+    try:
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            size = path.stat().st_size
+            # The decoder would make up the rest in grey, however much that is.
+            if image.format in ("JPEG", "MPO") and image.width * image.height > _JPEG_PIXELS_A_BYTE * size:
+                raise ValueError(f"its header claims {image.width}x{image.height} pixels, too many for {size:,} bytes")
+            if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):
+                raise InputError(
+                    f"{path}: 32-bit, signed and floating-point pixels have no known white level.\n"
+                    "Export the photos as 8-bit or 16-bit sRGB."
+                )
+            yield image
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{path}: the header claims more pixels than the limit of {MOST_PIXELS // 10**6} million.\n"
+            "If the photo really is that large, scale it down."
+        ) from None
+    except UnidentifiedImageError:
+        raise InputError(
+            f"{path}: not a JPEG, PNG, TIFF, WebP, HEIC, BMP or PPM photo, or its header is damaged.\n"
+            "Copy it again, or remove it to train without it."
+        ) from None
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path}: the photo cannot be read ({str(getattr(error, 'strerror', None) or error).strip()}).\n"
+            "Copy it again, or remove it to train without it."
+        ) from None
+
+
+def exif_of(image: Image.Image) -> Image.Exif:
+    """Empty if it is damaged, since the pixels may still be sound."""
+    try:
+        return Image.Image.getexif(image)  # PNG's own method would decode the whole photo to look behind it
+    except _DAMAGE:
+        return Image.Exif()
+
+
+def stored_pixels(image: Image.Image) -> Image.Image:
+    """As 8-bit sRGB, in mode RGB or RGBA."""
+    linear, mode = _is_linear(image), "RGBA" if image.has_transparency_data else "RGB"
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # the one format that Pillow turns upright unasked
+        image = unturned(image, _orientation(image))
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips at 255 instead of scaling.
+        image = Image.fromarray(((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8))
+    image = image if image.mode == mode else image.convert(mode)
+    if linear:
+        curve = np.rint(255 * _SRGB_OF_LINEAR).astype(int).tolist()
+        image = image.point(3 * curve + list(range(256)) * (mode == "RGBA"))
+    image.load()
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    tag = exif_of(image).get(ExifTags.Base.Orientation)
+    return tag if isinstance(tag, int) and 1 <= tag <= 8 else 1
+
+
+def _is_linear(image: Image.Image) -> bool:
+    return image.info.get("gamma") == 1 and not {"srgb", "icc_profile"} & image.info.keys()

@@ -1,0 +1,125 @@
+"""Loads photos as their pinhole cameras would have taken them."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.functional import grid_sample
+
+from splatapp.capture.images.pixels import read_pixels
+from splatapp.capture.lens import Lens
+from splatapp.capture.views import View
+from splatapp.core.camera import Camera
+from splatapp.core.photo import Photo
+
+# Bicubic sampling aliases visibly only when it shrinks by more than this; until then it needs no prefilter.
+_PREFILTER_BELOW_SCALE = 0.9
+_BAND_PIXELS = 1 << 16
+_CACHED_GRIDS = 2
+_WHOLLY_KEPT = 250  # a pixel that is partly masked holds some of what was to be ignored
+
+
+class _Mapping(NamedTuple):
+    """All that a sampling grid depends on."""
+
+    lens: Lens
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+
+
+def _mapping(view: View, k: Camera) -> _Mapping:
+    return _Mapping(view.lens, k.fx, k.fy, k.cx, k.cy, k.width, k.height)
+
+
+def load_photos(views: Sequence[View], cameras: Sequence[Camera], threads: int) -> list[Photo]:
+    """Each view's photo, for the size and intrinsics of the matching camera."""
+    load, order = PhotoLoader(), loading_order(zip(views, cameras, strict=True))
+    # When a photo fails, `map` cancels those not yet started, so the error comes at once.
+    with ThreadPoolExecutor(max(1, threads)) as pool:
+        photos = dict(zip(order, pool.map(lambda index: load(views[index], cameras[index]), order), strict=True))
+    return [photos[index] for index in range(len(views))]
+
+
+def loading_order(sources: Iterable[tuple[View, Camera]]) -> list[int]:
+    """Photos that share a sampling grid come together, so that a tiny cache is enough however they interleave."""
+    groups: dict[_Mapping, list[int]] = {}
+    for index, (view, camera) in enumerate(sources):
+        groups.setdefault(_mapping(view, camera), []).append(index)
+    return [index for group in groups.values() for index in group]
+
+
+class PhotoLoader:
+    """May be called from many threads."""
+
+    def __init__(self) -> None:
+        self._undistorter_for, self._lock = lru_cache(_CACHED_GRIDS)(_Undistorter), threading.Lock()
+
+    def __call__(self, view: View, camera: Camera) -> Photo:
+        if view.lens.is_pinhole:
+            planes, kept = read_pixels(view, (camera.width, camera.height))
+        else:
+            mapping = _mapping(view, camera)
+            with self._lock:
+                undistort = self._undistorter_for(mapping)
+            planes, kept = read_pixels(view, _prefiltered_size(mapping))
+            planes, kept = undistort(planes), None if kept is None else undistort(kept[None])[0]
+        color, alpha = planes[:3], planes[3].copy() if len(planes) == 4 else None
+        # Sharp filters overshoot, and no colour can be brighter than its own coverage.
+        color = color.copy() if alpha is None else np.minimum(color, alpha, order="C")
+        kept = None if kept is None else (kept >= _WHOLLY_KEPT) * np.uint8(255)
+        return Photo(torch.from_numpy(color), _unless_full(alpha), _unless_full(kept))
+
+
+def _unless_full(plane: np.ndarray | None) -> torch.Tensor | None:
+    return None if plane is None or plane.min() == 255 else torch.from_numpy(plane)
+
+
+def _prefiltered_size(mapping: _Mapping) -> tuple[int, int]:
+    """The size at which the photo has the output's resolution on the optical axis."""
+    lens = mapping.lens
+    x, y = min(1.0, mapping.fx / lens.fx), min(1.0, mapping.fy / lens.fy)
+    if min(x, y) >= _PREFILTER_BELOW_SCALE:
+        return lens.width, lens.height
+    return max(1, round(lens.width * x)), max(1, round(lens.height * y))
+
+
+class _Undistorter:
+    """Works in bands of rows, which keeps the float temporaries of a large photo small."""
+
+    def __init__(self, mapping: _Mapping) -> None:
+        self._mapping = mapping
+        self._lock = threading.Lock()
+        self._grids: list[torch.Tensor] = []  # [1, rows, W, 2] float32 for each band
+
+    def __call__(self, planes: np.ndarray) -> np.ndarray:  # [C, h, w] uint8 -> [C, H, W] uint8
+        with self._lock:
+            self._grids = self._grids or _sampling_grids(self._mapping)
+        # Conversions stay in numpy: torch would start a team of threads inside each of ours.
+        source = torch.from_numpy(planes.astype(np.float32, order="C"))[None]
+        bands = []
+        for grid in self._grids:
+            band = grid_sample(source, grid, mode="bicubic", padding_mode="border", align_corners=False)
+            bands.append(np.rint(band.numpy()[0]).clip(0, 255).astype(np.uint8))
+        return np.concatenate(bands, axis=1)
+
+
+def _sampling_grids(mapping: _Mapping) -> list[torch.Tensor]:
+    """Where each output pixel's centre lies in the photo, whose outer edges are -1 and 1 at any size."""
+    lens = mapping.lens
+    ray_x = (np.arange(mapping.width) + 0.5 - mapping.cx) / mapping.fx  # [W]
+    ray_y = (np.arange(mapping.height) + 0.5 - mapping.cy) / mapping.fy  # [H]
+    rows = max(1, _BAND_PIXELS // mapping.width)
+    grids = []
+    for top in range(0, mapping.height, rows):
+        x, y = lens.project(ray_x[None, :], ray_y[top : top + rows, None])
+        grid = np.stack([2 * x / lens.width - 1, 2 * y / lens.height - 1], axis=-1)
+        grids.append(torch.from_numpy(np.nan_to_num(grid).clip(-2, 2).astype(np.float32))[None])
+    return grids

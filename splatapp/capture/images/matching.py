@@ -1,0 +1,63 @@
+"""Pairs the names in a model with the files in the images folder."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from splatapp.capture.images.listing import is_file, is_folder, is_photo, list_files, some_of, spelling
+from splatapp.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Matches:
+    folder: Path
+    found: dict[str, Path]  # by name
+    missing: list[str]  # names with no file
+    unposed: list[str]  # photos with no name
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{self.shortfall} and are skipped."] if self.missing else []
+
+    @property
+    def shortfall(self) -> str:
+        count = f"{len(self.missing)} of the model's {len(self.missing) + len(self.found)}"
+        return f"{self.folder}: {count} photos are missing ({some_of(self.missing)})"
+
+    def require_enough(self, names: Sequence[str]) -> None:
+        """Of the names that are to be trained on."""
+        present = sum(name in self.found for name in names)
+        if present < len(names) and (present < 2 or 2 * present < len(names)):
+            raise InputError(f"{self.shortfall}.\nPut them there, under the names that the model uses.")
+        if present < 2:
+            raise InputError(
+                f"{self.folder}: the model poses only {some_of(names)}, and at least 2 photos are needed.\n"
+                "Recover the poses again, from photos that overlap more."
+            )
+
+
+def match_photos(folder: Path, names: Sequence[str]) -> Matches:
+    """By the whole path. A looser match counts only if it is unique."""
+    listed = list_files(folder) if is_folder(folder) else []
+    files = {name: name for name in names if is_file(folder / name)}
+    absent = [name for name in names if name not in files]
+    files |= _unique_matches(absent, [file for file in listed if file not in files], spelling)
+    photos = [file for file in listed if is_photo(file)]
+    if not files:  # perhaps all were converted to another format
+        files = _unique_matches(names, photos, lambda name: spelling(str(PurePosixPath(name).with_suffix(""))))
+    used = {spelling(file) for file in files.values()}
+    return Matches(
+        folder,
+        {name: folder / file for name, file in files.items()},
+        [name for name in names if name not in files],
+        [file for file in photos if spelling(file) not in used],
+    )
+
+
+def _unique_matches(names: Sequence[str], files: Sequence[str], key: Callable[[str], str]) -> dict[str, str]:
+    groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, spellings in enumerate((names, files)):
+        for each in spellings:
+            groups[key(each)][side].append(each)
+    return {wanted[0]: held[0] for wanted, held in groups.values() if len(wanted) == len(held) == 1}

@@ -1,0 +1,39 @@
+"""What a photo's EXIF says about the camera that took it."""
+
+import math
+import struct
+from typing import Any
+
+from PIL import ExifTags, Image
+
+from splatapp.capture.images.orientation import Size
+
+_FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
+_MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0}  # by EXIF's code
+_PLAUSIBLE_FOCAL = (0.2, 20.0)
+
+
+def camera_from_exif(exif: Image.Exif, size: Size) -> tuple[str, float | None]:
+    """A label that photos from one camera at one zoom share, and the focal length over the longer side, if known."""
+    tag = ExifTags.Base
+    try:
+        details = exif.get_ifd(ExifTags.IFD.Exif)
+    except (OSError, ValueError, TypeError, LookupError, struct.error):
+        details = {}
+    millimetres, equivalent = _number(details.get(tag.FocalLength)), _number(details.get(tag.FocalLengthIn35mmFilm))
+    focal = equivalent / _FULL_FRAME_DIAGONAL_MM * math.hypot(*size) / max(size)
+    # The sensor's resolution is that of the photo as it was taken, which may have been scaled since.
+    taken = max(_number(details.get(tag.ExifImageWidth)), _number(details.get(tag.ExifImageHeight)))
+    unit = _MM_PER_UNIT.get(round(_number(details.get(tag.FocalPlaneResolutionUnit, 2))))
+    if not focal and taken and unit:
+        focal = millimetres * _number(details.get(tag.FocalPlaneXResolution)) / unit / taken
+    label = f"{exif.get(tag.Make)!a} {exif.get(tag.Model)!a} {millimetres:g} {equivalent:g}"
+    return label, focal if _PLAUSIBLE_FOCAL[0] < focal < _PLAUSIBLE_FOCAL[1] else None
+
+
+def _number(value: Any) -> float:
+    """0 for what is absent or makes no sense."""
+    try:
+        return float(value) if math.isfinite(float(value)) else 0.0
+    except (TypeError, ValueError, ZeroDivisionError):
+        return 0.0

@@ -1,0 +1,134 @@
+"""Fills a prepared capture's images/ and masks/, and makes the small copies that COLMAP works on.
+
+COLMAP sees only those copies, which are upright and numbered. So it needs no decoder for HEIC, cannot disagree with
+us about EXIF, and never meets a name with a space, which its lists of pairs cannot hold.
+"""
+
+import re
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from PIL import Image, ImageChops, ImageFilter
+
+from splatapp.capture.images.decode import exif_of, header_of, opened, stored_pixels
+from splatapp.capture.images.listing import spelling
+from splatapp.capture.images.masks import Mask, mask_orientation, read_mask
+from splatapp.capture.images.orientation import Size, turned, turned_size
+from splatapp.capture.sfm.exif import camera_from_exif
+from splatapp.capture.sfm.footage import Footage
+from splatapp.capture.video.frames import VideoFacts, sharpest_frames
+from splatapp.core.progress import Progress
+
+_WORKING_SIDE = 1600
+_JPEG: dict[str, Any] = {"format": "JPEG", "quality": 96, "subsampling": 0}
+
+
+@dataclass(frozen=True)
+class Staged:
+    name: str  # under images/
+    size: Size
+    copy: str  # under the working folder's photos/
+    copy_size: Size
+    camera: str  # photos that have the same one share their intrinsics
+    focal: float | None  # in the copy's pixels, where EXIF gives it
+
+
+def stage_video(path: Path, facts: VideoFacts, count: int, out: Path, work: Path, progress: Progress) -> list[Staged]:
+    staged = []
+    for number, image in sharpest_frames(path, facts, count, progress):
+        name = f"{number:06}.jpg"
+        image.save(_new(out / "images" / name), **_JPEG)
+        copy_size = _copy_size(image.size)
+        _write_copy(image, None, copy_size, work, name)
+        staged.append(Staged(name, image.size, name, copy_size, str(image.size), None))
+    return staged
+
+
+def stage_photos(
+    footage: Footage, upright: bool, out: Path, work: Path, threads: int, progress: Progress
+) -> list[Staged]:
+    """In the order that they were probably taken. Every photo is decoded, so damage shows before the long work."""
+    names = sorted(footage.names, key=_natural_order)
+    converted = _converted_names(names)
+
+    def stage(number: int) -> Staged:
+        name, source = names[number], footage.path / names[number]
+        with opened(source) as image:
+            header, exif = header_of(image), exif_of(image)
+            orientation = header.orientation if upright else 1
+            size = turned_size(header.size, orientation)
+            camera, focal = camera_from_exif(exif, size)
+            as_it_is = orientation == 1 and image.format != "HEIF"
+            if as_it_is:
+                image.draft(None, _copy_size(size))
+            pixels = turned(stored_pixels(image), orientation)
+        if as_it_is:
+            shutil.copyfile(source, _new(out / "images" / name))
+        else:
+            name = converted[name]
+            lossy = name.lower().endswith((".jpg", ".jpeg")) and pixels.mode == "RGB"
+            pixels.save(_new(out / "images" / name), **(_JPEG if lossy else {"format": "PNG"}))
+        mask = None
+        if path := footage.masks.get(names[number]):
+            mask = read_mask(Mask(path, orientation=mask_orientation(path, size, orientation)))
+            mask.save(_new(out / "masks" / f"{name}.png"))
+        copy, copy_size = f"{number:06}.jpg", _copy_size(size)
+        _write_copy(pixels, mask, copy_size, work, copy)
+        return Staged(name, size, copy, copy_size, f"{size} {camera}", focal and focal * max(copy_size))
+
+    staged = []
+    with ThreadPoolExecutor(threads) as pool:
+        for photo in pool.map(stage, range(len(names))):
+            staged.append(photo)
+            progress("Reading photos", len(staged), len(names))
+    return staged
+
+
+def _copy_size(size: Size) -> Size:
+    scale = min(1.0, _WORKING_SIDE / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def _write_copy(image: Image.Image, mask: Image.Image | None, size: Size, work: Path, name: str) -> None:
+    """Features are sought only where the photo is opaque and its mask keeps it."""
+    image = image.resize(size, Image.Resampling.LANCZOS)
+    usable = mask.resize(size, Image.Resampling.BOX) if mask else None
+    if image.mode == "RGBA":
+        alpha = image.getchannel("A")
+        usable = ImageChops.darker(usable, alpha) if usable else alpha
+        image = Image.composite(image, Image.new("RGB", size), alpha).convert("RGB")
+    image.save(_new(work / "photos" / name), **_JPEG)
+    if usable:
+        binary = usable.point(lambda level: 255 * (level > 127))
+        binary.filter(ImageFilter.MinFilter(3)).save(_new(work / "masks" / f"{name}.png"))
+
+
+def _converted_names(names: Sequence[str]) -> dict[str, str]:
+    """What each photo is called if it has to be written anew, as JPEG or PNG. No two are the same."""
+    taken, converted = {spelling(name) for name in names}, {}
+    for name in names:
+        path = PurePosixPath(name)
+        if path.suffix.lower() in (".jpg", ".jpeg", ".png"):
+            converted[name] = name
+            continue
+        suffix = ".jpg" if path.suffix.lower() in (".heic", ".heif") else ".png"
+        stem = str(path.with_suffix(""))
+        while spelling(stem + suffix) in taken:
+            stem += path.suffix
+        converted[name] = stem + suffix
+        taken.add(spelling(stem + suffix))
+    return converted
+
+
+def _natural_order(name: str) -> list[str]:
+    """frame9 comes before frame10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", spelling(name))]
+
+
+def _new(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

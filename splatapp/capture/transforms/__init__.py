@@ -1,0 +1,1 @@
+"""Captures that are described by a transforms.json."""

@@ -1,0 +1,1 @@
+"""Videos, as a source of photos."""

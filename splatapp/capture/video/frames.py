@@ -1,0 +1,111 @@
+"""Takes the sharpest frame from each of a video's equal windows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+from PIL import Image
+
+from splatapp.capture.images.decode import MOST_PIXELS
+from splatapp.capture.images.orientation import Size
+from splatapp.capture.sfm.footage import FEWEST_PHOTOS
+from splatapp.core.errors import InputError
+from splatapp.core.progress import Progress
+
+# Playlists, which FFmpeg would follow to other files and addresses, are left out.
+_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf"
+_FRAMES_A_SECOND, _DEFAULT_FRAMES = 3, (60, 300)
+_SCORED_SIDE = 960
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them
+
+
+@dataclass(frozen=True)
+class VideoFacts:
+    frames: int
+    seconds: float
+    size: Size  # upright, in square pixels
+    is_hdr: bool
+
+    def frames_to_take(self, wanted: int | None) -> int:
+        fewest, most = _DEFAULT_FRAMES
+        return min(self.frames, wanted or min(max(round(_FRAMES_A_SECOND * self.seconds), fewest), most))
+
+
+def probe_video(path: Path) -> VideoFacts:
+    """Counts the packets, since headers often give no count of frames. Only the first frame is decoded."""
+    with _opened(path) as (container, stream):
+        frames, first, last, broken = 0, np.inf, -np.inf, False
+        for packet in container.demux(stream):
+            if packet.size and not packet.is_discard:
+                frames, broken = frames + 1, packet.is_corrupt
+                if packet.pts is not None:
+                    first, last = min(first, packet.pts), max(last, packet.pts + (packet.duration or 0))
+        tick, rate = float(stream.time_base or 0), float(stream.average_rate or 30)
+        seconds = (last - first) * tick if last > first else frames / rate
+        stated = (stream.duration or 0) * tick
+        if broken or seconds + 2 / rate < 0.9 * stated:
+            raise _damaged(path, f"the video is cut short: it ends after {seconds:.1f} of its {stated:.1f} seconds")
+    if frames < FEWEST_PHOTOS:
+        raise InputError(
+            f"{path}: the video has {frames} frames, and at least {FEWEST_PHOTOS} are needed.\n"
+            "Film for half a minute or more while you walk around the subject."
+        )
+    with _opened(path) as (container, stream):
+        frame = next(container.decode(stream), None)
+        if frame is None:
+            raise _damaged(path, "none of the video's frames can be decoded")
+        is_hdr = stream.codec_context.color_trc in _HDR_TRANSFERS
+        return VideoFacts(frames, seconds, _upright(frame, stream).size, is_hdr)
+
+
+def sharpest_frames(path: Path, facts: VideoFacts, count: int, progress: Progress) -> Iterator[tuple[int, Image.Image]]:
+    """`count` frames with their numbers, upright. Of equally sharp ones, the earliest is taken."""
+    reformatter = VideoReformatter()
+
+    def sharpness(numbered: tuple[int, av.VideoFrame]) -> float:
+        """The energy of the Laplacian, at a size where sensor noise has averaged out."""
+        number, frame = numbered
+        progress("Taking frames", min(number + 1, facts.frames), facts.frames)
+        scale = min(1.0, _SCORED_SIDE / max(frame.width, frame.height))
+        width, height = (max(3, round(side * scale)) for side in (frame.width, frame.height))
+        x = reformatter.reformat(frame, width, height, "gray", interpolation="AREA").to_ndarray().astype(np.int32)
+        return float(np.square(4 * x[1:-1, 1:-1] - x[:-2, 1:-1] - x[2:, 1:-1] - x[1:-1, :-2] - x[1:-1, 2:]).mean())
+
+    with _opened(path) as (container, stream):
+        stream.thread_type = "AUTO"
+        frames = enumerate(container.decode(stream))
+        for _, window in groupby(frames, lambda numbered: min(numbered[0] * count // facts.frames, count - 1)):
+            number, frame = max(window, key=sharpness)
+            yield number, _upright(frame, stream)
+
+
+def _upright(frame: av.VideoFrame, stream: av.VideoStream) -> Image.Image:
+    image = Image.fromarray(frame.to_ndarray(format="rgb24"))
+    pixel_shape = float(stream.sample_aspect_ratio or 1)
+    if pixel_shape != 1 and 0.25 <= pixel_shape <= 4:
+        image = image.resize((round(image.width * pixel_shape), image.height), Image.Resampling.LANCZOS)
+    return image.rotate(90 * round(frame.rotation / 90), expand=True)  # both count anticlockwise
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    options = {"format_whitelist": _CONTAINERS, "max_pixels": str(MOST_PIXELS)}
+    try:
+        with av.open(f"file:{path}", options=options, metadata_errors="ignore") as container:
+            assert isinstance(container, InputContainer)
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                raise _damaged(path, "the file holds no video that can be decoded")
+            yield container, stream
+    except av.FFmpegError as error:
+        raise _damaged(path, f"not a video, or one that is damaged or cut short ({error.strerror})") from None
+
+
+def _damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path}: {cause}.\nCopy it again, or export it as MP4.")

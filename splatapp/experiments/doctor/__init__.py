@@ -1,0 +1,1 @@
+"""`splat doctor`: what this machine has, and whether each engine works on it."""

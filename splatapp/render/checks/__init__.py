@@ -1,0 +1,1 @@
+"""Tiny scenes that check an engine before it trains."""

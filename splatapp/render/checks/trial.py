@@ -1,0 +1,53 @@
+"""Tiny steps through every stage of an engine, so that compiling and failing happen before training."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splatapp.core.camera import Camera
+from splatapp.core.densify_stats import STATS_WIDTH
+from splatapp.core.params import LOG_SCALES, MEAN, MEANS, QUAT, SH, params_width, sh_columns
+from splatapp.render.engine import AdamStep, Engine, Frame, LossWeights
+
+
+def trial_step(engine: Engine) -> None:
+    camera = Camera(viewmat=np.eye(4), fx=8.0, fy=8.0, cx=4.0, cy=4.0, width=8, height=8)
+    params = torch.zeros(1, params_width(0), dtype=engine.dtype, device=engine.device)
+    params[:, MEAN + 2] = params[:, QUAT] = 1.0
+    projection = engine.project(params, [camera], 0)
+    frame, saved = engine.blend(projection.rows.values, projection.index.ids, camera)
+    _, grad_color = engine.loss(frame.color, torch.zeros(3, 8, 8, dtype=torch.uint8), LossWeights(1.0, 1.0, 1.0))
+    grad_splats2d = engine.blend_backward(saved, Frame(grad_color))
+    engine.tally(params.new_zeros(1, STATS_WIDTH), projection.index.ids, grad_splats2d, camera, 1, False)
+    gradients = engine.project_backward(projection, grad_splats2d)
+    step = AdamStep(torch.ones(params.shape[1]), 0.9, 0.999, 1e-15)
+    engine.adam(params, params.new_zeros(1, 2, params.shape[1]), projection.index.distinct, gradients, step)
+    params.cpu()  # a GPU reports its errors once something waits for it
+
+
+def trial_scene() -> tuple[Tensor, list[Camera]]:
+    """A table [140, 64] and two cameras. Some Gaussians are out of sight, and some tie in depth."""
+    rng = np.random.default_rng(1)
+    params = rng.uniform(-1, 1, (140, params_width(3)))
+    params[:, MEANS] *= 3
+    params[:, LOG_SCALES] = params[:, LOG_SCALES] / 2 - 2
+    params[:, SH:] /= 2
+    params[:, sh_columns(3).stop :] = 0
+    params[-30:, MEANS] = params[:30, MEANS]
+    cameras = []
+    for angle, (width, height) in ((0.3, (27, 19)), (2.0, (18, 21))):
+        cos, sin = math.cos(angle), math.sin(angle)
+        viewmat = np.array([[cos, 0, sin, 0.1], [0, 1, 0, -0.2], [-sin, 0, cos, 4], [0, 0, 0, 1]])
+        cameras.append(Camera(viewmat=viewmat, fx=21.0, fy=20.0, cx=width / 2.2, cy=9.0, width=width, height=height))
+    return torch.tensor(params, dtype=torch.float32), cameras
+
+
+def relative_error(found: Tensor, wanted: Tensor) -> float:
+    """In the L2 norm; infinite for another shape or for NaN."""
+    if found.shape != wanted.shape:
+        return math.inf
+    found, wanted = found.cpu().double(), wanted.cpu().double()
+    error = float((found - wanted).norm() / wanted.norm().clamp(min=1e-12))
+    return math.inf if math.isnan(error) else error

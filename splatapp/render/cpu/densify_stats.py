@@ -1,0 +1,39 @@
+"""Adds what one view measured to each Gaussian's running sums."""
+
+import numpy as np
+
+from splatapp.core.densify_stats import (
+    ABSGRAD_SUM,
+    EPOCH_VIEW_DEGREE,
+    EPOCH_VISIBILITY,
+    GRAD2D_SUM,
+    SEEN_WEIGHT,
+    STATS_WIDTH,
+    VIEWS,
+    WEIGHT_PEAK,
+)
+from splatapp.render.conventions import ABSGRAD, WEIGHT, X, Y
+from splatapp.simd.jit import kernel
+from splatapp.simd.memory import at
+
+
+@kernel
+def tally(
+    sums: np.ndarray,  # [N, STATS_WIDTH]
+    index: np.ndarray,  # [m]
+    grad_splats2d: np.ndarray,  # [m, SPLAT2D_WIDTH]
+    width: int,
+    height: int,
+    pixel_area: int,
+    repeated: bool,
+) -> None:
+    for row in range(len(index)):
+        own, weight = at(sums, index[row] * STATS_WIDTH), grad_splats2d[row, WEIGHT] * np.float32(pixel_area)
+        grad2d_x, grad2d_y = grad_splats2d[row, X] * np.float32(width), grad_splats2d[row, Y] * np.float32(height)
+        own[VIEWS] += np.float32(1)
+        own[ABSGRAD_SUM] += grad_splats2d[row, ABSGRAD]
+        own[GRAD2D_SUM] += np.float32(0.5) * np.sqrt(grad2d_x * grad2d_x + grad2d_y * grad2d_y)
+        own[WEIGHT_PEAK] = max(own[WEIGHT_PEAK], weight)
+        if not repeated:
+            own[EPOCH_VIEW_DEGREE] += np.float32(weight >= np.float32(SEEN_WEIGHT))
+            own[EPOCH_VISIBILITY] += weight

@@ -1,0 +1,1 @@
+"""The definition of each stage in plain torch, which the fast engines are tested against."""

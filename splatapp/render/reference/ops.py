@@ -1,0 +1,72 @@
+"""The loss, Adam and the tally in plain torch: the definition that fused kernels are tested against."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d
+
+from splatapp.core import densify_stats as t
+from splatapp.core.camera import Camera
+from splatapp.core.jagged import uploaded
+from splatapp.render.conventions import ABSGRAD, LARGEST_GRADIENT, SSIM_C1, SSIM_C2, SSIM_SIGMA, SSIM_TAPS, WEIGHT, X, Y
+from splatapp.render.engine import AdamStep, LossWeights
+
+
+def ssim_window(dtype: torch.dtype, device: torch.device | None = None) -> Tensor:  # [SSIM_TAPS]
+    distances = torch.arange(SSIM_TAPS, dtype=dtype, device=device) - SSIM_TAPS // 2
+    return torch.softmax(-(distances**2) / (2 * SSIM_SIGMA**2), dim=0)
+
+
+def ssim(image: Tensor, target: Tensor) -> Tensor:  # [3, H, W] each -> []
+    """As the 3DGS papers define it: a Gaussian window, zeros outside the image, the mean of every pixel."""
+    maps = torch.cat([image, target, image * image + target * target, image * target])  # [12, H, W]
+    window = ssim_window(image.dtype, image.device).repeat(len(maps), 1, 1, 1)
+    maps = conv2d(maps, window, padding=(0, SSIM_TAPS // 2), groups=len(maps))
+    maps = conv2d(maps, window.transpose(2, 3), padding=(SSIM_TAPS // 2, 0), groups=len(maps))
+    mean_x, mean_y, squares, products = maps.chunk(4)
+    mean_product, mean_squares = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
+    brightness = (2 * mean_product + SSIM_C1) / (mean_squares + SSIM_C1)
+    structure = (2 * (products - mean_product) + SSIM_C2) / (squares - mean_squares + SSIM_C2)
+    return (brightness * structure).mean()
+
+
+def photometric_loss(image: Tensor, target: Tensor, weights: LossWeights) -> Tensor:  # [3, H, W] each -> []
+    error = image - target
+    return (
+        weights.l1 * error.abs().mean() + weights.l2 * error.square().mean() + weights.ssim * (1 - ssim(image, target))
+    )
+
+
+def adam_rows(params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
+    columns = gradients.shape[1]
+    gradients = torch.where(gradients.abs() < LARGEST_GRADIENT, gradients, 0.0)
+    in_use = moments[:, :, :columns]
+    before = in_use.index_select(0, index)  # [U, 2, A]
+    first, second = before[:, 0].lerp(gradients, 1 - step.beta1), before[:, 1].lerp(gradients.square(), 1 - step.beta2)
+    in_use.index_copy_(0, index.long(), _gated(step.gate, torch.stack([first, second], 1), before))
+    rates = uploaded(step.rates.to(params.dtype), params.device)
+    params[:, :columns].index_add_(0, index, _gated(step.gate, first / (second.sqrt() + step.epsilon) * -rates, 0.0))
+
+
+def _gated(gate: Tensor | None, changed: Tensor, unchanged: Tensor | float) -> Tensor:
+    return changed if gate is None else torch.where(gate, changed, unchanged)
+
+
+def accumulate_stats(
+    sums: Tensor,
+    index: Tensor,
+    grad_splats2d: Tensor,
+    camera: Camera,
+    pixel_area: int,
+    repeated: bool,
+    gate: Tensor | None = None,
+) -> None:
+    weights, before = grad_splats2d[:, WEIGHT] * pixel_area, sums.index_select(0, index)
+    updated = before.clone()
+    updated[:, t.VIEWS] += 1
+    updated[:, t.ABSGRAD_SUM] += grad_splats2d[:, ABSGRAD]
+    updated[:, t.GRAD2D_SUM] += (grad_splats2d[:, X] * camera.width).hypot(grad_splats2d[:, Y] * camera.height) / 2
+    updated[:, t.WEIGHT_PEAK].clamp_(min=weights)
+    if not repeated:
+        updated[:, t.EPOCH_VIEW_DEGREE] += weights >= t.SEEN_WEIGHT
+        updated[:, t.EPOCH_VISIBILITY] += weights
+    sums.index_copy_(0, index.long(), _gated(gate, updated, before))

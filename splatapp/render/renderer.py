@@ -1,0 +1,55 @@
+"""Draws one model many times, without gradients."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from splatapp.core.camera import Camera
+from splatapp.core.coordinates import Coordinates
+from splatapp.core.framing import frame_model
+from splatapp.core.gaussians import to_params
+from splatapp.core.model import Model
+from splatapp.render.conventions import COLORS, DEPTH
+from splatapp.render.engine import BLACK, Color, Engine, Frame
+
+
+class Renderer:
+    """Cameras and depths are in the model's coordinates."""
+
+    def __init__(self, model: Model, engine: Engine) -> None:
+        self.model, self.engine = model, engine
+        # A tiny scene is enlarged, or the near plane would cut into it.
+        self._coordinates = Coordinates(unit=min(1.0, 2.0 ** math.ceil(math.log2(4 * frame_model(model).radius))))
+        with torch.no_grad():
+            params = to_params(model.gaussians).to(engine.device, engine.dtype)
+        self._params = params if self._coordinates.unit == 1 else self._coordinates.params(params, Coordinates())
+
+    def project(self, camera: Camera) -> tuple[Tensor, Tensor]:
+        """The rows [m, SPLAT2D_WIDTH] that `camera` sees, and each one's place [m] in the model."""
+        degree, antialiased = self.model.gaussians.sh_degree, self.model.antialiased
+        seen = self.engine.project(self._params, [self._coordinates.camera(camera)], degree, antialiased=antialiased)
+        seen.rows.values[:, DEPTH] *= self._coordinates.unit
+        return seen.rows.values, seen.index.ids
+
+    def draw(
+        self,
+        camera: Camera,
+        background: Color = BLACK,
+        *,
+        depth: bool = False,
+        shown: Tensor | None = None,  # [N] bool: which Gaussians to draw
+        colors: Tensor | None = None,  # [N, 3] in place of their own
+    ) -> Frame:
+        """On the host. The depth is the mean of what each pixel shows, and 0 where it shows nothing."""
+        rows, places = self.project(camera)
+        if shown is not None:
+            kept = shown.to(rows.device)[places]
+            rows, places = rows[kept], places[kept]
+        if colors is not None:
+            rows[:, COLORS] = colors.to(rows)[places]
+        frame, _ = self.engine.blend(rows, places, camera, background, depth=depth)
+        assert frame.alpha is not None
+        mean = None if frame.depth is None else (frame.depth / frame.alpha.clamp(min=1e-10)).cpu()
+        return replace(frame, color=frame.color.cpu(), alpha=frame.alpha.cpu(), depth=mean)

@@ -1,0 +1,81 @@
+"""Opens what a path holds as a model: a run, a checkpoint, a snapshot or a splat file. It runs no user code."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from splatapp.core.coordinates import Coordinates
+from splatapp.core.errors import InputError
+from splatapp.core.framing import up_from_cameras
+from splatapp.core.gaussians import from_params
+from splatapp.core.model import Model, Viewpoint, concatenated
+from splatapp.core.progress import Warn
+from splatapp.formats import snapshots
+from splatapp.formats.checkpoint import MANIFEST
+from splatapp.formats.splat_files import read_splat_file
+from splatapp.runs.checkpoint import Checkpoint, read_checkpoint
+from splatapp.runs.folder import RunFolder
+from splatapp.runs.manifest import Phase, ViewRecord
+
+
+def open_model(path: Path, warn: Warn) -> Model:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Give a run folder or a splat file.")
+    if path.is_file():
+        return snapshots.read_snapshot(path) if path.suffix == snapshots.SUFFIX else read_splat_file(path, warn)
+    if (path / MANIFEST).exists() or path.parent.name == "checkpoints":
+        return checkpoint_model(read_checkpoint(path))
+    folder = RunFolder(path)
+    if not (folder.config.exists() or folder.checkpoints.exists() or folder.splats.exists()):
+        raise InputError(f"{path}: this folder is not a run or a checkpoint. Train one: splat train CAPTURE")
+    try:
+        checkpoint = folder.newest_checkpoint(warn)
+    except InputError as error:
+        if not folder.splats.is_file():
+            raise
+        warn(f"{str(error).splitlines()[0]} Using {folder.splats.name} instead.")
+        checkpoint = None
+    if checkpoint and (checkpoint.manifest.phase == Phase.SURVEYED or not folder.splats.is_file()):
+        return checkpoint_model(checkpoint)
+    if not folder.splats.is_file():
+        raise InputError(f"{path}: this run has no checkpoint yet.")
+    model = read_splat_file(folder.splats, warn)  # the last checkpoint is gone, and this is newer than the others
+    return with_views(model, checkpoint.manifest.views) if checkpoint else model
+
+
+def run_of(path: Path) -> RunFolder | None:
+    """The run that `path` is, or that it is a checkpoint, a snapshot or the splats.ply of."""
+    path = path.resolve()
+    if path.parent.name in ("checkpoints", "snapshots"):
+        path = path.parents[1]
+    elif path.name == "splats.ply":
+        path = path.parent
+    return RunFolder(path) if RunFolder(path).config.is_file() else None
+
+
+def checkpoint_chunks(checkpoint: Checkpoint) -> Iterator[Model]:
+    """The model in pieces of bounded size, in the coordinates of its splats.ply. The pieces have no views."""
+    source = checkpoint.manifest.coordinates
+    target = source.for_files()
+    x, y, z = target.centre
+    for part in checkpoint.read_parts():
+        yield Model(
+            gaussians=from_params(target.params(part["params"], source)),
+            origin=(x, y, z),
+            antialiased=checkpoint.manifest.antialiased,
+            degrees=part["view_degrees"].clone(),  # a copy lets go of the part's other bytes
+            visibilities=part["visibilities"].clone(),
+        )
+
+
+def checkpoint_model(checkpoint: Checkpoint) -> Model:
+    return with_views(concatenated(list(checkpoint_chunks(checkpoint))), checkpoint.manifest.views)
+
+
+def with_views(model: Model, views: Iterable[ViewRecord]) -> Model:
+    """`model` with a run's cameras, moved into its coordinates, and with the up direction that they show."""
+    coordinates = Coordinates(model.origin)
+    viewpoints = tuple(
+        Viewpoint(name=view.name, camera=coordinates.camera(view.camera()), held_out=view.held_out) for view in views
+    )
+    return replace(model, views=viewpoints, up=up_from_cameras([view.camera for view in viewpoints]))

@@ -1,0 +1,100 @@
+"""What a checkpoint stores besides the Gaussians: the `state` of its manifest.json, typed.
+
+Aliases are the keys of format version 1. A key that was added since has a default, so older checkpoints open.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from splatapp.core.camera import Camera
+from splatapp.core.coordinates import Coordinates
+
+# Every table of corrections begins with these columns, whether or not they are learnt.
+FIXED_CORRECTION_COLUMNS = {"exposure": (0, 3), "pose": (3, 9)}
+
+
+class Phase(StrEnum):
+    TRAINING = "training"  # also when every step is done, but the final survey is not
+    SURVEYED = "surveyed"  # the Gaussians are final, and only the results may be left to write
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+
+
+class Counters(_Record):
+    """How far a run has come. They are the same on every rank."""
+
+    initial_gaussians: Annotated[int, Field(alias="seeds")]
+    gaussians: int  # on all ranks
+    next_id: int  # the persistent id that the next new Gaussian gets
+    step: int = 0  # steps done
+    progress: float = 0.0  # the fraction of the schedule that is done
+    skipped_steps: int = 0
+    seconds: float = 0.0  # spent on this run up to its last checkpoint
+    peak_memory_bytes: int = 0
+    most_that_fit: int | None = None  # the number of Gaussians at which densification ran out of memory
+    # From the final survey, by photo name: the share of its blend weight that is of Gaussians that three photos see.
+    view_overlap: Annotated[dict[str, float], Field(alias="ties")] = {}
+
+
+class CorrectionsRecord(_Record):
+    """The numbers that are learnt for each photo, such as its exposure, with their Adam state."""
+
+    values: list[list[float]]  # [V, C]
+    moments: list[list[list[float]]]  # [V, 2, C]
+    visits: list[float]  # [V] how often each photo was trained on
+    columns: dict[str, tuple[int, int]] = FIXED_CORRECTION_COLUMNS  # the start and stop of each correction
+
+
+class ViewRecord(_Record):
+    """A photo's camera at training size, in the capture's coordinates, so that a run opens without its capture."""
+
+    name: str
+    held_out: bool
+    viewmat: list[list[float]]  # [4, 4]
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+
+    @classmethod
+    def of(cls, name: str, camera: Camera, held_out: bool) -> Self:
+        return cls(name=name, held_out=held_out, **vars(camera) | {"viewmat": camera.viewmat.tolist()})
+
+    def camera(self) -> Camera:
+        lens = self.model_dump(exclude={"name", "held_out", "viewmat"})
+        return Camera(viewmat=np.array(self.viewmat), **lens)
+
+
+class Manifest(_Record):
+    splatapp_version: str
+    capture_fingerprint: str
+    # Not a `Config`, so that a model still opens if a newer splatapp has stored options that this one lacks.
+    options: Annotated[dict[str, Any], Field(alias="config")]
+    coordinates: Coordinates  # of the stored Gaussians
+    phase: Phase
+    counters: Counters
+    corrections: CorrectionsRecord | None = None
+    strategy_state: dict[str, list[int]] = {}  # the shape of one row of each column that the strategy added
+    views: list[ViewRecord]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _infer_phase(cls, stored: Any) -> Any:
+        """The first release stored no phase, but only its final survey filled in `ties`."""
+        if isinstance(stored, dict) and "phase" not in stored and isinstance(stored.get("counters"), dict):
+            return {**stored, "phase": Phase.SURVEYED if stored["counters"].get("ties") else Phase.TRAINING}
+        return stored
+
+    @property
+    def antialiased(self) -> bool:
+        return bool(self.options.get("antialiased"))
+
+    def as_stored(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True)

@@ -1,0 +1,1 @@
+"""The photos that a rank trains on, on the host and on its GPU."""

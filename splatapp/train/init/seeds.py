@@ -1,0 +1,147 @@
+"""This rank's first shard: the capture's points or those of `--init`, and points from stereo where it has none."""
+
+import math
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from splatapp.capture.point_cloud import Cloud
+from splatapp.core.errors import InputError
+from splatapp.core.gaussians import SH_DC, Gaussians, to_params
+from splatapp.core.indices import index_dtype
+from splatapp.core.model import Model
+from splatapp.core.params import MEANS, sh_count
+from splatapp.core.progress import Warn
+from splatapp.core.rng import shuffled
+from splatapp.parallel.balance import deal_by_load
+from splatapp.parallel.group import Group
+from splatapp.parallel.reduce import chunked_all_reduce
+from splatapp.simd.threads import thread_count
+from splatapp.train.init.frusta import count_frusta
+from splatapp.train.init.fusion import colors_seen, fuse, outside_silhouettes
+from splatapp.train.init.given import cleaned, params_from, read_init
+from splatapp.train.init.stereo import FAR, depth_maps
+from splatapp.train.plan import Plan
+from splatapp.train.rebalance import loads
+from splatapp.train.scene import Scene
+from splatapp.train.shard import Shard
+
+_MOST_FROM_CAPTURE = 0.4  # of the budget, which leaves room to grow
+_SAMPLED_POINTS = 10_000
+_FEWEST_CONSIDERED, _CONSIDERED_BUDGETS = 500_000, 2  # of a huge cloud: each point is tested against every camera
+_LONE_SCALE = 0.1  # for a seed with no neighbour
+_SAME_FRAME = "It must be in the same coordinates as the capture's cameras."
+
+
+def seed_shard(scene: Scene, plan: Plan, group: Group, warn: Warn) -> tuple[Shard, int]:
+    """This rank's seeds, and the count on all ranks. Every rank derives the same points."""
+    given = read_init(plan.config.init, warn) if plan.config.init else None
+    if isinstance(given, Model):
+        params = _given_params(given, scene, plan, warn)
+        points = params[:, MEANS].double().numpy()
+    else:
+        points, colors = _seed_points(given, scene, plan, group, warn)
+    degrees = torch.from_numpy(_frustum_degrees(scene, plan, points, group))
+    if given and not degrees.any():
+        raise InputError(f"{plan.config.init}: no photo faces any of its Gaussians.\n{_SAME_FRAME}")
+    ids = (deal_by_load(loads(degrees, len(plan.train_views)), group.size) == group.rank).nonzero()[:, 0]
+    own = params[ids] if isinstance(given, Model) else _round_seeds(points, colors, ids.numpy(), scene, plan)
+    return Shard.fresh(own.to(group.device), ids.to(index_dtype(len(points))), degrees[ids]), len(points)
+
+
+def _given_params(model: Model, scene: Scene, plan: Plan, warn: Warn) -> Tensor:  # [N, P]
+    config = plan.config
+    params = params_from(model, scene.coordinates, config.sh_degree, plan.max_gaussians, config.seed)
+    if len(params) < len(model.gaussians):
+        warn(
+            f"{config.init}: {len(params):,} of its {len(model.gaussians):,} Gaussians are used. "
+            "Raise --max-gaussians to keep them all."
+        )
+    return params[torch.from_numpy(_morton_order(params[:, MEANS].numpy()))]
+
+
+def _round_seeds(points: np.ndarray, colors: np.ndarray, own: np.ndarray, scene: Scene, plan: Plan) -> Tensor:
+    """The table [len(own), P] of the points `own`, each as large as the gaps around it."""
+    config = plan.config
+    distances = KDTree(points).query(points[own], k=[2, 3, 4], workers=thread_count())[0]
+    spacing = np.sqrt((np.where(np.isfinite(distances), distances, _LONE_SCALE) ** 2).mean(1))
+    scales = np.minimum(config.seed_scale * spacing, config.largest_seed * scene.camera_distances(points[own]))
+    sh = torch.zeros(len(own), sh_count(config.sh_degree), 3)
+    sh[:, 0] = torch.from_numpy((colors[own] / 255 - 0.5) / SH_DC)
+    gaussians = Gaussians(
+        means=torch.from_numpy(points[own]).float(),
+        log_scales=torch.from_numpy(np.log(scales.clip(min=1e-6))).float()[:, None].expand(-1, 3),
+        quats=torch.tensor([1.0, 0, 0, 0]).expand(len(own), 4),
+        logit_opacities=torch.full((len(own),), math.log(config.seed_opacity / (1 - config.seed_opacity))),
+        sh=sh,
+    )
+    return to_params(gaussians)
+
+
+def _seed_points(
+    given: Cloud | None, scene: Scene, plan: Plan, group: Group, warn: Warn
+) -> tuple[np.ndarray, np.ndarray]:  # [N, 3] each
+    config, capture = plan.config, scene.capture
+    stereo_count = math.ceil(config.stereo_seeds * plan.max_gaussians)
+    room = min(math.ceil(plan.max_gaussians * _MOST_FROM_CAPTURE), plan.max_gaussians - stereo_count)
+    cloud = _seen(given or Cloud(capture.points, capture.colors), scene, plan, group)
+    if given:
+        if len(cloud.points) == 0:
+            raise InputError(f"{config.init}: no photo faces any of its {len(given.points):,} points.\n{_SAME_FRAME}")
+        cloud = cleaned(cloud, max(room, 1))
+    elif len(cloud.points) == 0:
+        count = len(capture.points)
+        cause = f"no photo faces any of its {count:,} points" if count else "the model has no points"
+        if stereo_count == 0:
+            raise InputError(f"{capture.root}: {cause}. Check the poses, or set stereo_seeds above 0.")
+        warn(f"{capture.root}: {cause}, so all seeds come from stereo between the photos.")
+    sample = cloud.points[:: max(1, len(cloud.points) // _SAMPLED_POINTS)]
+    cloud = cloud.take(np.sort(shuffled(config.seed, 0, np.arange(len(cloud.points)))[:room]))
+    points, colors = cloud.points, cloud.colors_or_grey
+    if stereo_count:
+        if len(sample) == 0:
+            sample = _scouted(scene, plan, group)
+        maps = depth_maps(scene, plan.train_views, sample, group, config.slice_bytes)
+        colors = colors_seen(points, maps) if cloud.colors is None else colors
+        found, found_colors = fuse(maps, sample, stereo_count, config.seed)
+        points, colors = np.concatenate([points, found]), np.concatenate([colors, found_colors])
+        inside = ~outside_silhouettes(points, maps)
+        points, colors = points[inside], colors[inside]
+    if len(points) == 0:
+        raise InputError(f"{capture.root}: stereo found nothing that the photos agree on. Check the poses and masks.")
+    order = _morton_order(points)
+    return points[order], colors[order]
+
+
+def _seen(cloud: Cloud, scene: Scene, plan: Plan, group: Group) -> Cloud:
+    """The points that some training photo faces, in training coordinates."""
+    most = max(_FEWEST_CONSIDERED, _CONSIDERED_BUDGETS * plan.max_gaussians)
+    if len(cloud.points) > most:
+        cloud = cloud.take(np.sort(shuffled(plan.config.seed, 0, np.arange(len(cloud.points)), stream=3)[:most]))
+    cloud = Cloud(scene.coordinates.points(cloud.points), cloud.colors)
+    return cloud.take(_frustum_degrees(scene, plan, cloud.points, group) > 0)
+
+
+def _scouted(scene: Scene, plan: Plan, group: Group) -> np.ndarray:  # [K, 3]
+    """A first round of stereo, over a guessed range of depths, to tell the second where to search."""
+    nothing = np.zeros((0, 3))
+    maps = depth_maps(scene, plan.train_views, nothing, group, plan.config.slice_bytes)
+    points = fuse(maps, nothing, _SAMPLED_POINTS, plan.config.seed)[0]
+    return points[(scene.camera_distances(points) < FAR / 2) & ~outside_silhouettes(points, maps)]
+
+
+def _frustum_degrees(scene: Scene, plan: Plan, points: np.ndarray, group: Group) -> np.ndarray:  # [N]
+    """How many training views hold each point. Each rank counts for a share of the views."""
+    degrees = count_frusta([scene.cameras[view] for view in plan.train_views[group.rank :: group.size]], points)
+    return chunked_all_reduce(group, torch.from_numpy(degrees), "sum", plan.config.slice_bytes).numpy()
+
+
+def _morton_order(points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N]
+    """Neighbours in space become neighbours in memory, so a view reads long runs of the table."""
+    cells = points.argsort(0, kind="stable").argsort(0) * 1024 // len(points)  # by rank, which ignores strays
+    codes = np.zeros(len(points), np.int64)
+    for bit in range(10):
+        codes += ((cells >> bit & 1) << (3 * bit + np.arange(3))).sum(1)
+    return codes.argsort(kind="stable")

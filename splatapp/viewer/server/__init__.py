@@ -1,0 +1,1 @@
+"""The web server, and who may talk to it."""

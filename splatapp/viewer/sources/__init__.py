@@ -1,0 +1,1 @@
+"""What the viewer shows: a stored model or a run in progress, and its photos."""
