@@ -1,4 +1,4 @@
-"""`splat compare`."""
+"""`splat compare`: prints a table of finished runs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,13 +12,15 @@ def compare(
         list[Path] | None,
         typer.Option(
             metavar="FILE",
-            help="Write the table (.csv, .md, .json), or plot quality against time (.png, .svg, .pdf). Repeatable.",
+            help="Write the table (.csv, .md, .json), or a plot of PSNR against time (.png, .svg, .pdf). Repeatable.",
         ),
     ] = None,
-    each: Annotated[bool, typer.Option("--each", help="A row for each run, not the mean over seeds.")] = False,
+    each: Annotated[
+        bool, typer.Option("--each", help="Give each run its own row, instead of averaging over seeds.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
-    """Set the options that differ between runs beside their quality, time, size and memory."""
+    """Compare runs in a table of their differing options, quality, time, size and memory."""
     from splatapp.cli.terminal import say, warn
     from splatapp.experiments.compare import tables
     from splatapp.experiments.compare.comparison import compare_runs

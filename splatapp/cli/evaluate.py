@@ -1,4 +1,4 @@
-"""`splat eval`."""
+"""`splat eval`: scores a stored model on held-out photos."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,16 +14,28 @@ _UNRELATED_BELOW_PSNR = 12.0
 
 
 def evaluate(
-    source: Annotated[Path, typer.Argument(metavar="RUN|FILE", help="A run, a checkpoint or any splat file.")],
-    capture: Annotated[Path | None, flag("CAPTURE", "The photos. Default: the run's.", "--capture")] = None,
-    out: Annotated[Path | None, flag("DIR", "For the scores and renders. Default: RUN/eval, or in eval/.")] = None,
+    source: Annotated[Path, typer.Argument(metavar="RUN|FILE", help="The run, checkpoint or splat file to score.")],
+    capture: Annotated[
+        Path | None,
+        flag("CAPTURE", "The capture whose photos the model is scored on. Default: the run's.", "--capture"),
+    ] = None,
+    out: Annotated[
+        Path | None, flag("DIR", "The folder for scores and renders. Default: RUN/eval, or eval/NAME for a file.")
+    ] = None,
     holdout: Annotated[int | None, flag("K", "Score on every K-th photo. Default: the run's, or 8.")] = None,
     downscale: Annotated[float | None, flag("F", "Shrink photos by this factor. Default: the run's, or 1.")] = None,
-    assignments: Annotated[list[str] | None, flag("KEY=VALUE", "Such as images=images_4. Repeatable.", "--set")] = None,
-    lpips: Annotated[bool, typer.Option("--lpips", help="Add LPIPS on VGG. Needs the lpips extra.")] = False,
-    lpips_weights: Annotated[Path | None, flag("FILE", "torchvision's VGG-16, in place of the download.")] = None,
-    device: Annotated[str | None, flag("auto|cpu|cuda", "Default: auto, a GPU if one works.")] = None,
-    threads: Annotated[int | None, flag("T", "CPU threads. Default: all cores.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        flag("KEY=VALUE", "Set an option that affects scores, as in images=images_4. Repeatable.", "--set"),
+    ] = None,
+    lpips: Annotated[bool, typer.Option("--lpips", help="Also score LPIPS (VGG). Needs the lpips extra.")] = False,
+    lpips_weights: Annotated[
+        Path | None, flag("FILE", "A file of torchvision's VGG-16 weights, so that LPIPS downloads nothing.")
+    ] = None,
+    device: Annotated[
+        str | None, flag("auto|cpu|cuda", "The device that renders. Default: auto, a GPU if one works.")
+    ] = None,
+    threads: Annotated[int | None, flag("T", "The number of CPU threads. Default: all cores.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """Score a model on held-out photos, and save its renders of them."""
@@ -45,7 +57,7 @@ def evaluate(
         engine = choose_engine(subject.config.device, warn)
         network = Lpips(lpips_weights, engine.device) if lpips or lpips_weights else None
         if network:
-            torch.set_num_threads(thread_count())  # its convolutions are nearly all of the work
+            torch.set_num_threads(thread_count())  # LPIPS's convolutions are nearly all of the work.
         scores = score_subject(subject, engine, network, out, bars)
     if scores.psnr < _UNRELATED_BELOW_PSNR:
         warn("the renders hardly resemble the photos. Is the model in this capture's coordinates, on this background?")

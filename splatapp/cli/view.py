@@ -1,4 +1,4 @@
-"""`splat view`."""
+"""`splat view`: serves a stored model to the browser."""
 
 import time
 from contextlib import suppress
@@ -14,13 +14,19 @@ from splatapp.viewer.server.access import DEFAULT_HOST, DEFAULT_PORT
 
 
 def view(
-    path: Annotated[Path, typer.Argument(metavar="RUN|FILE", help="A run, a checkpoint or a splat file.")],
-    port: Annotated[int, typer.Option(metavar="P", help="If it is busy, the next free one is used.")] = DEFAULT_PORT,
+    path: Annotated[Path, typer.Argument(metavar="RUN|FILE", help="The run folder, checkpoint or splat file to show.")],
+    port: Annotated[
+        int, typer.Option(metavar="P", help="The port to listen on. If it is busy, the next free port is used.")
+    ] = DEFAULT_PORT,
     host: Annotated[
-        str, typer.Option(metavar="H", help="The address to listen on; 0.0.0.0 lets in anyone who can reach it.")
+        str, typer.Option(metavar="H", help="The address to listen on. 0.0.0.0 lets in anyone who can reach the port.")
     ] = DEFAULT_HOST,
-    capture: Annotated[Path | None, typer.Option(metavar="MOVED", help="Where the run's capture is now.")] = None,
-    device: Annotated[str, typer.Option(metavar="D", help="What draws the exact picture: cpu, cuda or auto.")] = "cpu",
+    capture: Annotated[
+        Path | None, typer.Option(metavar="MOVED", help="The run's capture, if it has moved since training.")
+    ] = None,
+    device: Annotated[
+        str, typer.Option(metavar="D", help="The device that renders on the server: cpu, cuda or auto.")
+    ] = "cpu",
 ) -> None:
     """Look at a scene in the browser."""
     if device not in ("cpu", "cuda", "auto"):
@@ -41,4 +47,4 @@ def view(
 
 def _wait_for_interrupt() -> None:
     while True:
-        time.sleep(3600)  # on Windows, Ctrl-C ends a sleep but not a wait on a lock
+        time.sleep(3600)  # On Windows, Ctrl-C ends a sleep but not a wait on a lock.

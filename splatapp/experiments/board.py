@@ -1,29 +1,46 @@
-"""A run's curves in TensorBoard's format."""
+"""Writes a run's curves in TensorBoard's format."""
 
-import struct
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
+from tensorboardX.record_writer import RecordWriter, register_writer_factory
 
 from splatapp.formats.curves import CurvePoint
 
 _PREFIX = "events.out.tfevents."
+_APPEND = "splatapp-append"  # tensorboardX chooses how to open a path by such a prefix.
 _TAGS = {"loss": "train/loss", "gaussians": "train/gaussians", "psnr": "held_out/psnr", "ssim": "held_out/ssim"}
 
 
-class Board:
-    """tensorboardX's own writer would start a thread and a process queue, which outlive a killed run."""
+class _AppendingOpener:
+    """Makes a RecordWriter append, so that closing it is enough to show TensorBoard a point.
+
+    A writer that stayed open would need its `flush`, which makes training wait for the disk.
+    """
+
+    def open(self, location: str) -> BinaryIO:
+        return Path(location.removeprefix(f"{_APPEND}:")).open("ab")
+
+
+register_writer_factory(_APPEND, _AppendingOpener())
+
+
+class TensorBoardWriter:
+    """Writes one event file. A point is readable when `add` returns, and a full disk raises OSError there.
+
+    tensorboardX's SummaryWriter would write on a thread and through a process queue, which outlives a killed run.
+    """
 
     def __init__(self, folder: Path, earlier: Sequence[CurvePoint]) -> None:
-        """Starts over from the `earlier` points, so no reader shows steps that a resumed run has gone back on."""
+        """Replaces the folder's curves by `earlier`, so that TensorBoard drops the steps that a resume will redo."""
         folder.mkdir(exist_ok=True)
         for stale in folder.glob(_PREFIX + "*"):
-            with suppress(OSError):  # on Windows, while TensorBoard has it open
+            with suppress(OSError):  # Windows refuses while TensorBoard has the file open.
                 stale.unlink()
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         self._path = folder / f"{_PREFIX}{seconds}.{nanoseconds:09d}"
@@ -38,11 +55,9 @@ class Board:
         self._append(_event(point, time.time()))
 
     def _append(self, *events: Event) -> None:
-        with self._path.open("ab") as file:
+        with closing(RecordWriter(f"{_APPEND}:{self._path}")) as records:
             for event in events:
-                body = event.SerializeToString()
-                for part in (struct.pack("<Q", len(body)), body):
-                    file.write(part + struct.pack("<I", masked_crc32c(part)))
+                records.write(event.SerializeToString())
 
 
 def _event(point: CurvePoint, wall_time: float) -> Event:

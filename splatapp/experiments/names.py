@@ -1,4 +1,4 @@
-"""Users' names and values, as text to show and as file names."""
+"""Turns users' names and option values into text that is safe to show, and into file names."""
 
 import json
 import re
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-_LONGEST = 100  # bytes, which leaves room for a suffix and for Windows's limit on a whole path
-_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+_LONGEST = 100  # In bytes. It leaves room for a suffix, within Windows's limit on a whole path.
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 def as_text(value: Any) -> str:
@@ -20,7 +20,7 @@ def as_text(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """Line breaks, escape codes and bytes that are not UTF-8 are spelled out."""
+    """`text` with its line breaks, escape codes and invalid bytes written as backslash escapes."""
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
 
 
@@ -37,18 +37,19 @@ def path_labels(paths: Sequence[Path]) -> list[str]:
 
 
 def file_names(names: Sequence[str]) -> list[str]:
-    """A name for each that any system accepts, and that stays distinct where case is ignored."""
+    """A file name for each of `names` that every system accepts, and that is distinct even where case is ignored."""
     safe = [re.sub(r"[^\w.+-]+", "-", name).lstrip(".-").rstrip(".") for name in names]
     counts = Counter(name.casefold() for name in safe)
-    return [
-        short
-        if short and counts[short.casefold()] == 1 and len(short.encode()) <= _LONGEST and not _DEVICES.fullmatch(short)
-        else _with_digest(short, name)
-        for short, name in zip(safe, names, strict=True)
-    ]
+
+    def is_usable(short: str) -> bool:
+        fits = 0 < len(short.encode()) <= _LONGEST
+        return fits and counts[short.casefold()] == 1 and not _WINDOWS_DEVICES.fullmatch(short)
+
+    return [short if is_usable(short) else _with_digest(short, name) for short, name in zip(safe, names, strict=True)]
 
 
 def _with_digest(short: str, name: str) -> str:
+    """The start of `short`, made unique by a checksum of the original `name`."""
     start = short.encode()[: _LONGEST - 9].decode(errors="ignore")
     digest = f"{zlib.crc32(name.encode(errors='backslashreplace')):08x}"
-    return f"{start}-{digest}" if start and not _DEVICES.fullmatch(start) else digest
+    return f"{start}-{digest}" if start and not _WINDOWS_DEVICES.fullmatch(start) else digest

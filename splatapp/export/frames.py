@@ -7,6 +7,7 @@ import torch
 
 from splatapp.core.camera import Camera, downscaled
 from splatapp.core.progress import Progress
+from splatapp.export.ramps import VIDEO_DEPTH
 from splatapp.formats.packing import to_bytes
 from splatapp.render.engine import BLACK, Color
 from splatapp.render.renderer import Renderer
@@ -17,25 +18,22 @@ _PROBES, _PROBE_SIDE = 24, 128
 def draw_frames(
     renderer: Renderer, cameras: Sequence[Camera], progress: Progress, *, depth: bool = False, background: Color = BLACK
 ) -> Iterator[np.ndarray]:  # [H, W, 3] uint8
-    """Depth runs from red (near) to blue (far), on one scale for the whole video so that it does not flicker."""
+    """Yields a frame for each camera. Depth runs from red (near) to blue (far), on one scale so as not to flicker."""
     progress("Rendering", 0, len(cameras))
     if depth:
-        from matplotlib import colormaps
-
-        palette = torch.from_numpy(colormaps["turbo_r"](np.linspace(0.03, 0.97, 256))[:, :3]).float()
         near, far = _log_depth_range(renderer, cameras)
     for index, camera in enumerate(cameras):
         frame = renderer.draw(camera, background, depth=depth)
         image = frame.color.permute(1, 2, 0)
         if frame.depth is not None and frame.alpha is not None:
-            shares = ((frame.depth.log() - near) / (far - near)).nan_to_num().clamp(0, 1)
-            colors = palette[(shares * (len(palette) - 1)).round().long()]
+            colors = torch.from_numpy(VIDEO_DEPTH(((frame.depth.log() - near) / (far - near)).numpy()))
             image = torch.lerp(colors.new_tensor(background), colors, frame.alpha[..., None].float())
         yield np.ascontiguousarray(to_bytes(255 * image.numpy()))
         progress("Rendering", index + 1, len(cameras))
 
 
 def _log_depth_range(renderer: Renderer, cameras: Sequence[Camera]) -> tuple[float, float]:
+    """The logarithms of the near and far depths, from small renders of a sample of the cameras, without outliers."""
     solid = []
     for camera in cameras[:: max(1, len(cameras) // _PROBES)]:
         frame = renderer.draw(downscaled(camera, max(camera.width, camera.height) / _PROBE_SIDE), depth=True)

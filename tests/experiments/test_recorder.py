@@ -1,6 +1,8 @@
 import base64
 import io
 import shutil
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +63,22 @@ def test_a_resumed_run_forgets_the_steps_that_it_went_back_on(tmp_path):
     assert scalars(tmp_path, "train/loss") == {10: 1, 20: 1, 25: 0.5}
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_each_point_is_readable_at_once_and_a_full_disk_is_one_warning(tmp_path):
+    warnings, threads = [], set(threading.enumerate())
+    with Recorder(tmp_path, warnings.append) as recorder:
+        recorder(Began(0))
+        recorder(Recorded(CurvePoint(step=1, seconds=1, gaussians=5)))
+        assert scalars(tmp_path, "train/gaussians") == {1: 5}
+        assert set(threading.enumerate()) <= threads
+        (events,) = (tmp_path / "tensorboard").iterdir()
+        events.unlink()
+        events.symlink_to("/dev/full")
+        for step in (2, 3):
+            recorder(Recorded(CurvePoint(step=step, seconds=step, gaussians=5)))
+    assert ["not written: No space left on device" in warning for warning in warnings] == [True]
+
+
 def test_a_failure_is_one_warning(tmp_path):
     (tmp_path / "tensorboard").touch()
     point = Recorded(CurvePoint(step=1, seconds=1, gaussians=1))
@@ -93,7 +111,7 @@ def test_the_report_stands_alone_in_a_browser(run, page, tmp_path):
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [64] * 9
 
     ranked = [view["name"] for view in sorted(metrics["views"], key=lambda view: view["psnr"])]
-    assert page.locator(".exhibit .name").all_inner_texts()[::2] == [ranked[-1], ranked[0]]
+    assert page.locator(".gallery-item .name").all_inner_texts()[::2] == [ranked[-1], ranked[0]]
     for name in (ranked[0], ranked[-1]):
         real = np.asarray(Image.open(SAMPLE / "images" / name).resize((64, 48)), float)
         for caption, most in {"Photo": 7, "Render": 20}.items():
@@ -125,7 +143,7 @@ def test_names_stay_text(page, tmp_path):
     run = recorded_run(tmp_path / f"run{MARKUP}", capture=capture, steps=5, holdout=48, stereo_seeds=0)
     page.goto((run / "report.html").as_uri())
     assert (page.inner_text("h1"), page.inner_text(".lede b")) == (run.name, MARKUP)
-    assert page.inner_text(".exhibit .name") == page.text_content(".camera.held-out title") == name
+    assert page.inner_text(".gallery-item .name") == page.text_content(".camera.held-out title") == name
     assert (page.errors, page.locator("img").count(), page.locator("[onerror], script").count()) == ([], 3, 0)
 
 
@@ -145,3 +163,10 @@ def test_a_run_without_held_out_photos_has_a_report(tmp_path):
 )
 def test_ticks_are_round(low, high, labels):
     assert [tick.label for tick in axis(low, high, 0, 100)[1]] == labels.split()
+
+
+@pytest.mark.parametrize(
+    ("last", "ticks"), [(2, {"0": 0, "1": 50, "2": 100}), (7, {"0": 0, "2": 28.6, "4": 57.1, "6": 85.7})]
+)
+def test_the_step_axis_has_whole_ticks_and_ends_at_the_last_step(last, ticks):
+    assert {tick.label: tick.pixel for tick in axis(0, last, 0, 100, steps=True)[1]} == ticks

@@ -22,6 +22,8 @@ _DEEPEST_SEARCH = 3
 
 @dataclass(frozen=True)
 class Entry:
+    """One run in a comparison."""
+
     name: str
     run: FinishedRun
     options: dict[str, Any]  # flat, with the capture as a short label
@@ -29,7 +31,7 @@ class Entry:
 
 
 def read_entries(paths: Sequence[Path], warn: Warn) -> list[Entry]:
-    """Each path is a run, or a folder that holds runs."""
+    """The finished runs under `paths`, each of which is a run or a folder that holds runs."""
     runs = []
     for path in {os.path.realpath(found): found for given in paths for found in _runs_at(given)}.values():
         if run := open_finished(path):
@@ -40,8 +42,8 @@ def read_entries(paths: Sequence[Path], warn: Warn) -> list[Entry]:
         raise InputError(f"{paths[0]}: there is no finished run to compare.")
     names = path_labels([run.folder.path.resolve() for run in runs])
     # A capture that has moved, or was trained on elsewhere, is still one capture.
-    homes = {run.metrics.capture_fingerprint: run.config.capture or Path("unknown") for run in runs}
-    captures = path_labels([homes[run.metrics.capture_fingerprint] for run in runs])
+    capture_paths = {run.metrics.capture_fingerprint: run.config.capture or Path("unknown") for run in runs}
+    captures = path_labels([capture_paths[run.metrics.capture_fingerprint] for run in runs])
     return [
         Entry(name, run, _options(run) | {"capture": capture}, _measures(run))
         for name, run, capture in zip(names, runs, captures, strict=True)
@@ -50,7 +52,8 @@ def read_entries(paths: Sequence[Path], warn: Warn) -> list[Entry]:
 
 def _runs_at(path: Path) -> list[Path]:
     found = list(_search(path, _DEEPEST_SEARCH))
-    if found or (path.name in BESIDE_THE_RUNS and (path.parent / LOGS).is_dir()):  # as in: compare SWEEP/*
+    # `splat compare SWEEP/*` also names the sweep's own files, which are no mistake.
+    if found or (path.name in BESIDE_THE_RUNS and (path.parent / LOGS).is_dir()):
         return found
     cause = "not a run, nor a folder of runs" if path.exists() else "no such folder"
     raise InputError(f"{path}: {cause}. Give the folders that splat train or splat sweep wrote.")
@@ -58,20 +61,20 @@ def _runs_at(path: Path) -> list[Path]:
 
 def _search(path: Path, depth: int) -> Iterator[Path]:
     folder = RunFolder(path)
-    if folder.config.is_file() and (folder.metrics.exists() or folder.checkpoints.exists() or _is_resolved(folder)):
+    if folder.config.is_file() and (folder.metrics.exists() or folder.checkpoints.exists() or _has_run_config(folder)):
         yield path
     elif depth and path.is_dir():
-        for child in sorted(path.iterdir(), key=_naturally):
+        for child in sorted(path.iterdir(), key=_natural_order):
             yield from _search(child, depth - 1) if os.access(child, os.R_OK) else ()
 
 
-def _naturally(path: Path) -> list[Any]:
-    """steps-500 comes before steps-1000."""
+def _natural_order(path: Path) -> list[Any]:
+    """A sort key that puts steps-500 before steps-1000."""
     return [float(x) if n % 2 else x for n, x in enumerate(re.split(r"([0-9]+(?:\.[0-9]+)?)", path.name))]
 
 
-def _is_resolved(folder: RunFolder) -> bool:
-    """Tells a run that has only just begun from a folder with some other config.yaml."""
+def _has_run_config(folder: RunFolder) -> bool:
+    """Whether training wrote the folder's config.yaml. That tells a run that has just begun from any other folder."""
     with folder.config.open("rb") as file:
         return file.readline(100).startswith(b"schema_version")
 
@@ -79,7 +82,7 @@ def _is_resolved(folder: RunFolder) -> bool:
 def _options(run: FinishedRun) -> dict[str, Any]:
     options = run.config.model_dump(mode="json")
     options.update(device=run.metrics.device, ranks=run.metrics.ranks)
-    if options["save_every"] == math.ceil((options["steps"] or 0) / 4):  # it merely follows the steps
+    if options["save_every"] == math.ceil((options["steps"] or 0) / 4):  # This default only repeats `steps`.
         options["save_every"] = None
     flat: dict[str, Any] = {}
     for key, value in options.items():

@@ -1,9 +1,11 @@
-"""Lays out charts in the pixels of an SVG, which the template draws."""
+"""Lays out the report's training curves in SVG pixels. The template figures.html draws them."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from matplotlib.ticker import MaxNLocator
 
 from splatapp.formats.curves import CurvePoint
 from splatapp.runs.metrics import Metrics
@@ -14,28 +16,28 @@ _MOST_DOTS = 40
 
 
 class Tick(NamedTuple):
-    at: float
+    pixel: float
     label: str
 
 
 class Dot(NamedTuple):
     x: float
     y: float
-    tip: str
+    tooltip: str
 
 
 @dataclass(frozen=True)
 class Chart:
     key: str
     title: str
-    last: str
+    last_value: str
     x_ticks: list[Tick]
     y_ticks: list[Tick]
     line: list[Dot]
     dotted: bool
 
 
-# By field of a point: the title, and the format of a value.
+# Each field of a CurvePoint that is charted has a title and a format for its values.
 _CURVES = {
     "psnr": ("Held-out PSNR", "{:.2f} dB"),
     "ssim": ("Held-out SSIM", "{:.4f}"),
@@ -45,11 +47,11 @@ _CURVES = {
 
 
 def curve_charts(points: Sequence[CurvePoint], metrics: Metrics) -> list[Chart]:
-    """By step. The scores and the count end on the run's results, which follow the final pruning."""
+    """A chart by step for each curve. Scores and the Gaussian count end on `metrics`, from after the final pruning."""
     end = CurvePoint(
         step=metrics.steps, seconds=metrics.seconds, gaussians=metrics.gaussians, psnr=metrics.psnr, ssim=metrics.ssim
     )
-    x_of, x_ticks = axis(0, metrics.steps, LEFT, RIGHT, snug=True)
+    x_of, x_ticks = axis(0, metrics.steps, LEFT, RIGHT, steps=True)
     charts = []
     for key, (title, style) in _CURVES.items():
         known = {p.step: p for p in (*points, end) if getattr(p, key) is not None and math.isfinite(getattr(p, key))}
@@ -67,25 +69,26 @@ def curve_charts(points: Sequence[CurvePoint], metrics: Metrics) -> list[Chart]:
 
 
 def axis(
-    low: float, high: float, start: float, end: float, *, snug: bool = False
+    low: float, high: float, start: float, end: float, *, steps: bool = False
 ) -> tuple[Callable[[float], float], list[Tick]]:
-    """Where a value goes, and round ticks. Unless it is `snug`, the axis ends on ticks."""
-    high = max(high, low + 1e-4 * max(abs(low), 1))
-    power = 10 ** math.floor(math.log10((high - low) / 5))
-    pitch = next(power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= 6)
-    if snug:
-        pitch = max(pitch, 1)  # it counts whole things
-    else:
-        low, high = pitch * math.floor(low / pitch + 1e-9), pitch * math.ceil(high / pitch - 1e-9)
+    """A function from values in `low`..`high` to pixels in `start`..`end`, and the ticks along that axis.
 
-    def place(value: float) -> float:
+    An axis of `steps` ends exactly at `high` and has whole ticks. Any other is widened to end on ticks.
+    """
+    high = max(high, low + 1e-4 * max(abs(low), 1))  # A constant curve still needs a range.
+    locator = MaxNLocator(nbins=6, steps=[1, 2, 5, 10], integer=steps)
+    values = [float(value) for value in locator.tick_values(low, high)]
+    if not steps:
+        low, high = values[0], values[-1]
+
+    def to_pixel(value: float) -> float:
         return round(start + (value - low) / (high - low) * (end - start), 1)
 
-    counts = range(math.ceil(low / pitch - 1e-9), math.floor(high / pitch + 1e-9) + 1)
-    return place, [Tick(place(count * pitch), _tick_label(count * pitch, pitch)) for count in counts]
+    spacing = values[1] - values[0]
+    return to_pixel, [Tick(to_pixel(value), _tick_label(value, spacing)) for value in values if low <= value <= high]
 
 
-def _tick_label(value: float, pitch: float) -> str:
-    if pitch >= 1000 and value:
+def _tick_label(value: float, spacing: float) -> str:
+    if spacing >= 1000 and value:
         return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1e3:g}k"
-    return f"{value:,.{max(0, -math.floor(math.log10(pitch) + 1e-9))}f}"
+    return f"{value:,.{max(0, -math.floor(math.log10(spacing) + 1e-6))}f}"

@@ -1,4 +1,4 @@
-"""The report's picture of how well the photos cover the scene: a plan from above, coloured by degree."""
+"""The report's map of the scene from above, coloured by view degree: how many training photos see each Gaussian."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,17 +13,19 @@ from splatapp.runs.coverage import WEAK_OVERLAP
 WIDTH, HEIGHT = 640, 480
 _MARGIN = 18
 _MOST_DOTS, _MOST_CAMERAS = 12_000, 600
-_STARTS = (0, WELL_SEEN_VIEWS, 6, 12, 24)  # the lowest degree of each band
+_BAND_STARTS = (0, WELL_SEEN_VIEWS, 6, 12, 24)  # the lowest view degree of each band
 
 
-class Band(NamedTuple):
+class DegreeBand(NamedTuple):
+    """The Gaussians whose view degree is in one range."""
+
     label: str
-    gaussians: float  # its share of them
-    pixels: float  # its share of the blend weight
+    gaussians: float  # the band's share of all Gaussians
+    pixels: float  # the band's share of all blend weight
     dots: str  # an SVG path
 
 
-class Mark(NamedTuple):
+class CameraMark(NamedTuple):
     name: str
     kind: str  # trained, held-out or weak
     x: float
@@ -33,49 +35,54 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True)
 class Coverage:
-    median_degree: int
-    bands: list[Band]
-    cameras: list[Mark]
-    weak_photos: list[tuple[str, float]]  # the least well tied in first
+    median_view_degree: int
+    bands: list[DegreeBand]
+    cameras: list[CameraMark]
+    weak_photos: list[tuple[str, float]]  # names and view overlaps, the lowest overlap first
 
 
-def describe_coverage(model: Model, ties: Mapping[str, float]) -> Coverage | None:
+def describe_coverage(model: Model, view_overlap: Mapping[str, float]) -> Coverage | None:
+    """`view_overlap` is by photo name. Returns None for a model without view degrees, such as a splat file's."""
     if model.degrees is None or model.visibilities is None or model.up is None or not len(model.degrees):
         return None
     degrees, weights = model.degrees.numpy(), model.visibilities.double().numpy()
-    bands = np.searchsorted(_STARTS, degrees, side="right") - 1
+    bands = np.searchsorted(_BAND_STARTS, degrees, side="right") - 1
     drawn = np.linspace(0, len(degrees) - 1, min(len(degrees), _MOST_DOTS)).astype(np.int64)
     cameras = np.array([view.camera.position for view in model.views])
     axes = _ground_axes(np.array(model.up), cameras)
-    dots, spots = model.gaussians.means.numpy()[drawn] @ axes.T, cameras @ axes.T
+    dots, camera_dots = model.gaussians.means.numpy()[drawn] @ axes.T, cameras @ axes.T
     # The cameras and the bulk of the scene fill the picture; the far background may fall outside.
     first, lower, upper, last = np.nanquantile(dots, [0.02, 0.25, 0.75, 0.98], axis=0)
-    corners = np.vstack([np.maximum(first, 2 * lower - upper), np.minimum(last, 2 * upper - lower), spots])
+    corners = np.vstack([np.maximum(first, 2 * lower - upper), np.minimum(last, 2 * upper - lower), camera_dots])
     low, high, size = corners.min(0), corners.max(0), np.array([WIDTH, HEIGHT])
     zoom = ((size - 2 * _MARGIN) / np.maximum(high - low, 1e-30)).min()
-    dots, spots = ((x - (low + high) / 2) * zoom + size / 2 for x in (dots, spots))
+    dots, camera_dots = ((x - (low + high) / 2) * zoom + size / 2 for x in (dots, camera_dots))
     inside = ((dots >= 0) & (dots <= size)).all(1)
 
     described = []
-    for band, (start, stop) in enumerate(zip(_STARTS, (*_STARTS[1:], None), strict=True)):
+    for band, (start, stop) in enumerate(zip(_BAND_STARTS, (*_BAND_STARTS[1:], None), strict=True)):
         path = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in dots[inside & (bands[drawn] == band)].tolist())
         pixels = weights[bands == band].sum() / (weights.sum() or 1)
         label = f"{start} to {stop - 1}" if stop else f"{start} or more"
-        described.append(Band(label, float((bands == band).mean()), float(pixels), path))
+        described.append(DegreeBand(label, float((bands == band).mean()), float(pixels), path))
 
-    weak = {name: tie for name, tie in sorted(ties.items(), key=lambda item: item[1]) if tie < WEAK_OVERLAP}
+    weak = {
+        name: overlap
+        for name, overlap in sorted(view_overlap.items(), key=lambda item: item[1])
+        if overlap < WEAK_OVERLAP
+    }
     marks, every = [], -(-len(model.views) // _MOST_CAMERAS)
-    for number, (view, (x, y)) in enumerate(zip(model.views, spots.round(1).tolist(), strict=True)):
+    for number, (view, (x, y)) in enumerate(zip(model.views, camera_dots.round(1).tolist(), strict=True)):
         kind = "held-out" if view.held_out else "weak" if view.name in weak else "trained"
         right, down = axes @ view.camera.viewmat[2, :3]
         heading = round(float(np.degrees(np.arctan2(down, right)))) if np.hypot(right, down) > 0.3 else None
         if kind != "trained" or number % every == 0:
-            marks.append(Mark(view.name, kind, x, y, heading))
+            marks.append(CameraMark(view.name, kind, x, y, heading))
     return Coverage(int(model.degrees.median()), described, marks, list(weak.items()))
 
 
 def _ground_axes(up: np.ndarray, cameras: np.ndarray) -> np.ndarray:  # [3], [V, 3] -> [2, 3]
-    """The picture's right, along which the cameras spread most, and its down."""
+    """The map's right and down directions in the scene. The cameras spread most along the first."""
     flat = np.linalg.svd(up[None])[2][1:]  # [2, 3], both level
     spread = (cameras - cameras.mean(0)) @ flat.T
     right = np.linalg.eigh(spread.T @ spread)[1][:, -1] @ flat

@@ -1,35 +1,30 @@
-"""The report's best and worst held-out views, as pictures that the page holds itself."""
+"""The report's best, median and worst held-out views, as pictures embedded in the page."""
 
-import base64
-import io
 from dataclasses import dataclass
-
-import numpy as np
-from PIL import Image
 
 from splatapp.capture.capture import open_capture
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
-from splatapp.experiments.scoring.pictures import Pair, as_image, draw_pairs
+from splatapp.experiments.pages import jpeg_data_url
+from splatapp.experiments.scoring.pictures import ImagePair, as_image, draw_pairs, error_image
 from splatapp.render.choose import choose_engine
 from splatapp.render.renderer import Renderer
 from splatapp.runs.finished import FinishedRun
 from splatapp.runs.metrics import ViewScore
 
-FULL_ERROR = 0.25  # the error that gets the brightest colour
-ERROR_COLORS = ((12, 10, 30), (86, 30, 120), (200, 62, 96), (250, 150, 50), (255, 248, 190))
-_LONGEST_SIDE = 900
+_LONGEST_SIDE, _QUALITY = 900, 88
 
 
 @dataclass(frozen=True)
-class Exhibit:
-    rank: str
+class GalleryItem:
+    rank: str  # Best, Median, Worst, or Held out for the only one
     score: ViewScore
     pictures: dict[str, str]  # data URLs, by caption
 
 
-def exhibits(run: FinishedRun, model: Model, warn: Warn) -> list[Exhibit]:
+def gallery_items(run: FinishedRun, model: Model, warn: Warn) -> list[GalleryItem]:
+    """Raises InputError if the capture is gone or has changed."""
     ranked = sorted(run.metrics.views, key=lambda view: -view.psnr)
     chosen = {0: "Best" if len(ranked) > 1 else "Held out"}
     chosen |= {len(ranked) // 2: "Median"} if len(ranked) > 2 else {}
@@ -43,21 +38,12 @@ def exhibits(run: FinishedRun, model: Model, warn: Warn) -> list[Exhibit]:
     renderer = Renderer(model, choose_engine("cpu" if run.metrics.device == "cpu" else "auto", warn))
     pairs = draw_pairs(renderer, [views[ranked[place].name] for place in chosen], run.config)
     return [
-        Exhibit(rank, ranked[place], _pictures(pair)) for (place, rank), pair in zip(chosen.items(), pairs, strict=True)
+        GalleryItem(rank, ranked[place], _pictures(pair))
+        for (place, rank), pair in zip(chosen.items(), pairs, strict=True)
     ]
 
 
-def _pictures(pair: Pair) -> dict[str, str]:
-    truth = pair.truth
-    error = as_image(((pair.judged - truth).abs().mean(0, keepdim=True) / FULL_ERROR).clamp(max=1).expand(3, -1, -1))
-    stops = np.linspace(0, 255, len(ERROR_COLORS))
-    ramp = [round(x) for channel in zip(*ERROR_COLORS, strict=True) for x in np.interp(range(256), stops, channel)]
-    images = {"Photo": as_image(truth), "Render": as_image(pair.render), "Error": error.point(ramp)}
-    return {caption: _data_url(image) for caption, image in images.items()}
-
-
-def _data_url(image: Image.Image) -> str:
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=88, subsampling=0)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+def _pictures(pair: ImagePair) -> dict[str, str]:
+    error = (pair.masked_render - pair.target).abs().mean(0)
+    images = {"Photo": as_image(pair.target), "Render": as_image(pair.render), "Error": error_image(error)}
+    return {caption: jpeg_data_url(image, _LONGEST_SIDE, _QUALITY) for caption, image in images.items()}

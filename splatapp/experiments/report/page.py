@@ -4,15 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from splatapp.config.options import Config
 from splatapp.config.resume import OPERATIONAL
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.experiments.names import as_text
-from splatapp.experiments.report import charts, coverage, gallery
+from splatapp.experiments.pages import templates
+from splatapp.experiments.report import charts, coverage
+from splatapp.experiments.report.gallery import gallery_items
+from splatapp.experiments.scoring.pictures import FULL_ERROR
+from splatapp.export import ramps
 from splatapp.formats.curves import read_curves
 from splatapp.runs.coverage import WEAK_OVERLAP
 from splatapp.runs.finished import FinishedRun, open_finished
@@ -26,39 +28,34 @@ class Setting(NamedTuple):
     name: str
     value: str
     meaning: str
-    changed: bool  # from a fixed default
+    changed: bool  # whether the option has a fixed default, and the value differs from it
 
 
 def write_report(path: Path, warn: Warn) -> None:
-    """What cannot be had any more, such as the photos, is left out, and the page says why."""
+    """Writes report.html in a finished run. If the photos or the checkpoint are gone, the page says what it lacks."""
     run = open_finished(path)
     if run is None:
         raise InputError(f"{path}: this run is not finished.")
-    model, ties = _model_and_ties(run, warn)
+    model, view_overlap = _model_and_view_overlap(run, warn)
     try:
-        shown, missing = gallery.exhibits(run, model, warn) if run.metrics.views else [], ""
+        gallery, missing = gallery_items(run, model, warn) if run.metrics.views else [], ""
     except InputError as error:
-        shown, missing = [], str(error).splitlines()[0]
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+        gallery, missing = [], str(error).splitlines()[0]
+    environment = templates(__package__)
     environment.filters |= {"count": "{:,}".format, "percent": _percent, "size": _size, "duration": _duration}
     page = environment.get_template("report.html").render(
         name=path.resolve().name,
         config=run.config,
         metrics=run.metrics,
-        frame=charts,
+        chart_layout=charts,
         charts=charts.curve_charts(read_curves(run.folder.curves), run.metrics),
         gallery=gallery,
-        exhibits=shown,
+        error_ramp=ramps.ERROR,
+        full_error=FULL_ERROR,
         missing=missing,
-        plan=coverage,
-        coverage=coverage.describe_coverage(model, ties),
-        weak_tie=WEAK_OVERLAP,
+        map_layout=coverage,
+        coverage=coverage.describe_coverage(model, view_overlap),
+        weak_overlap=WEAK_OVERLAP,
         settings=_settings(run.config),
         hardware=_hardware(run.metrics),
         versions={"splatapp": run.metrics.splatapp_version} | {k: v for k, v in run.metrics.versions.items() if v},
@@ -66,7 +63,7 @@ def write_report(path: Path, warn: Warn) -> None:
     write_atomically(run.folder.report, page.encode(errors="replace"))
 
 
-def _model_and_ties(run: FinishedRun, warn: Warn) -> tuple[Model, Mapping[str, float]]:
+def _model_and_view_overlap(run: FinishedRun, warn: Warn) -> tuple[Model, Mapping[str, float]]:
     try:
         checkpoint = run.folder.newest_checkpoint(warn)
     except InputError:
@@ -77,7 +74,7 @@ def _model_and_ties(run: FinishedRun, warn: Warn) -> tuple[Model, Mapping[str, f
 
 
 def _settings(config: Config) -> dict[str, list[Setting]]:
-    groups: dict[str, list[Setting]] = {"The recipe": [], "How it was carried out": []}
+    groups: dict[str, list[Setting]] = {"Options that shape the result": [], "Operational options": []}
     recipe, operation = groups.values()
     for name, value in config.model_dump(mode="json").items():
         field = Config.model_fields[name]

@@ -1,4 +1,4 @@
-"""Scores a model view by view, and saves what was compared."""
+"""Scores a model view by view, and saves the scores, the renders and the photos."""
 
 from pathlib import Path
 from statistics import fmean
@@ -15,7 +15,6 @@ from splatapp.experiments.scoring.scores import RUN_SCORES, SCORES, EvaluatedVie
 from splatapp.experiments.scoring.subject import Subject
 from splatapp.render.engine import Engine
 from splatapp.render.renderer import Renderer
-from splatapp.render.scoring import score_image
 from splatapp.runs.load import run_of
 from splatapp.system.atomic import atomic_file, write_atomically
 
@@ -24,6 +23,7 @@ _SMALLEST_SIDE = 8
 
 
 def default_folder(source: Path) -> Path:
+    """Where results go without --out: RUN/eval for a run, RUN/eval-NAME for a file in one, else eval/NAME."""
     run = run_of(source)
     if run is None:
         return Path("eval", source.name.replace(".", "-"))
@@ -31,6 +31,7 @@ def default_folder(source: Path) -> Path:
 
 
 def score_subject(subject: Subject, engine: Engine, lpips: Lpips | None, out: Path, progress: Progress) -> Scores:
+    """Writes scores.json and the pictures to `out`, and removes the pictures left by an earlier evaluation there."""
     if subject.smallest_side < (needed := SMALLEST_SIDE if lpips else _SMALLEST_SIDE):
         raise InputError(f"{subject.capture.root}: scores need photos of {needed} pixels a side. Lower --downscale.")
     if out.exists() and not out.is_dir():
@@ -42,11 +43,11 @@ def score_subject(subject: Subject, engine: Engine, lpips: Lpips | None, out: Pa
     for name, pair in zip(
         names, draw_pairs(Renderer(subject.model, engine), subject.views, subject.config), strict=True
     ):
-        psnr, ssim = score_image(engine, pair.render, pair.photo, pair.background)
+        psnr, ssim = pair.scores(engine)
         _, height, width = pair.render.shape
-        distance = lpips(pair.judged, pair.truth) if lpips else None
+        distance = lpips(pair.masked_render, pair.target) if lpips else None
         views.append(EvaluatedView(name=pair.name, width=width, height=height, psnr=psnr, ssim=ssim, lpips=distance))
-        stale -= {_save(out / (name + _RENDER), pair.render), _save(out / (name + _PHOTO), pair.truth)}
+        stale -= {_save(out / (name + _RENDER), pair.render), _save(out / (name + _PHOTO), pair.target)}
         progress("Scoring", len(views), len(names))
     scores = Scores(
         splatapp_version=__version__,

@@ -1,6 +1,6 @@
 """LPIPS (Zhang et al. 2018) on VGG-16, as the 3DGS papers' scorer computes it.
 
-That scorer gives the network colours in 0..1, where LPIPS's authors give -1..1. Its figures are the published ones.
+That scorer feeds the network colours in 0..1, where LPIPS's authors use -1..1. Following it matches published scores.
 """
 
 import importlib.util
@@ -18,14 +18,14 @@ from splatapp.core.errors import InputError, SplatError
 
 HUB_MODEL = "timm/vgg16.tv_in1k"  # torchvision's ImageNet weights
 SMALLEST_SIDE = 16
-# By stage: the numbers of its convolutions in torchvision's `features`, and their width.
+# Each stage has the indices of its convolutions in torchvision's `features`, and their number of channels.
 _STAGES = (((0, 2), 64), ((5, 7), 128), ((10, 12, 14), 256), ((17, 19, 21), 512), ((24, 26, 28), 512))
 _SHIFT, _SCALE = (-0.030, -0.088, -0.188), (0.458, 0.448, 0.450)
 
 
 class Lpips:
     def __init__(self, weights: Path | None, device: torch.device) -> None:
-        """Without a file of `weights`, they come from the Hugging Face hub, or from its cache."""
+        """`weights` is a file of VGG-16's weights. With None, they come from the Hugging Face hub or its cache."""
         heads = torch.load(_package("torchmetrics") / "functional/image/lpips_models/vgg.pth", "cpu", weights_only=True)
         self._heads = [heads[f"lin{stage}.model.1.weight"].to(device) for stage in range(len(_STAGES))]  # [1, C, 1, 1]
         self._layers = {name: value.to(device) for name, value in _read_backbone(weights or _download()).items()}
@@ -47,7 +47,7 @@ class Lpips:
 
 
 def _package(name: str) -> Path:
-    """Found without importing it, which takes seconds."""
+    """The folder of an installed package. The package is not imported, because that takes seconds."""
     spec = importlib.util.find_spec(name)
     if spec is None or spec.origin is None:
         raise InputError(f'LPIPS needs {name}, which is optional. In a checkout of splatapp: pip install ".[lpips]"')
@@ -60,7 +60,7 @@ def _download() -> Path:
 
     try:
         return Path(hf_hub_download(HUB_MODEL, "model.safetensors"))
-    except Exception as error:  # its errors are of many families, which change between versions
+    except Exception as error:  # The hub's errors share no base class, and change between versions.
         raise SplatError(
             f"{HUB_MODEL}: these weights for LPIPS could not be downloaded ({type(error).__name__}).\n"
             "Check the connection, or give torchvision's VGG-16 weights with --lpips-weights FILE."

@@ -10,7 +10,7 @@ from splatapp.runs.finished import FinishedRun
 from splatapp.runs.metrics import ViewScore
 
 SCORES, RUN_SCORES = "scores.json", "eval"
-_SAME_PSNR = 1e-3
+_PSNR_TOLERANCE = 1e-3
 
 
 class EvaluatedView(ViewScore):
@@ -38,10 +38,10 @@ class Scores(BaseModel):
 
 
 def lpips_of(run: FinishedRun) -> float | None:
-    """From the run's last evaluation, unless that was of another model, split or size."""
+    """The LPIPS of the run's last `splat eval`, or None if that scored another model, split or photo size."""
     with suppress(OSError, ValueError):
         scores = Scores.model_validate(json.loads((run.folder.path / RUN_SCORES / SCORES).read_bytes()))
         theirs, ours = ([(x.name, x.width, x.height) for x in views] for views in (scores.views, run.metrics.views))
-        if theirs == ours and abs(scores.psnr - (run.metrics.psnr or 0)) < _SAME_PSNR:
+        if theirs == ours and abs(scores.psnr - (run.metrics.psnr or 0)) < _PSNR_TOLERANCE:
             return scores.lpips
     return None
