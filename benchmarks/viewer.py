@@ -1,7 +1,7 @@
 """How long a large model takes to open, and what a viewer that nobody watches costs training.
 
-`open` times `splat view` from its start to the first picture in a Chromium that is already running. The model is a
-run's, multiplied into shifted copies of the same size. `idle` times whole `splat train` commands, in turns.
+`open` times `splat view` from its start to the first picture in a Chromium that is already running. The model is made
+of shifted copies of a run's Gaussians. `idle` times `splat train` with and without --viewer, alternately.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from splatapp.runs.load import open_model
 from tests.browser import browser_page
 from tests.support import started
 
-# A picture has been decoded, and a frame drawn after that.
+# In the page, PICTURE is true once a picture has been decoded, and FRAME resolves once the next frame is drawn.
 PICTURE = "window.__viserMutable?.backgroundMaterial?.uniforms.colorMap.value"
 FRAME = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
@@ -62,10 +62,10 @@ def time_idling(capture: Path, options: list[str], repeats: int, scratch: Path) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to splat train.")
-    parser.add_argument("what", choices=["open", "idle"])
+    parser.add_argument("what", choices=["open", "idle"], help="which of the two to measure")
     parser.add_argument("path", type=Path, help="a run to open, or a capture to train")
-    parser.add_argument("--gaussians", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--gaussians", type=int, default=1_000_000, help="the size of the model to open")
+    parser.add_argument("--repeats", type=int, default=3, help="how many times to measure")
     arguments, options = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.what == "open":

@@ -12,16 +12,19 @@ from splatapp.runs.folder import RunFolder
 from splatapp.train.events import Began, Event, Finished, Paused, Planned, Previewed, Recorded, Stepped, Stopped
 from splatapp.train.loop import PREVIEW_GAUSSIANS
 from splatapp.viewer.app import Viewer
-from splatapp.viewer.sources.album import Album
-from splatapp.viewer.sources.source import Moment, Source, Standing
+from splatapp.viewer.sources.photos import RunPhotos
+from splatapp.viewer.sources.source import Snapshot, Source, TrainingStatus
 
-_REST = 10  # between previews, in times what the last one cost to gather and to show
+_REST = 10  # The wait between previews is this many times what the last one cost to gather and to show.
 _LEAST_REST_SECONDS, _MOST_REST_SECONDS = 1.0, 20.0
-_LOOK_EVERY_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 
 class LiveSource(Source):
-    """`hear` runs on the training thread and only stores what it is given. `refresh` does the work."""
+    """A run that is training in this process.
+
+    `on_event` runs on the training thread, so it only stores what it is given. `refresh` does the work.
+    """
 
     def __init__(self, run: Path, flags: ControlFlags, warn: Warn) -> None:
         super().__init__(run.resolve().name, RunFolder(run), CpuEngine(), warn)
@@ -29,23 +32,23 @@ class LiveSource(Source):
         self._step = self._gaussians = 0
         self._progress: float | None = None
         self._state = "Preparing"
-        self._preview: tuple[Previewed, int, float] | None = None  # with the whole model's count, and its cost
-        self._heard_at = self._looked_at = self._shown_at = -_MOST_REST_SECONDS
-        self._gather_seconds = self._worked_before = 0.0
+        self._preview: tuple[Previewed, int, float] | None = None  # with the model's full count, and seconds to gather
+        self._last_event_at = self._listed_at = self._shown_at = -_MOST_REST_SECONDS
+        self._gather_seconds = self._thread_time_at_preview = 0.0
         self._asked = self._stale_curve = self._ended = False
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         now = time.monotonic()
         match event:
             case Stepped():
                 self._step, self._progress, self._gaussians = event.step, event.progress, event.gaussians
             case Previewed():
-                cost = 0.0 if self._state == "Paused" else now - self._heard_at
+                cost = 0.0 if self._state == "Paused" else now - self._last_event_at
                 self._preview = event, self._gaussians, cost
             case Recorded():
                 self._stale_curve = True
             case Planned():
-                self.album = Album(event.plan.config, run=self.run)
+                self.photos = RunPhotos(event.plan.config, run=self.run)
             case Began():
                 self._step, self._state, self._stale_curve = event.step, "Training", True
             case Paused():
@@ -54,7 +57,7 @@ class LiveSource(Source):
                 self._state = "Stopped"
             case Finished():
                 self._state, self._progress = "Finished", 1.0
-        self._heard_at = now
+        self._last_event_at = now
 
     def set_paused(self, paused: bool) -> None:
         self._flags.pause = paused
@@ -63,33 +66,33 @@ class LiveSource(Source):
         assert self.run is not None
         state, paused, now = self._state, self._flags.pause, time.monotonic()
         running = state in ("Training", "Paused")
-        self.standing = Standing(state, self._step, self._progress, running, paused)
-        if state == "Preparing":  # the folder may still hold a run that is to be overwritten
+        self.status = TrainingStatus(state, self._step, self._progress, running, paused)
+        if state == "Preparing":  # The folder may still hold a run that is about to be overwritten.
             return
         if self._stale_curve:
             self._stale_curve, self.curve = False, read_curves(self.run.curves)
         if running:
             self._take_preview(now)
             self._ask_for_preview(now, state == "Paused")
-        # A model that is too large for a preview may be too large for this rank, and would delay its exit.
+        # The final model is loaded only if it is small. A large one might not fit on this rank, and would delay exit.
         elif not self._ended and self._gaussians <= PREVIEW_GAUSSIANS and (steps := self.stored_steps()):
             self._ended = True
             self.newest = self.load(*steps.popitem())
-        if now - self._looked_at > _LOOK_EVERY_SECONDS or not running:
-            self._looked_at = now
+        if now - self._listed_at > _POLL_SECONDS or not running:
+            self._listed_at = now
             self.list_earlier()
 
     def _take_preview(self, now: float) -> None:
         if self._asked and self._preview:
             (preview, whole, self._gather_seconds), self._preview = self._preview, None
             caveat = "partial preview" if len(preview.model.gaussians) < whole else ""
-            self.newest = Moment(preview.model, self.engine, preview.step, caveat)
-            self._asked, self._shown_at, self._worked_before = False, now, time.thread_time()
+            self.newest = Snapshot(preview.model, self.engine, preview.step, caveat)
+            self._asked, self._shown_at, self._thread_time_at_preview = False, now, time.thread_time()
 
     def _ask_for_preview(self, now: float, paused: bool) -> None:
         if self._asked or (self.newest and self.newest.step == self._step):
             return
-        cost = self._gather_seconds + time.thread_time() - self._worked_before
+        cost = self._gather_seconds + time.thread_time() - self._thread_time_at_preview
         rest = min(max(_REST * cost, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
         if paused or self.newest is None or now - self._shown_at >= rest:
             self._asked = self._flags.preview = True
@@ -110,6 +113,6 @@ class LiveViewer:
         self.viewer.close()
 
     def __call__(self, event: Event) -> None:
-        self.source.hear(event)
+        self.source.on_event(event)
         if isinstance(event, Previewed | Paused):
             self.viewer.wake()

@@ -7,6 +7,8 @@ from unittest.mock import patch
 
 import msgspec
 import pytest
+import rich
+import websockets.asyncio.server
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -103,6 +105,10 @@ def test_a_busy_port_gives_way_to_another_and_nothing_is_printed(server, capsys)
         second.stop()
     assert warnings == [f"port {server.get_port()} is not free, so the viewer is on port {second.get_port()}."]
     assert capsys.readouterr() == ("", "")
+
+
+def test_the_libraries_get_their_own_functions_back(server):
+    assert (rich.print.__module__, websockets.asyncio.server.serve.__module__) == ("rich", "websockets.asyncio.server")
 
 
 def test_a_wider_host_warns_and_answers_to_the_machines_name():

@@ -17,8 +17,8 @@ from splatapp.formats.splat_files import read_splat_file
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.render.renderer import Renderer
 from splatapp.runs.load import open_model
-from splatapp.viewer.looks import as_pixels
-from splatapp.viewer.stage import stage_for
+from splatapp.viewer.display.model import as_pixels
+from splatapp.viewer.display.space import viewer_space
 from tests.browser import browser_page
 from tests.support import SAMPLE
 from tests.viewer.visitor import decoded, difference, viewing
@@ -63,11 +63,11 @@ def canvas_when(page, holds):
 
 def like_opening(model, shown=None, within=SAME):
     """A check that a picture is of `shown`, from where the viewer opens `model`."""
-    stage, renderer = stage_for(model), Renderer(shown or model, CpuEngine())
+    space, renderer = viewer_space(model), Renderer(shown or model, CpuEngine())
 
     def holds(picture):
         height, width = picture.shape[:2]
-        camera = stage.camera(stage.opening_pose(width / height).eye, width, height)
+        camera = space.camera(space.opening_pose(width / height).camera_pose, width, height)
         return difference(picture, as_pixels(renderer.draw(camera).color)) < within
 
     return holds
@@ -124,7 +124,7 @@ def test_with_a_graphics_card_splats_hand_over_to_the_exact_picture(page, model)
 
     say_graphics("hardware")
     page.wait_for_function("__viserSceneTree.getState()['/splats0']?.effectiveVisibility === false")
-    with patch("splatapp.viewer.canvas._STILL_SECONDS", 1e9):  # the camera never counts as still
+    with patch("splatapp.viewer.display.canvas._STILL_SECONDS", 1e9):  # the camera never counts as still
         press(page, "go:Overview")
         page.wait_for_function("__viserSceneTree.getState()['/splats0'].effectiveVisibility")
         press(page, "go:Start")
@@ -137,7 +137,7 @@ def test_a_cropped_model_and_a_screenshot_download(page, model):
     page.get_by_role("tab", name="Clean up").click()
     assert like_opening(model, within=0.5)(decoded(downloaded(page, "Screenshot").read_bytes()))
     page.get_by_label("Crop box").click()
-    inside = (np.abs(stage_for(model).points(model.gaussians.means.numpy())) <= 2).all(1)
+    inside = (np.abs(viewer_space(model).points(model.gaussians.means.numpy())) <= 2).all(1)
     page.get_by_text(f"Keeping {inside.sum():,} of {len(inside):,}").wait_for()
     kept = read_splat_file(downloaded(page, "Download splats"), pytest.fail)
     assert np.array_equal(kept.gaussians.means, model.gaussians.means[inside])
@@ -169,7 +169,7 @@ def test_another_tools_file_opens_upright_and_whole(page, shared):
         page.goto(viewer.url)
         picture = canvas_when(page, like_opening(dog, within=1))
         page.goto("about:blank")
-    assert np.allclose(stage_for(dog).rotation[2], FILE_UP)
+    assert np.allclose(viewer_space(dog).rotation[2], FILE_UP)
     rows, columns = (picture.max(2) > 60).nonzero()
     assert 0 < rows.min() < rows.max() < len(picture) - 1
     assert np.ptp(rows) > max(np.ptp(columns), len(picture) / 3)  # it sits up

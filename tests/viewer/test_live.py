@@ -84,7 +84,7 @@ def test_a_failing_viewer_says_so_once_and_training_finishes(tmp_path):
             elif isinstance(event, Previewed):
                 wait_until(lambda: warnings)
 
-        with patch("splatapp.viewer.looks.Sight.picture", side_effect=RuntimeError("no picture")):
+        with patch("splatapp.viewer.display.model.DisplayedModel.render", side_effect=RuntimeError("no picture")):
             assert isinstance(training(hold, **BRIEF)[-1], Finished)
         visitor.wait_for("(?s)Gaussians · step 10<.*<b>Finished</b>")
     assert warnings == ["the viewer failed, and carries on: RuntimeError: no picture"]

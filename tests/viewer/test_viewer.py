@@ -16,20 +16,22 @@ from splatapp.cli import app
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import rotation_matrices
 from splatapp.core.model import selected
+from splatapp.export import ramps
 from splatapp.formats.checkpoint import list_checkpoints, open_checkpoint, write_checkpoint
 from splatapp.formats.snapshots import list_snapshots
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.load import open_model
-from splatapp.viewer import ramps
-from splatapp.viewer.looks import ALPHA, COVERAGE, DEPTH, Box, Look, Sight
-from splatapp.viewer.panels import markup
-from splatapp.viewer.sources.album import Comparison
-from splatapp.viewer.sources.source import Moment
+from splatapp.viewer.display.browser_splats import browser_splats
+from splatapp.viewer.display.model import DisplayedModel
+from splatapp.viewer.display.settings import ALPHA, COVERAGE, DEPTH, CropBox, DisplaySettings
+from splatapp.viewer.display.space import viewer_space
+from splatapp.viewer.panels.markup import render
+from splatapp.viewer.panels.photos_page import comparison_html
+from splatapp.viewer.sources.photos import RunPhotos
+from splatapp.viewer.sources.source import Snapshot
 from splatapp.viewer.sources.stored import StoredSource
-from splatapp.viewer.splats import browser_splats
-from splatapp.viewer.stage import stage_for
 from tests.support import SAMPLE, metrics_of, posix_only, wait_until
 from tests.viewer.visitor import Visitor, decoded, difference, viewing
 
@@ -46,8 +48,8 @@ def copy(run, tmp_path):
     return shutil.copytree(run, tmp_path / "copy")
 
 
-def sight_of(model, **look):
-    return Sight(Moment(model, CpuEngine()), Look(**look), stage_for(model))
+def displayed_of(model, **settings):
+    return DisplayedModel(Snapshot(model, CpuEngine()), DisplaySettings(**settings), viewer_space(model))
 
 
 def rewrite_checkpoints(run, **options):
@@ -58,45 +60,45 @@ def rewrite_checkpoints(run, **options):
 
 
 def test_it_opens_upright_at_a_training_camera(model):
-    stage = stage_for(model)
-    camera = stage.camera(stage.opening_pose(4 / 3).eye, 64, 48)
+    space = viewer_space(model)
+    camera = space.camera(space.opening_pose(4 / 3).camera_pose, 64, 48)
     (view,) = (view for view in model.views if np.allclose(view.camera.position, camera.position))
     assert not view.held_out
     assert np.allclose(camera.viewmat, view.camera.viewmat, atol=1e-2)  # the sample's cameras are level
-    assert stage.rotation[2] @ (0, 0, 1) > 0.999
+    assert space.rotation[2] @ (0, 0, 1) > 0.999
 
 
 def test_a_camera_that_looks_straight_down_keeps_its_heading(model):
     viewmat = np.array([[1.0, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 3], [0, 0, 0, 1]])
-    stage = stage_for(replace(model, up=(0.0, 0.0, 1.0)))
-    pose = stage.pose_at(replace(model.views[0].camera, viewmat=viewmat), 1.0)
-    assert np.allclose(stage.camera(pose.eye, 8, 8).viewmat[:3, :3], viewmat[:3, :3], atol=0.1)
+    space = viewer_space(replace(model, up=(0.0, 0.0, 1.0)))
+    pose = space.pose_at(replace(model.views[0].camera, viewmat=viewmat), 1.0)
+    assert np.allclose(space.camera(pose.camera_pose, 8, 8).viewmat[:3, :3], viewmat[:3, :3], atol=0.1)
 
 
 def test_each_mode_shows_its_quantity(model):
     camera = model.views[1].camera
-    frame = sight_of(model).moment.renderer.draw(camera, depth=True)
-    assert difference(sight_of(model, mode=ALPHA).picture(camera)[..., 0], 255 * frame.alpha.numpy()) < 0.5
+    frame = displayed_of(model).snapshot.renderer.draw(camera, depth=True)
+    assert difference(displayed_of(model, mode=ALPHA).render(camera)[..., 0], 255 * frame.alpha.numpy()) < 0.5
     solid = frame.alpha.numpy() > 0.95
-    greens = sight_of(model, mode=DEPTH).picture(camera)[..., 1]
+    greens = displayed_of(model, mode=DEPTH).render(camera)[..., 1]
     assert np.corrcoef(greens[solid], frame.depth.numpy()[solid])[0, 1] < -0.8
-    for degree, end in ((1, 0.0), (40, 1.0)):
-        seen = replace(model, degrees=torch.full_like(model.degrees, degree))
+    for view_degree, end in ((1, 0.0), (40, 1.0)):
+        seen = replace(model, degrees=torch.full_like(model.degrees, view_degree))
         mean, hue = (
-            sight_of(seen, mode=COVERAGE).picture(camera).mean((0, 1)),
-            ramps.colored(np.array(end), ramps.COVERAGE),
+            displayed_of(seen, mode=COVERAGE).render(camera).mean((0, 1)),
+            ramps.COVERAGE(np.array(end)),
         )
         assert np.allclose(mean / mean.max(), hue / hue.max(), atol=0.02)
 
 
 def test_the_picture_is_of_what_the_filters_keep(model):
-    crop = Box((0.5, 0.0, 0.0), (0.5**0.5, 0.0, 0.0, 0.5**0.5), (6.0, 2.0, 4.0))  # a quarter turn about z
-    sight = sight_of(model, min_opacity=0.3, min_degree=3, crop=crop)
-    inside = (np.abs(sight.stage.points(model.gaussians.means.numpy()) - crop.centre) <= (1, 3, 2)).all(1)
+    crop = CropBox((0.5, 0.0, 0.0), (0.5**0.5, 0.0, 0.0, 0.5**0.5), (6.0, 2.0, 4.0))  # a quarter turn about z
+    displayed = displayed_of(model, min_opacity=0.3, min_view_degree=3, crop=crop)
+    inside = (np.abs(displayed.space.points(model.gaussians.means.numpy()) - crop.centre) <= (1, 3, 2)).all(1)
     wanted = torch.from_numpy(inside) & (model.degrees >= 3) & (model.gaussians.logit_opacities.sigmoid() >= 0.3)
-    assert 0 < sight.count == wanted.sum() < len(wanted)
+    assert 0 < displayed.count == wanted.sum() < len(wanted)
     camera = model.views[1].camera
-    assert np.array_equal(sight.picture(camera), sight_of(selected(model, wanted)).picture(camera))
+    assert np.array_equal(displayed.render(camera), displayed_of(selected(model, wanted)).render(camera))
 
 
 @pytest.mark.parametrize("zoom", [1e-4, 1.0, 1e4])
@@ -104,14 +106,14 @@ def test_half_precision_holds_the_splats_of_any_scale(model, zoom):
     g = model.gaussians
     means, log_scales = g.means * zoom, g.log_scales + np.log(zoom)
     means[0], log_scales[0] = 1e6 * zoom, np.log(1e5 * zoom)  # a far piece of sky
-    sight = sight_of(replace(model, gaussians=replace(g, means=means, log_scales=log_scales), views=()))
-    groups = browser_splats(sight)
+    displayed = displayed_of(replace(model, gaussians=replace(g, means=means, log_scales=log_scales), views=()))
+    groups = browser_splats(displayed)
     centres = np.concatenate([group.centres * group.unit for group in groups])
     sent = np.concatenate([group.covariances.astype(np.float16).astype(float) * group.unit**2 for group in groups])
     assert len(centres) == len(g)
     assert np.linalg.norm(centres, axis=1).max() < 1000  # viser's far plane
     # Seen from the subject, each keeps its direction, shape and angular size.
-    offsets = means.double().numpy() - sight.stage.centre
+    offsets = means.double().numpy() - displayed.space.centre
     axes = (rotation_matrices(g.quats) * log_scales.exp()[:, None]).double().numpy()
     ours, theirs = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (centres, offsets))
     match = (ours @ theirs.T).argmax(1)
@@ -173,7 +175,7 @@ def test_every_format_downloads_what_the_filters_keep(run, model, tmp_path):
 def test_a_moving_camera_gets_a_draft_and_a_still_one_the_full_picture(run):
     with viewing(run) as viewer, Visitor(viewer.url) as visitor:
         visitor.picture()
-        with patch("splatapp.viewer.canvas._STILL_SECONDS", 1e9):
+        with patch("splatapp.viewer.display.canvas._STILL_SECONDS", 1e9):
             visitor.look_from((0.0, -5.0, 1.0), (1000, 500))
             assert visitor.picture(lambda _, width: width > 96).shape[1] < 1000
         visitor.picture(lambda *size: size == (500, 1000))
@@ -188,7 +190,7 @@ def test_with_a_graphics_card_the_browser_draws_the_movement(run):
             return changes[-1]["visible"] if changes else None
 
         wait_until(lambda: splats_shown() is False)
-        with patch("splatapp.viewer.canvas._STILL_SECONDS", 1e9):
+        with patch("splatapp.viewer.display.canvas._STILL_SECONDS", 1e9):
             visitor.look_from((0.0, -5.0, 1.0))
             visitor.picture(lambda *size: splats_shown() and size == (1, 1))
         visitor.picture(lambda *size: not splats_shown() and size == (64, 96))
@@ -222,7 +224,7 @@ def test_a_run_that_is_trimmed_while_viewed_keeps_its_full_model_and_cameras(cop
 
 
 def test_nothing_is_kept_of_a_run_that_is_overwritten_while_viewed(run, copy, monkeypatch):
-    monkeypatch.setattr("splatapp.viewer.sources.stored._LOOK_EVERY_SECONDS", 0)
+    monkeypatch.setattr("splatapp.viewer.sources.stored._POLL_SECONDS", 0)
     step, snapshot = next(iter(list_snapshots(run / "snapshots").items()))
     with viewing(copy) as viewer, Visitor(viewer.url) as visitor:
         visitor.wait_for("Timeline")
@@ -269,9 +271,13 @@ def test_commands_that_the_page_never_sends_do_nothing(run):
 def test_names_show_as_text(model):
     name = os.fsdecode(b'<img src=x>"\xff.jpg')
     view = replace(model.views[0], name=name)
-    pieces = markup.header(name, [name]), markup.photo_list({0: view}, {}, 0)
-    for html in (*pieces, markup.strip(view, Comparison(torch.zeros(3, 2, 2)))):
-        assert b"&lt;img src=x&gt;&quot;?.jpg" in html.encode()
+    for html in (
+        render("timeline.html", "header", title=name, facts=[name]),
+        render("photos_page.html", "photo_list", views={0: view}, scores={}, chosen=0),
+        render("widgets.html", "command_channel", uuid="1", title=name),
+        comparison_html(view, Snapshot(model, CpuEngine()), RunPhotos()),
+    ):
+        assert b"&lt;img src=x&gt;&#34;?.jpg" in html.encode()
         assert "<img src=x" not in html
 
 

@@ -1,15 +1,23 @@
-"""The panel's first page: what to draw, and how."""
+"""The panel's View page: the display mode, what does the drawing, the background and the up axis."""
+
+from typing import NamedTuple
 
 import viser
 
 from splatapp.core.model import Model, Vector
-from splatapp.viewer import ramps
-from splatapp.viewer.canvas import AUTO, BROWSER, DRAWINGS, EXACT
-from splatapp.viewer.looks import ALPHA, BACKGROUNDS, COLOUR, COVERAGE, DEPTH, MODES
-from splatapp.viewer.panels import markup
+from splatapp.export import ramps
+from splatapp.viewer.display.canvas import AUTO, BROWSER, DRAWINGS, EXACT
+from splatapp.viewer.display.settings import ALPHA, BACKGROUNDS, COLOUR, COVERAGE, DEPTH, MODES
+from splatapp.viewer.panels.markup import render
 
-START, OVERVIEW = PLACES = ("Start", "Overview")
-UPS: dict[str, Vector | None] = {
+
+class _Legend(NamedTuple):
+    ramp: ramps.Ramp
+    labels: tuple[str, ...]  # evenly spaced along the ramp
+
+
+START, OVERVIEW = GO_TO = ("Start", "Overview")
+UP_AXES: dict[str, Vector | None] = {
     "Auto": None,
     "+x": (1, 0, 0),
     "-x": (-1, 0, 0),
@@ -18,20 +26,18 @@ UPS: dict[str, Vector | None] = {
     "+z": (0, 0, 1),
     "-z": (0, 0, -1),
 }
-_OPTIONS = {"mode": MODES, "drawing": DRAWINGS, "background": tuple(BACKGROUNDS), "up": tuple(UPS)}
+_OPTIONS = {"mode": MODES, "drawing": DRAWINGS, "background": tuple(BACKGROUNDS), "up": tuple(UP_AXES)}
 _LEGENDS = {
-    COLOUR: "",
-    DEPTH: markup.legend(ramps.DEPTH, ["near", "far"]),
-    ALPHA: markup.legend(ramps.ALPHA, ["empty", "solid"]),
-    COVERAGE: markup.legend(ramps.COVERAGE, ["0-1", "2", "4", "8", "16+"])
-    + markup.note("How many training photos see each Gaussian. Take more of what is red or orange."),
+    DEPTH: _Legend(ramps.DEPTH, ("near", "far")),
+    ALPHA: _Legend(ramps.ALPHA, ("empty", "solid")),
+    COVERAGE: _Legend(ramps.COVERAGE, ("0-1", "2", "4", "8", "16+")),
 }
+_MODE_NOTES = {COVERAGE: "How many training photos see each Gaussian. Take more photos of what is red or orange."}
 _DRAWING_NOTES = {
     AUTO: "Fluid while you move, exact when you stop.",
     BROWSER: "Splats drawn by this browser, without view-dependent colour.",
     EXACT: "The engine's render: coarse while you move, full when you stop.",
 }
-_HELP = "Drag to orbit, right-drag to pan, scroll to zoom. Fly with WASD, Q and E; turn with the arrow keys."
 
 
 class ViewPage:
@@ -44,15 +50,17 @@ class ViewPage:
             self.chosen[name] = option
 
     def update(self, model: Model, has_cameras: bool) -> None:
-        unknown = [COVERAGE] if model.degrees is None else []
-        if self.chosen["mode"] in unknown:
+        unavailable = [COVERAGE] if model.degrees is None else []
+        if self.chosen["mode"] in unavailable:
             self.chosen["mode"] = COLOUR
-        below = {"mode": _LEGENDS[self.chosen["mode"]], "drawing": markup.note(_DRAWING_NOTES[self.chosen["drawing"]])}
-        groups = [
-            markup.heading(name)
-            + markup.block(markup.choice(name, options, self.chosen[name], unknown), below.get(name, ""))
-            for name, options in _OPTIONS.items()
-            if name != "up" or not has_cameras
-        ]
-        camera = markup.heading("Go to") + markup.block(markup.choice("go", PLACES), markup.note(_HELP))
-        self._html.content = "".join([*groups, camera])
+        mode, drawing = self.chosen["mode"], self.chosen["drawing"]
+        self._html.content = render(
+            "view_page.html",
+            "page",
+            options={name: options for name, options in _OPTIONS.items() if name != "up" or not has_cameras},
+            chosen=self.chosen,
+            disabled=unavailable,
+            legend=_LEGENDS.get(mode),
+            notes={"mode": _MODE_NOTES.get(mode), "drawing": _DRAWING_NOTES[drawing]},
+            go_to=GO_TO,
+        )

@@ -11,20 +11,20 @@ from splatapp.core.errors import InputError
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8080
 _PORTS_TRIED, _LAST_PORT = 20, 65535
-_TAKEN = (errno.EADDRINUSE, errno.EACCES)  # Windows gives the second for ports that it has reserved
+_TAKEN = (errno.EADDRINUSE, errno.EACCES)  # Windows gives EACCES for ports that it has reserved.
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """On `port` or the next free one. Port 0 leaves the choice to the system."""
+    """A socket that listens on `port` or the next free one. Port 0 leaves the choice to the system."""
     if not 0 <= port <= _LAST_PORT:
         raise InputError(f"--port {port}: a port is a number from 0 to {_LAST_PORT}.")
-    if not host:  # which to the system means every address
+    if not host:  # The system would take an empty host to mean every address.
         raise InputError("--host is empty. Give one of this machine's addresses, or leave it out.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     for attempt in [*range(port, min(port + _PORTS_TRIED, _LAST_PORT + 1)), 0]:
         try:
             return socket.create_server((host, attempt), family=family)
-        except (OSError, TypeError) as error:  # TypeError is for a name that cannot be encoded
+        except (OSError, TypeError) as error:  # A name that cannot be encoded raises TypeError.
             if attempt == 0 or getattr(error, "errno", None) not in _TAKEN:
                 break
     raise InputError(f"--host {host}: cannot listen there. Give one of this machine's addresses, or leave it out.")
@@ -51,7 +51,7 @@ def refusal(hosts: list[str], origins: list[str], names: Collection[str]) -> str
     """Why a request with these Host and Origin headers is refused, or None.
 
     Any site can point a name of its own at this machine, and then its Origin matches its Host. So the Host must be an
-    address or a name of ours. Its port may be any, since a tunnel's near end need not have the viewer's.
+    address or a name of ours. Any port is accepted, since an SSH tunnel's local port may differ from ours.
     """
     if len(hosts) != 1 or not _is_ours(hosts[0], names):
         return "The viewer does not answer to that name. Use the address that it printed, or an SSH tunnel."

@@ -1,4 +1,4 @@
-// Sends clicks on the viewer's own markup to the server, and says what only the browser knows.
+// Sends the server the clicks and keys on the panel's own HTML, and whether the browser has a graphics card.
 (() => {
   const send = (value) => {
     const uuid = document.querySelector("[data-commands]")?.dataset.commands;
@@ -29,14 +29,14 @@
     return /swiftshader|llvmpipe|softpipe|software|basic render/i.test(renderer) ? "software" : "hardware";
   };
 
-  // viser gives its splats corners with two coordinates, of which three.js cannot work out bounds, and logs an error.
+  // viser's splat geometry has 2D vertices, so three.js would log an error if it had to compute their bounds.
   const boundSplats = (renderer, scene) => {
     for (const { geometry, position } of scene.children) {
       if (geometry?.attributes.sortedIndex) geometry.boundingSphere ??= { center: position.clone(), radius: Infinity };
     }
   };
 
-  // The server builds a new panel for each connection.
+  // The server builds a new panel for each connection, so this runs again after a reconnect.
   let greeted = null;
   new MutationObserver(() => {
     const panel = document.querySelector("[data-commands]");

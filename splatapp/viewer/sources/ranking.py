@@ -6,47 +6,48 @@ from contextlib import suppress
 
 from splatapp.core.errors import InputError
 from splatapp.core.model import Viewpoint
-from splatapp.viewer.sources.source import Moment, Source
+from splatapp.viewer.sources.source import Snapshot, Source
 
-_SHOW_EVERY_SECONDS = 5.0  # a list that is reordered at each score cannot be clicked
+_SHOW_EVERY_SECONDS = 5.0  # A list that was reordered after every score could not be clicked.
 
 
-class Ranking:
+class PhotoRanking:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._moment: Moment | None = None
+        self._snapshot: Snapshot | None = None
         self._waiting: deque[Viewpoint] = deque()
         self._found: dict[str, float] = {}
-        self._shown_at, self._replacements = 0.0, source.replacements
-        self.scores: dict[str, float] = {}  # PSNR by name; replaced, never changed
-        self.note = ""
+        self._shown_at, self._generation = 0.0, source.generation
+        self.scores: dict[str, float] = {}  # PSNR by name. Tabs notice a change only if the dict is replaced.
+        self.note = ""  # a line for the panel on how the scoring is going
 
     def advance(self) -> bool:
-        """Returns whether there is more to do."""
+        """Scores the next photo, if one is waiting. Returns whether it did."""
         source, newest = self._source, self._source.newest
-        if self._replacements != source.replacements:
-            self._replacements, self._moment, self.scores, self.note = source.replacements, None, {}, ""
+        if self._generation != source.generation:
+            self._generation, self._snapshot, self.scores, self.note = source.generation, None, {}, ""
             self._waiting.clear()
         if newest is None or not newest.model.views:
             return False
-        if not source.album.open():
-            if self._moment is not newest:
-                self._moment, self.scores = newest, source.album.recorded_scores()
-                self.note = f"No photos. {source.album.problem}"
+        if not source.photos.open():
+            if self._snapshot is not newest:
+                self._snapshot, self.scores = newest, source.photos.recorded_scores()
+                self.note = f"No photos. {source.photos.problem}"
             return False
-        # While this process trains, the model changes all the time, and its cores have better things to do.
-        training = source.standing is not None and source.standing.pausable and not source.standing.paused
-        if not self._waiting and self._moment is not newest and not (training and self._moment):
-            self._moment, self._found, self._shown_at = newest, {}, time.monotonic()
+        # While this process trains, the photos are scored only once, so that training keeps the cores.
+        training = source.status is not None and source.status.pausable and not source.status.paused
+        if not self._waiting and self._snapshot is not newest and not (training and self._snapshot):
+            self._snapshot, self._found, self._shown_at = newest, {}, time.monotonic()
             self._waiting.extend(sorted(newest.model.views, key=lambda view: not view.held_out))
-        if not (self._waiting and self._moment):
+        if not (self._waiting and self._snapshot):
             return False
         view = self._waiting.popleft()
-        with suppress(InputError):  # a damaged photo is reported when it is chosen
-            if (psnr := source.album.compare(self._moment.renderer, view).psnr) is not None:
-                self._found[view.name] = psnr
+        with suppress(InputError):  # A damaged photo is reported when the user chooses it.
+            if pair := source.photos.pair(self._snapshot.renderer, view):
+                self._found[view.name], _ = pair.scores(self._snapshot.engine)
         if not self._waiting or time.monotonic() - self._shown_at > _SHOW_EVERY_SECONDS:
             self.scores, self._shown_at = self.scores | self._found, time.monotonic()
-        total, when = len(self._moment.model.views), f", at step {self._moment.step:,}" if self._moment.step else ""
+        total, step = len(self._snapshot.model.views), self._snapshot.step
+        when = f", at step {step:,}" if step else ""
         self.note = f"Scoring {total - len(self._waiting)} of {total}…" if self._waiting else f"Worst first{when}"
         return True

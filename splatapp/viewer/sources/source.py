@@ -1,4 +1,4 @@
-"""What all tabs look at: a model, its earlier states, and how its training stands."""
+"""What all tabs share: the newest model, its earlier steps, and the status of its training."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,18 +15,18 @@ from splatapp.runs.checkpoint import read_checkpoint
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.load import checkpoint_model, open_model
 from splatapp.runs.manifest import Manifest
-from splatapp.viewer.sources.album import Album
+from splatapp.viewer.sources.photos import RunPhotos
 
 
 @dataclass(frozen=True, eq=False)
-class Moment:
-    """A model as it was at one step."""
+class Snapshot:
+    """A model as it was at one step. It may come from a checkpoint, a snapshot file, a splat file or a preview."""
 
     model: Model
     engine: Engine
     step: int | None = None
-    caveat: str = ""  # how it falls short of the real model at that step
-    manifest: Manifest | None = None  # of its checkpoint
+    caveat: str = ""  # what it is, if not the full model: "light snapshot" or "partial preview"
+    manifest: Manifest | None = None  # None unless it comes from a checkpoint
 
     @cached_property
     def renderer(self) -> Renderer:
@@ -34,31 +34,31 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Standing:
-    state: str  # a word or two
+class TrainingStatus:
+    state: str  # Preparing, Training, Paused, Stopped, Finished or Unfinished
     step: int
     progress: float | None = None
     pausable: bool = False
-    paused: bool = False  # as asked for, which may be a step ahead of `state`
+    paused: bool = False  # whether a pause has been requested; `state` follows when the step ends
 
 
 class Source:
-    """Used on the viewer's thread alone, but for `set_paused`."""
+    """The base of stored and live sources. Only `set_paused` may be called from outside the viewer's thread."""
 
     def __init__(self, title: str, run: RunFolder | None, engine: Engine, warn: Warn) -> None:
         self.title, self.run, self.engine, self.warn = title, run, engine, warn
-        self.newest: Moment | None = None
+        self.newest: Snapshot | None = None
         self.earlier: dict[int, Path] = {}  # by step, oldest first
         self.curve: list[CurvePoint] = []
-        self.standing: Standing | None = None
-        self.album = Album()
-        self.replacements = 0  # how often another run has taken the folder. What is kept of the one before is stale
+        self.status: TrainingStatus | None = None
+        self.photos = RunPhotos()
+        self.generation = 0  # It goes up when another run overwrites the folder, so that tabs drop what they hold.
 
     def refresh(self) -> None:
-        """Catch up with the run. Called often, and only while someone is watching."""
+        """Catches up with the run. It is called often, but only while a tab is open."""
 
     def set_paused(self, paused: bool) -> None:
-        pass
+        """Asks training to pause or to resume. Only a live source can do that."""
 
     def stored_steps(self) -> dict[int, Path]:
         """Snapshots and checkpoints, oldest first. A step that has both gives its checkpoint."""
@@ -71,10 +71,10 @@ class Source:
         last = (self.newest and self.newest.step) or 0
         self.earlier = {step: path for step, path in self.stored_steps().items() if step < last}
 
-    def load(self, step: int | None, path: Path) -> Moment:
+    def load(self, step: int | None, path: Path) -> Snapshot:
         if (path / "manifest.json").exists():
             checkpoint = read_checkpoint(path)
             manifest = checkpoint.manifest
-            return Moment(checkpoint_model(checkpoint), self.engine, manifest.counters.step, manifest=manifest)
+            return Snapshot(checkpoint_model(checkpoint), self.engine, manifest.counters.step, manifest=manifest)
         caveat = "light snapshot" if path.suffix == snapshots.SUFFIX else ""
-        return Moment(open_model(path, self.warn), self.engine, step, caveat)
+        return Snapshot(open_model(path, self.warn), self.engine, step, caveat)
