@@ -35,7 +35,7 @@ class Ramp:
 
 # These four can be read with red-green colour blindness.
 ALPHA = Ramp("gray")  # black to white
-COVERAGE = Ramp("RdYlBu", 0.1, 0.9)  # red for few photos, blue for many
+COVERAGE = Ramp("RdYlBu", 0.05, 0.95)  # red for few photos, blue for many
 DEPTH = Ramp("viridis_r")  # yellow for near, purple for far
 ERROR = Ramp("inferno")  # black for no error, yellow for a large one
 
