@@ -1,1 +1,1 @@
-"""What comes in: posed photos and seed points. Internal."""
+"""Internal: opens captures, which are posed photos and sparse points, and runs SfM on photos that have no poses."""

@@ -1,4 +1,4 @@
-"""Opens a capture of any kind: its posed views and seed points. A posed capture's pixels are not decoded."""
+"""Opens a capture of any kind, giving its posed views and sparse points. A posed capture's pixels are not decoded."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,12 +9,12 @@ import numpy as np
 
 from splatapp.capture.colmap.reader import read_colmap_capture
 from splatapp.capture.fingerprint import fingerprint
-from splatapp.capture.model import Skipped
-from splatapp.capture.posed import Posed
+from splatapp.capture.pose_formats import FoundPoses, find_poses
+from splatapp.capture.posed import PosedCapture
+from splatapp.capture.reconstruction import Skipped
 from splatapp.capture.sfm.footage import Footage
 from splatapp.capture.sfm.record import is_prepared
-from splatapp.capture.source import ColmapSource, TransformsSource, identify
-from splatapp.capture.transforms.reader import read_transforms_capture
+from splatapp.capture.source import identify
 from splatapp.capture.views import View, make_views
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
@@ -25,17 +25,19 @@ __all__ = ["Capture", "View", "file_errors_explained", "open_capture"]
 
 @dataclass(frozen=True, eq=False)
 class Capture:
-    root: Path  # as it was given
+    """An opened capture, in its own coordinates."""
+
+    root: Path  # the path as the user gave it
     views: tuple[View, ...]  # sorted by name
     points: np.ndarray  # [P, 3] float64
     colors: np.ndarray  # [P, 3] uint8
     fingerprint: str
     warnings: tuple[str, ...]
-    test_views: tuple[int, ...] = ()  # the capture's own split, if it has one
-    notes: tuple[str, ...] = ()  # worth telling, though nothing is wrong
+    test_views: tuple[int, ...] = ()  # the views that the capture itself holds out, if it has a split
+    notes: tuple[str, ...] = ()  # facts to tell the user that are not problems
     skipped: tuple[Skipped, ...] = ()
-    kind: str = "colmap"  # or transforms, photos or video
-    poses: Path | None = None  # the model's folder, or the JSON file
+    kind: str = "colmap"  # a pose format's name, or "photos" or "video" where the poses come from SfM
+    poses: Path | None = None  # the file or folder that holds the poses
 
 
 def open_capture(
@@ -43,39 +45,38 @@ def open_capture(
 ) -> Capture:
     """Read the poses and the photos' headers. Anything missing or damaged is an InputError.
 
-    Plain photos or a video get their poses from the cache. If it has none, they are recovered now, which takes
-    minutes; without `prepare`, that is an InputError instead.
+    Plain photos or a video get their poses from the cache. If it has none, structure from motion (SfM) runs now, which
+    takes minutes. With `prepare` false, that case is an InputError instead.
     """
     config = config or Config()
     with file_errors_explained(path):
-        match identify(path, config):
-            case ColmapSource(root, folder):
-                posed = read_colmap_capture(root, folder, config)
-            case TransformsSource(file):
-                posed = read_transforms_capture(file, config)
-            case footage:
-                posed = _recovered(path, footage, config, progress, prepare)
+        source = identify(path, config)
+        if isinstance(source, Footage):
+            kind, (poses, posed) = source.kind, _read_sfm_poses(path, source, config, progress, prepare)
+        else:
+            kind, poses, posed = source.format.name, source.path, _read_given_poses(path, source, config)
         # Masks that are off still count in the fingerprint, so that runs with and without them can be compared.
         used = replace(posed, masks={}) if config.masks == "off" else posed
         views, warnings, notes = make_views(used, config.exif_rotation)
-        model, matches = posed.model, posed.matches
+        reconstruction, photos = posed.reconstruction, posed.photos
         return Capture(
             root=path,
             views=views,
-            points=model.points,
-            colors=model.colors,
-            fingerprint=fingerprint(model, matches.found, posed.masks),
-            warnings=(*model.warnings, *matches.warnings, *posed.warnings, *warnings),
+            points=reconstruction.points,
+            colors=reconstruction.colors,
+            fingerprint=fingerprint(reconstruction, photos.found, posed.masks),
+            warnings=(*reconstruction.warnings, *photos.warnings, *posed.warnings, *warnings),
             test_views=tuple(number for number, view in enumerate(views) if view.name in posed.test_names),
             notes=(*posed.notes, *notes),
-            skipped=(*(Skipped(name, "the photo is missing") for name in matches.missing), *posed.skipped),
-            kind=posed.kind,
-            poses=posed.poses,
+            skipped=(*(Skipped(name, "the photo is missing") for name in photos.missing), *posed.skipped),
+            kind=kind,
+            poses=poses,
         )
 
 
 @contextmanager
 def file_errors_explained(path: Path) -> Iterator[None]:
+    """Turn an OSError into an InputError that names the file, or else `path`."""
     try:
         yield
     except OSError as error:
@@ -84,8 +85,27 @@ def file_errors_explained(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _recovered(given: Path, footage: Footage, config: Config, progress: Progress, prepare: bool) -> Posed:
-    from splatapp.capture.sfm.prepare import cached_capture, prepare_capture  # loads FFmpeg
+def _read_given_poses(given: Path, source: FoundPoses, config: Config) -> PosedCapture:
+    """Read poses in their own format, and add a note for each pose file of another format in the same folder."""
+    posed = source.format.read(source.root, source.path, config)
+    others = [found for found in find_poses(given) if found.path != source.path]
+    notes = [
+        f"The poses come from {source.format.title}. "
+        + (
+            f"To use {other.path.name} instead, give that file."
+            if other.format.accepts_file(other.path)
+            else f"Those in {other.path} are not used."
+        )
+        for other in others
+    ]
+    return replace(posed, notes=(*posed.notes, *notes))
+
+
+def _read_sfm_poses(
+    given: Path, footage: Footage, config: Config, progress: Progress, prepare: bool
+) -> tuple[Path, PosedCapture]:
+    """The folder of the COLMAP model that the cache holds for this footage, and its contents."""
+    from splatapp.capture.sfm.prepare import cached_capture, prepare_capture  # late, because it loads FFmpeg
 
     folder = cached_capture(footage, config)
     if not is_prepared(folder):
@@ -95,10 +115,10 @@ def _recovered(given: Path, footage: Footage, config: Config, progress: Progress
                 "`splat train` or `splat prepare` recovers them. If a run has done so, set SPLATAPP_CACHE to its cache."
             )
         prepare_capture(given, footage, folder, config, progress)
-    posed = read_colmap_capture(folder, folder / "sparse" / "0", config.model_copy(update={"images": None}))
-    return replace(
+    model_folder = folder / "sparse" / "0"
+    posed = read_colmap_capture(folder, model_folder, config.model_copy(update={"images": None}))
+    return model_folder, replace(
         posed,
-        kind="video" if footage.is_video else "photos",
         skipped=(*posed.skipped, *footage.skipped),
         warnings=(*footage.warnings, *posed.warnings),
         notes=(*footage.notes, *posed.notes, f"The recovered poses are kept in {folder}."),

@@ -8,36 +8,39 @@ from pathlib import Path
 import numpy as np
 
 from splatapp.capture.images.masks import Mask
-from splatapp.capture.model import Model
+from splatapp.capture.reconstruction import Reconstruction
 
 _SLICE_BYTES = 4096
 
 
-def fingerprint(model: Model, photos: Mapping[str, Path], masks: Mapping[str, Mask]) -> str:
-    """Only values as read are hashed: derived floats can differ in the last bit between machines."""
+def fingerprint(reconstruction: Reconstruction, photos: Mapping[str, Path], masks: Mapping[str, Mask]) -> str:
+    """A digest of the poses, points, photos and masks. Runs store it, so what goes into it must never change.
+
+    Only values as read are hashed, because derived floats can differ in the last bit between machines.
+    """
     digest = hashlib.sha256()
 
     def add(data: bytes) -> None:
         digest.update(struct.pack("<Q", len(data)))
         digest.update(data)
 
-    for shot in model.shots:
-        if shot.name in photos:
-            lens = shot.lens
+    for image in reconstruction.images:
+        if image.name in photos:
+            lens = image.lens
             intrinsics = (lens.width, lens.height, lens.fx, lens.fy, lens.cx, lens.cy, *lens.coefficients)
-            add(shot.name.encode())
+            add(image.name.encode())
             add(lens.model.name.encode())
-            add(np.array(shot.as_read or [*shot.quaternion, *shot.translation, *intrinsics], "<f8").tobytes())
-            add(file_sample(photos[shot.name]))
-            if shot.name in masks:
-                add(b"mask" + file_sample(masks[shot.name].path))
-    add(model.points.astype("<f8", copy=False).tobytes())
-    add(model.colors.tobytes())
+            add(np.array(image.as_read or [*image.quaternion, *image.translation, *intrinsics], "<f8").tobytes())
+            add(file_sample(photos[image.name]))
+            if image.name in masks:
+                add(b"mask" + file_sample(masks[image.name].path))
+    add(reconstruction.points.astype("<f8", copy=False).tobytes())
+    add(reconstruction.colors.tobytes())
     return digest.hexdigest()
 
 
 def file_sample(path: Path) -> bytes:
-    """The file's size, start, middle and end. The start alone can be nothing but metadata."""
+    """The file's size and its first, middle and last 4 KiB. The start alone may hold only metadata."""
     size = path.stat().st_size
     sample = struct.pack("<Q", size)
     with path.open("rb") as file:

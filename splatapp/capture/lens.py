@@ -1,4 +1,4 @@
-"""COLMAP's camera models: where a ray lands on the photo."""
+"""COLMAP's camera models, which project a ray to a pixel of the distorted photo."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ def _tangential(x: np.ndarray, y: np.ndarray, p1: float, p2: float) -> Plane:
 
 
 def _equidistant(x: np.ndarray, y: np.ndarray) -> Plane:
-    """Make the radius the angle from the optical axis."""
+    """The fisheye projection, in which a point's radius is its angle from the optical axis."""
     radius = np.maximum(np.hypot(x, y), 1e-12)
     gain = np.arctan(radius) / radius
     return x * gain, y * gain
@@ -35,7 +35,7 @@ def _radial(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
 
 
 def _opencv(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
-    """k1 k2 p1 p2, then for the full model k3 and the denominator's k4 k5 k6."""
+    """`k` is k1 k2 p1 p2, and for the full model also k3 and the denominator's k4 k5 k6."""
     r2 = x * x + y * y
     gain = (1 + _series(r2, k[:2] + k[4:5])) / (1 + _series(r2, k[5:]))
     dx, dy = _tangential(x, y, k[2], k[3])
@@ -43,7 +43,7 @@ def _opencv(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
 
 
 def _thin_prism(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
-    """k1 k2 p1 p2 k3 k4 sx1 sy1."""
+    """`k` is k1 k2 p1 p2 k3 k4 sx1 sy1."""
     r2 = x * x + y * y
     gain = 1 + _series(r2, k[:2] + k[4:6])
     dx, dy = _tangential(x, y, k[2], k[3])
@@ -51,7 +51,7 @@ def _thin_prism(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
 
 
 def _radial_then_thin_prism(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
-    """Six radial terms, two tangential ones (in the opposite order to OpenCV's) and four of the prism."""
+    """`k` is six radial terms, two tangential terms in the opposite order to OpenCV's, and four prism terms."""
     x, y = _radial(x, y, k[:6])
     r2 = x * x + y * y
     dx, dy = _tangential(x, y, k[7], k[6])
@@ -83,7 +83,7 @@ def _enhanced_unified(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
 
 @dataclass(frozen=True)
 class LensModel:
-    """A model's parameters are its focal lengths, the principal point, then its coefficients."""
+    """A camera model. Its parameters are its focal lengths, the principal point, then its distortion coefficients."""
 
     name: str
     focal_count: int
@@ -96,7 +96,7 @@ class LensModel:
         return self.focal_count + 2 + self.coefficient_count
 
 
-# The position is COLMAP's model id.
+# A model's index in this tuple is its id in COLMAP.
 LENS_MODELS = (
     LensModel("SIMPLE_PINHOLE", 1, 0, _radial),
     LensModel("PINHOLE", 2, 0, _radial),
@@ -116,7 +116,7 @@ LENS_MODELS = (
     LensModel("FISHEYE", 2, 0, _radial, fisheye=True),
     LensModel("EUCM", 2, 2, _enhanced_unified),
 )
-# nerfstudio's OPENCV, whose k3 and k4 carry the polynomial on. COLMAP has no such model.
+# nerfstudio's OPENCV model, in which k3 and k4 multiply r^6 and r^8. COLMAP has no such model.
 EIGHTH_ORDER = LensModel("OPENCV_K4", 2, 6, lambda x, y, k: _thin_prism(x, y, (*k, 0.0, 0.0)))
 
 
@@ -138,7 +138,7 @@ class Lens:
         return not self.model.fisheye and not any(self.coefficients)
 
     def project(self, x: np.ndarray, y: np.ndarray) -> Plane:
-        """The pixel coordinates of the rays (x, y, 1); not finite where the model has no answer."""
+        """The pixel coordinates of the rays (x, y, 1). They are not finite for rays that the model cannot project."""
         with np.errstate(all="ignore"):
             if self.model.fisheye:
                 x, y = _equidistant(x, y)
@@ -146,6 +146,6 @@ class Lens:
             return self.fx * x + self.cx, self.fy * y + self.cy
 
     def resized(self, width: int, height: int) -> "Lens":
-        """The same lens on another pixel grid."""
+        """The lens for a resized copy of the photo."""
         x, y = width / self.width, height / self.height
         return replace(self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height)

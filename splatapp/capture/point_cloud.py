@@ -1,4 +1,4 @@
-"""Reads point clouds. Coordinates stay in float64, since surveys count in the millions."""
+"""Reads point clouds. Coordinates stay in float64, because survey coordinates are in the millions."""
 
 import re
 from collections.abc import Iterator
@@ -11,16 +11,16 @@ import numpy as np
 
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
-from splatapp.formats.ply.layout import read_header, row_blocks, stated_facts
+from splatapp.formats.ply.layout import header_metadata, read_header, row_blocks
 from splatapp.system.open3d_loader import import_open3d
 
 CLOUD_SUFFIXES = (".ply", ".las", ".laz", ".pcd", ".pts", ".xyz", ".xyzn", ".xyzrgb")
-MOST_POINTS = 10_000_000  # of a larger PLY or LAS file, an even share is read
+MOST_POINTS = 10_000_000  # a larger PLY or LAS file is subsampled evenly
 _FARTHEST = 1e15
 _COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
 _LAS_BLOCK = 1 << 18
 _LONGEST_LINE = 1 << 16
-_BEST_PACKING = 20  # points a byte: more than a compressed PCD can hold
+_MOST_POINTS_PER_BYTE = 20  # points per byte, which is more than a compressed PCD can hold
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def is_splat_ply(path: Path) -> bool:
 
 
 def read_ply_cloud(path: Path, warn: Warn) -> Cloud:
-    """With our own reader: Open3D makes up the points that a truncated file lacks."""
+    """Use our own PLY reader, because Open3D's makes up the points that a truncated file lacks."""
     with path.open("rb") as file:
         header = read_header(file, path)
         vertex = header.elements.get("vertex")
@@ -66,7 +66,7 @@ def read_ply_cloud(path: Path, warn: Warn) -> Cloud:
                 for block in row_blocks(file, header, "vertex")
             ]
     rows = np.concatenate([np.zeros((0, len(columns))), *blocks])
-    points = rows[:, :3] + stated_facts(header).get("origin", 0.0)
+    points = rows[:, :3] + header_metadata(header).get("origin", 0.0)
     in_bytes = vertex.row is not None and all(vertex.row[name].itemsize == 1 for name in channels)
     return _finite(path, points, rows[:, 3:] if channels else None, warn, 255 if in_bytes else None)
 
@@ -111,7 +111,7 @@ def _checked_pcd(path: Path, copy: Path) -> tuple[Path, int]:
     if not (found := re.search(rb"^POINTS[ \t]+(\d{1,30})", start, re.MULTILINE)):
         raise _damaged(path, "its header gives no count of points")
     if re.search(rb"^DATA[ \t]+binary", start, re.MULTILINE):
-        _require_rows(path, int(found[1]), path.stat().st_size * _BEST_PACKING)
+        _require_rows(path, int(found[1]), path.stat().st_size * _MOST_POINTS_PER_BYTE)
         return path, int(found[1])
     rows = 0
     with copy.open("w", encoding="utf-8") as target:
@@ -123,7 +123,10 @@ def _checked_pcd(path: Path, copy: Path) -> tuple[Path, int]:
 
 
 def _copy_rows(path: Path, copy: Path, counted: bool) -> int:
-    """Writes the rows as Open3D needs them, with spaces and under at most one count, and returns how many there are."""
+    """Copy the rows in the form that Open3D needs, and return how many there are.
+
+    The copy has spaces between fields and, if `counted`, starts with one count of all the rows, as PTS does.
+    """
     rows = stated = 0
     with copy.open("w", encoding="utf-8") as target:
         target.write(f"{0:<20}\n" * counted)
@@ -160,7 +163,7 @@ def _require_rows(path: Path, stated: int, rows: int) -> None:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Numbered, and without the byte-order mark and the blank lines that Open3D trips on."""
+    """The numbered lines, without the byte-order mark and the blank lines that Open3D fails on."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), start=1):
             if len(line) == _LONGEST_LINE:
@@ -170,16 +173,16 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _finite(path: Path, points: np.ndarray, levels: np.ndarray | None, warn: Warn, white: int | None = None) -> Cloud:
-    """Without a known `white`, colours run to 1, 255 or 65535, whichever first holds them all."""
+    """A cloud of the finite points. If `white` is not given, it is the least of 1, 255 and 65535 that fits `levels`."""
     colors = None
     if levels is not None:
         levels = np.nan_to_num(levels, posinf=0, neginf=0)
         white = white or next((limit for limit in (1, 255) if levels.max(initial=0) <= limit), 65535)
         colors = np.rint(levels.clip(0, white) * (255 / white)).astype(np.uint8)
-    sound = (np.abs(points) <= _FARTHEST).all(axis=1)
-    if not sound.all():
-        warn(f"{path}: {len(sound) - sound.sum():,} points have no finite position, and are left out.")
-    return Cloud(points, colors).take(sound)
+    finite = (np.abs(points) <= _FARTHEST).all(axis=1)
+    if not finite.all():
+        warn(f"{path}: {len(finite) - finite.sum():,} points have no finite position, and are left out.")
+    return Cloud(points, colors).take(finite)
 
 
 def _damaged(where: object, cause: str) -> InputError:

@@ -1,21 +1,35 @@
-"""Poses with the files that they belong to, whichever format they came in."""
+"""A reconstruction with the files of its photos and masks: what the reader of every pose format returns."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from splatapp.capture.images.masks import Mask
-from splatapp.capture.images.matching import Matches
-from splatapp.capture.model import Model, Skipped
+from splatapp.capture.images.masks import Mask, find_masks, mask_folder, unmatched_masks
+from splatapp.capture.images.matching import PhotoFiles, match_photos
+from splatapp.capture.reconstruction import Reconstruction, Skipped
+from splatapp.config.options import Config
 
 
 @dataclass(frozen=True, kw_only=True)
-class Posed:
-    kind: str
-    poses: Path
-    model: Model
-    matches: Matches
-    masks: dict[str, Mask]  # by name
-    test_names: frozenset[str] = frozenset()
-    skipped: tuple[Skipped, ...] = ()  # besides the missing photos
+class PosedCapture:
+    reconstruction: Reconstruction
+    photos: PhotoFiles
+    masks: dict[str, Mask]  # by the photo's name
+    test_names: frozenset[str] = frozenset()  # the photos that the capture itself holds out
+    skipped: tuple[Skipped, ...] = ()  # photos that are there but unused; `photos` lists the missing ones
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+
+def with_photos(reconstruction: Reconstruction, folder: Path, config: Config) -> PosedCapture:
+    """Find the photos in `folder`, and their masks in the usual places. Too few photos is an InputError."""
+    names = [image.name for image in reconstruction.images]
+    photos = match_photos(folder, names)
+    photos.require_enough(names)
+    masks = find_masks(mask_folder(folder), photos.found)
+    return PosedCapture(
+        reconstruction=reconstruction,
+        photos=photos,
+        masks={name: Mask(path, config.masks == "empty") for name, path in masks.items()},
+        skipped=tuple(Skipped(name, "not in the model") for name in photos.unposed),
+        warnings=() if masks or config.masks == "off" else tuple(unmatched_masks(folder, photos.found)),
+    )

@@ -8,7 +8,7 @@ _HOLDOUT_EVERY, _MOST_HELD_OUT = 8, 50
 
 
 def split_views(holdout: int | None, capture: Capture) -> tuple[int | None, tuple[int, ...]]:
-    """The holdout that is in force, None for the capture's own split, and the views that it holds out."""
+    """The holdout interval, or None where the capture's own split is used, and the indices of the held-out views."""
     count = len(capture.views)
     if holdout is None and capture.test_views:
         return None, capture.test_views

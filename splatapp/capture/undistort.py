@@ -7,7 +7,7 @@ import numpy as np
 
 from splatapp.capture.lens import LENS_MODELS, Lens
 
-# Past this, a pinhole spends most of its pixels on a stretched rim and starves the centre.
+# A wider pinhole spends most of its pixels on the stretched edges, and leaves few for the centre.
 MAX_FIELD_OF_VIEW_DEGREES = 110.0
 _MAX_ZOOM = 8.0
 _BISECTIONS = 18
@@ -18,7 +18,7 @@ _SAMPLES_PER_SPOKE = 8
 @dataclass(frozen=True)
 class PinholeFit:
     pinhole: Lens
-    kept: float  # the share of the photo's area that the pinhole sees
+    coverage: float  # the share of the photo's area that the pinhole sees
 
 
 def fit_pinhole(lens: Lens) -> PinholeFit | None:
@@ -33,17 +33,18 @@ def fit_pinhole(lens: Lens) -> PinholeFit | None:
 
 
 def _search_zoom(lens: Lens) -> PinholeFit | None:
+    """Bisect for the smallest zoom at which the pinhole's whole outline projects inside the photo."""
     size, focal = np.array([lens.width, lens.height]), np.array([lens.fx, lens.fy])
     anchor, anchor_ray = _anchor(lens)
     spokes = (_outline() * size - anchor) / focal  # [N, 2]
     reach = np.linspace(0, 1, _SAMPLES_PER_SPOKE + 1)[:, None, None]
 
-    def landing(zoom: float) -> np.ndarray:  # [S, N, 2], from the anchor out to the outline
+    def project_spokes(zoom: float) -> np.ndarray:  # [S, N, 2] pixels along each line from the anchor to the outline
         rays = anchor_ray + reach * (spokes / zoom)
         return np.stack(lens.project(rays[..., 0], rays[..., 1]), axis=-1)
 
     def is_filled(zoom: float) -> bool:
-        pixels = landing(zoom)
+        pixels = project_spokes(zoom)
         # A polynomial turns back beyond the calibrated field, which would show parts of the photo twice.
         outwards = (np.diff(pixels, axis=0) * spokes).sum(axis=-1) > 0
         return bool(outwards.all() and (pixels[-1] >= 0).all() and (pixels[-1] <= size).all())
@@ -59,11 +60,11 @@ def _search_zoom(lens: Lens) -> PinholeFit | None:
     fx, fy = (focal * narrow).tolist()
     cx, cy = (anchor - anchor_ray * focal * narrow).tolist()
     pinhole = replace(lens, model=LENS_MODELS[1], fx=fx, fy=fy, cx=cx, cy=cy, coefficients=())
-    return PinholeFit(pinhole, _area(landing(narrow)[-1] / size))
+    return PinholeFit(pinhole, _area(project_spokes(narrow)[-1] / size))
 
 
 def _anchor(lens: Lens) -> tuple[np.ndarray, np.ndarray]:  # [2] pixel, [2] ray
-    """The pixel that stays put while zooming: the principal point, unless a crop left it at the edge."""
+    """The pixel that stays fixed while zooming, and its ray: the principal point, unless that is near an edge."""
     size, principal = np.array([lens.width, lens.height]), np.array([lens.cx, lens.cy])
     if (np.abs(principal / size - 0.5) <= 0.4).all():
         return principal, np.zeros(2)
@@ -82,7 +83,7 @@ def _ray_through(lens: Lens, pixel: np.ndarray) -> np.ndarray:  # [2] -> [2]
 
 
 def _outline() -> np.ndarray:  # [N, 2]
-    """Points in order round the unit square."""
+    """Points in order along the edges of the unit square."""
     along = np.arange(_SAMPLES_PER_SIDE) / _SAMPLES_PER_SIDE
     x = np.concatenate([along, np.ones_like(along), 1 - along, np.zeros_like(along)])
     return np.stack([x, np.roll(x, _SAMPLES_PER_SIDE)], axis=-1)

@@ -7,23 +7,45 @@ import typer
 
 from splatapp.cli.outputs import CropFlag, SourceArgument, UpFlag, open_source, say_origin, tidy_on_sigterm
 from splatapp.cli.terminal import say, size_in_words, warn
+from splatapp.formats.registry import SPLAT_FORMATS, one_of
 
 
 def export(
     source: SourceArgument,
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A .ply, .compressed.ply, .spz, .splat or .glb.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help=f"The file to write: {one_of(SPLAT_FORMATS)}.")],
     crop: CropFlag = None,
     min_opacity: Annotated[
-        float, typer.Option(metavar="A", min=0, max=1, help="Leave out fainter Gaussians.", show_default=False)
+        float,
+        typer.Option(
+            metavar="A", min=0, max=1, help="Leave out Gaussians whose opacity is below A.", show_default=False
+        ),
     ] = 0.0,
-    min_degree: Annotated[
-        int, typer.Option(metavar="K", min=0, help="Leave out Gaussians that fewer photos see.", show_default=False)
+    min_views: Annotated[
+        int,
+        typer.Option(
+            "--min-views",
+            "--min-degree",
+            metavar="K",
+            min=0,
+            help="Leave out Gaussians that fewer than K training photos see. Needs a run.",
+            show_default=False,
+        ),
     ] = 0,
-    max_gaussians: Annotated[int | None, typer.Option(metavar="N", min=1, help="Keep the N most visible.")] = None,
-    sh_degree: Annotated[
-        int | None, typer.Option(metavar="D", min=0, max=3, help="Leave out view-dependent colour above this degree.")
+    max_gaussians: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Keep only the N most visible Gaussians.")
     ] = None,
-    upright: Annotated[bool, typer.Option("--upright", help="Turn the scene to stand in other viewers.")] = False,
+    sh_degree: Annotated[
+        int | None,
+        typer.Option(
+            metavar="D",
+            min=0,
+            max=3,
+            help="Leave out spherical harmonics above SH degree D. 0 drops all view-dependent colour.",
+        ),
+    ] = None,
+    upright: Annotated[
+        bool, typer.Option("--upright", help="Rotate the scene so that other viewers show it upright.")
+    ] = False,
     up: UpFlag = None,
 ) -> None:
     """Write a model as a splat file for another tool."""
@@ -38,7 +60,7 @@ def export(
             out,
             crop=crop,
             min_opacity=min_opacity,
-            min_degree=min_degree,
+            min_views=min_views,
             max_gaussians=max_gaussians,
             sh_degree=sh_degree,
             upright=upright,

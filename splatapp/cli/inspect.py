@@ -8,10 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from splatapp.cli.terminal import say, size_in_words, warn
+from splatapp.formats.registry import SPLAT_FORMATS
 
 _MOST_LISTED = 10
-_SPLAT_SUFFIXES = (".ply", ".spz", ".splat", ".glb", ".gltf", ".sog", ".ksplat")
-_FORMATS = {"colmap": "a COLMAP model", "transforms": "transforms.json", "photos": "plain photos", "video": "a video"}
+# Other tools' splat files, which should be refused as splat files and not be tried as videos.
+_FOREIGN_SPLAT_SUFFIXES = (".gltf", ".sog", ".ksplat")
 
 
 def inspect(
@@ -19,7 +20,11 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
     assignments: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Read a capture as training would with this option."),
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A training option that affects how a capture is read, such as images=images_4. May be repeated.",
+        ),
     ] = None,
 ) -> None:
     """Say what a capture holds and needs, how well a run's photos cover the scene, or what is in a splat file."""
@@ -28,7 +33,7 @@ def inspect(
 
         report = {"kind": "run", **describe_run(path, warn)}
         lines = _run_lines(report)
-    elif path.suffix.lower() in _SPLAT_SUFFIXES and not path.is_dir():
+    elif path.name.lower().endswith((*SPLAT_FORMATS, *_FOREIGN_SPLAT_SUFFIXES)) and not path.is_dir():
         from splatapp.export.describe import describe_splat_file, splat_file_lines
 
         report = describe_splat_file(path, warn)
@@ -40,10 +45,10 @@ def inspect(
 
 
 def _holds_a_capture(folder: Path) -> bool:
-    """People keep a config.yaml of their own beside their photos."""
-    return not (folder / "checkpoints").is_dir() and any(
-        any(folder.glob(pattern)) for pattern in ("images*", "sparse", "transforms*.json")
-    )
+    """Whether a folder with a config.yaml is a capture and not a run. People keep a config with their photos."""
+    from splatapp.capture.pose_formats import has_poses
+
+    return not (folder / "checkpoints").is_dir() and (any(folder.glob("images*")) or has_poses(folder))
 
 
 def _capture_report(path: Path, assignments: list[str]) -> dict[str, Any]:
@@ -70,11 +75,13 @@ def _capture_report(path: Path, assignments: list[str]) -> dict[str, Any]:
 
 
 def _capture_lines(report: dict[str, Any]) -> list[str]:
+    from splatapp.capture.describe import format_title
+
     sizes = [f"{size['width']}x{size['height']}" for size in report["sizes"]]
     others = f" and {len(sizes) - 3} other sizes" if len(sizes) > 3 else ""
     alpha = f", {report['transparent']:,} with alpha" if report["transparent"] else ""
     lines = [
-        f"Capture   {report['path']}: {_FORMATS[report['format']]}",
+        f"Capture   {report['path']}: {format_title(report['format'])}",
         f"Photos    {report['views']:,} usable{alpha}, of {', '.join(sizes[:3])}{others}; "
         f"{report['train_views']:,} to train on, {report['test_views']:,} held out",
     ]
@@ -117,7 +124,9 @@ def _run_lines(report: dict[str, Any]) -> list[str]:
         return [*lines, "Photos    their overlap is measured when the run finishes"]
     if not weak:
         return [*lines, "Photos    each overlaps the others well"]
-    lines.append(f"Photos    {len(weak)} with little overlap; take more near them. The share that three photos see:")
+    lines.append(
+        f"Photos    {len(weak)} with little overlap; take more near them. The share of each that three photos see:"
+    )
     lines += [f"          {photo['overlap']:4.0%}  {photo['name']}" for photo in weak[:_MOST_LISTED]]
     if len(weak) > _MOST_LISTED:
         lines.append(f"          and {len(weak) - _MOST_LISTED} more, which --json lists")

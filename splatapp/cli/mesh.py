@@ -7,20 +7,27 @@ import typer
 
 from splatapp.cli import outputs
 from splatapp.cli.terminal import Bars, say, size_in_words, warn
+from splatapp.formats.registry import MESH_FORMATS, one_of
 
 _DEFAULT_MEMORY_BYTES = 2e9
 
 
 def mesh(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder or a checkpoint.")],
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A .ply, .obj or .glb.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help=f"The mesh to write: {one_of(MESH_FORMATS)}.")],
     crop: outputs.CropFlag = None,
-    max_triangles: Annotated[int | None, typer.Option(metavar="N", min=100, help="Decimate to this many.")] = None,
+    max_triangles: Annotated[
+        int | None, typer.Option(metavar="N", min=100, help="Simplify the mesh to at most N triangles.")
+    ] = None,
     memory: Annotated[
         float | None,
-        typer.Option(metavar="GB", min=0.01, help="For the voxels and the mesh; more allows finer voxels. Default: 2."),
+        typer.Option(
+            metavar="GB",
+            min=0.01,
+            help="Memory for the voxels and the mesh. More allows finer voxels. Default: 2, or half of what is free.",
+        ),
     ] = None,
-    upright: Annotated[bool, typer.Option("--upright", help="Turn the mesh so that +y is up.")] = False,
+    upright: Annotated[bool, typer.Option("--upright", help="Rotate the mesh so that +y is up.")] = False,
     up: outputs.UpFlag = None,
     device: outputs.DeviceFlag = outputs.Device.auto,
     threads: outputs.ThreadsFlag = None,

@@ -1,4 +1,4 @@
-"""What `export`, `mesh` and `render` share: their flags, and care for the files around them."""
+"""What `export`, `mesh` and `render` share: their flags, opening the source, and protecting existing files."""
 
 import math
 import signal
@@ -31,30 +31,37 @@ CropFlag = Annotated[
     str | None,
     typer.Option(
         metavar="REGION",
-        help="Keep `subject`, `scene` (all but far outliers), or a box in the capture's frame: X0,Y0,Z0,X1,Y1,Z1.",
+        help="The region to keep: `subject` (what the photos are aimed at), `scene` (all but far outliers), "
+        "or a box in the capture's coordinates, as X0,Y0,Z0,X1,Y1,Z1.",
     ),
 ]
 UpFlag = Annotated[
     str | None,
-    typer.Option(metavar="AXIS", help="Which way is up in the source, such as z, -y or 0,0.6,0.8. Default: its own."),
+    typer.Option(
+        metavar="AXIS",
+        help="Which way is up in the source: x, y, z, -x, -y, -z, or a direction such as 0,0.6,0.8. "
+        "Default: from the run's cameras, or as the file states.",
+    ),
 ]
-DeviceFlag = Annotated[Device, typer.Option(help="auto takes a GPU if one works.")]
+DeviceFlag = Annotated[
+    Device, typer.Option(help="Where to render. auto uses a GPU if one works, and otherwise the CPU.")
+]
 ThreadsFlag = Annotated[int | None, typer.Option(metavar="T", min=1, max=1024, help="CPU threads. Default: all cores.")]
 
 
 def require_number(flag: str, value: float | None) -> None:
-    """NaN passes the range checks of older Typers."""
+    """Refuse NaN and infinity. NaN passes the range checks of older versions of Typer."""
     if value is not None and not math.isfinite(value):
         raise InputError(f"{flag} is {value}. Give a number.")
 
 
 def open_source(source: Path, out: Path, up: str | None) -> "Model":
-    """Refuses an `out` that would replace the source, or the model of a run."""
+    """Open the model, with `up` applied. Refuses an `out` that would replace the source or a run's splats.ply."""
     from splatapp.runs.load import open_model, run_of
 
     if out.is_file() and source.exists() and out.samefile(source):
         raise InputError(f"{out}: this is the input, which is never overwritten. Give another name.")
-    # Also before a run has written its own: it would take this one for it.
+    # The name is refused even before the run has written it, or the export would pass for the run's model.
     if out.resolve().name.lower() == "splats.ply" and run_of(out.resolve().with_name("splats.ply")):
         raise InputError(f"{out}: this name is kept for a run's own model. Give another name.")
     stated = None if up is None else _direction(up)
@@ -91,7 +98,7 @@ def opened_renderer(model: "Model", device: Device, threads: int | None, memory_
 
 @contextmanager
 def tidy_on_sigterm() -> Iterator[None]:
-    """Unwind as Ctrl-C does, so that no partial file stays behind."""
+    """Make SIGTERM unwind as Ctrl-C does, so that no partial file stays behind."""
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield

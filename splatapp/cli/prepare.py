@@ -13,14 +13,20 @@ def prepare(
     source: Annotated[Path, typer.Argument(metavar="PHOTOS|VIDEO", help="A folder of photos, or a video file.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder for the capture.")],
     frames: Annotated[
-        int | None, typer.Option(metavar="N", help="Frames to take from a video. Default: 3 a second, 60 to 300.")
+        int | None,
+        typer.Option(metavar="N", help="Frames to take from a video. Default: 3 per second, but 60 to 300 in all."),
     ] = None,
     matching: Annotated[
-        str, typer.Option(metavar="auto|exhaustive|sequential", help="Which pairs of photos to compare.")
+        str,
+        typer.Option(
+            metavar="auto|exhaustive|sequential",
+            help="Which pairs of photos to match: `exhaustive` is every pair, `sequential` is neighbours by name and "
+            "similar photos, and `auto` is exhaustive for up to 60 photos and sequential for more or for a video.",
+        ),
     ] = "auto",
     threads: Annotated[int | None, typer.Option(metavar="T", help="CPU threads. Default: all cores.")] = None,
 ) -> None:
-    """Recover the poses of photos or a video, as a COLMAP capture. The same command again resumes."""
+    """Run structure from motion on photos or a video, and write a COLMAP capture. Run it again to resume."""
     with handling_signals():
         from splatapp.capture.capture import file_errors_explained, open_capture
         from splatapp.capture.sfm.prepare import prepare_capture

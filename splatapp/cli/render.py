@@ -14,7 +14,7 @@ from splatapp.core.errors import InputError
 _LONGEST_SIDE = 16384
 
 
-class Route(StrEnum):
+class PathKind(StrEnum):
     capture = "capture"
     orbit = "orbit"
 
@@ -23,18 +23,30 @@ def render(
     source: outputs.SourceArgument,
     out: Annotated[Path, typer.Argument(metavar="OUT", help="An .mp4, or a folder for PNG frames.")],
     path: Annotated[
-        Route | None,
-        typer.Option(help="Through the capture's cameras, or round the subject. Default: capture, if there is one."),
+        PathKind | None,
+        typer.Option(
+            help="The camera path: `capture` passes through the photos' cameras, and `orbit` circles the subject. "
+            "Default: capture for a run, orbit for a file."
+        ),
     ] = None,
-    depth: Annotated[bool, typer.Option("--depth", help="Show depth: red is near and blue is far.")] = False,
+    depth: Annotated[
+        bool, typer.Option("--depth", help="Show depth instead of colour: red is near and blue is far.")
+    ] = False,
     size: Annotated[
-        str | None, typer.Option(metavar="W[xH]", help="In pixels. Default: as trained, or 1280x720 for a file.")
+        str | None,
+        typer.Option(metavar="W[xH]", help="Frame size in pixels. Default: as trained, or 1280x720 for a file."),
     ] = None,
     seconds: Annotated[
-        float | None, typer.Option(metavar="S", min=0, max=3600, help="Default: by the length of the path.")
+        float | None,
+        typer.Option(
+            metavar="S",
+            min=0,
+            max=3600,
+            help="Length of the video. Default: 10 for an orbit, or 3 to 60 by the path's length.",
+        ),
     ] = None,
-    fps: Annotated[float, typer.Option(metavar="F", min=1, max=240, help="Frames a second.")] = 30,
-    background: Annotated[str, typer.Option(metavar="COLOR", help="A name or #rrggbb.")] = "black",
+    fps: Annotated[float, typer.Option(metavar="F", min=1, max=240, help="Frames per second.")] = 30,
+    background: Annotated[str, typer.Option(metavar="COLOR", help="Background colour: a name or #rrggbb.")] = "black",
     up: outputs.UpFlag = None,
     device: outputs.DeviceFlag = outputs.Device.auto,
     threads: outputs.ThreadsFlag = None,
@@ -47,11 +59,11 @@ def render(
     outputs.require_number("--seconds", seconds)
     outputs.require_number("--fps", fps)
     model = outputs.open_source(source, out, up)
-    orbits = path == Route.orbit or (path is None and len(model.views) < 2)
+    orbits = path == PathKind.orbit or (path is None and len(model.views) < 2)
     camera_path = camera_paths.orbit(model) if orbits else camera_paths.through_cameras(model)
     lens = camera_paths.video_lens(model, *sides)
     cameras = camera_path.cameras(lens, max(1, round((camera_path.seconds if seconds is None else seconds) * fps)))
-    facts = f"{len(cameras):,} frames of {lens.width}x{lens.height}"
+    summary = f"{len(cameras):,} frames of {lens.width}x{lens.height}"
     with (
         outputs.opened_renderer(model, device, threads, "Lower --size.") as renderer,
         outputs.tidy_on_sigterm(),
@@ -60,10 +72,10 @@ def render(
         frames = draw_frames(renderer, cameras, bars, depth=depth, background=color)
         if as_video:
             codec = video.write_mp4(out, frames, lens.width, lens.height, fps)
-            facts += f", {len(cameras) / fps:.1f} s of {codec}, {size_in_words(out.stat().st_size)}"
+            summary += f", {len(cameras) / fps:.1f} s of {codec}, {size_in_words(out.stat().st_size)}"
         else:
             video.write_frame_folder(out, frames)
-    say(f"Wrote {out}: {facts}")
+    say(f"Wrote {out}: {summary}")
 
 
 def _sides(size: str | None) -> list[int]:

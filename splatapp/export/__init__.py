@@ -1,1 +1,1 @@
-"""Internal: what goes out: edited splat files, meshes and video."""
+"""Internal: makes edited splat files, meshes and videos from a model."""

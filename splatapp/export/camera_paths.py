@@ -1,4 +1,4 @@
-"""Camera paths for a video: through the capture's cameras, or round its subject."""
+"""Camera paths for a video: through the capture's cameras, or in an orbit round its subject."""
 
 import math
 import re
@@ -14,25 +14,27 @@ from splatapp.core.errors import InputError
 from splatapp.core.framing import frame_model
 from splatapp.core.model import Model
 
-_FILE_SIZE, _FILE_FOCAL = (1280, 720), 1.2  # without cameras; the focal length is in shorter sides
+_FILE_SIZE, _FILE_FOCAL = (1280, 720), 1.2  # for a file; the focal length is a multiple of the shorter side
 _ORBIT_SECONDS, _FILE_ELEVATION, _STEEPEST = 10.0, math.radians(15), math.radians(60)
-# Paths are measured in effort: turning a radian, or moving by the distance to what is in view, is 1.
+# A path's length, called effort, combines rotation and translation. Turning by a radian counts as 1, and so does
+# moving by the distance to what is in view.
 _EFFORT_PER_SECOND, _SECONDS_RANGE = 0.7, (3.0, 60.0)
 _SMOOTHING, _KNOT_SPACING = 0.25, 0.02
 _SAMPLED_POINTS, _SAMPLED_VIEWS = 20_000, 32
-_DETOUR = 2.0  # photos whose names give a route this much longer than a short one were not taken in that order
+_DETOUR = 2.0  # if the order of the names is this much longer than a short route, the short route is used
 
 
 @dataclass(frozen=True)
 class CameraPath:
-    """Poses at even steps of time."""
+    """Camera poses at equal steps of time."""
 
     positions: np.ndarray  # [K, 3]
     rotations: Rotation  # [K] world to camera
-    seconds: float  # at a comfortable pace
-    loops: bool  # the last pose is the first again
+    seconds: float  # the default duration
+    loops: bool  # whether the last pose repeats the first
 
     def cameras(self, lens: Camera, frames: int) -> list[Camera]:
+        """A camera for each frame, with the intrinsics of `lens`."""
         knots = np.arange(len(self.positions))
         times = np.linspace(0, knots[-1], frames, endpoint=not self.loops)
         viewmats = np.tile(np.eye(4), (frames, 1, 1))
@@ -42,7 +44,10 @@ class CameraPath:
 
 
 def video_lens(model: Model, width: int | None = None, height: int | None = None) -> Camera:
-    """The capture's field of view across the shorter side. A side that is not given follows the capture's shape."""
+    """A video's intrinsics, with the capture's field of view across the shorter side.
+
+    A missing width is that of the capture's usual photo, and a missing height keeps that photo's aspect ratio.
+    """
     cameras = [view.camera for view in model.views]
     sizes = [(camera.width, camera.height) for camera in cameras] or [_FILE_SIZE]
     usual_width, usual_height = max(sorted(set(sizes)), key=sizes.count)
@@ -54,7 +59,7 @@ def video_lens(model: Model, width: int | None = None, height: int | None = None
 
 
 def orbit(model: Model) -> CameraPath:
-    """One level lap, from where the first photo was taken, at the photos' usual distance and height."""
+    """One level circle round the subject, from the first photo's side, at the photos' median distance and height."""
     framing = frame_model(model)
     up, distance, elevation = framing.up, framing.radius * _FILE_FOCAL * 2.6, _FILE_ELEVATION
     starts = [np.array([0.0, 0.0, -1.0]), np.array([0.0, -1.0, 0.0])]
@@ -72,7 +77,7 @@ def orbit(model: Model) -> CameraPath:
 
 
 def through_cameras(model: Model) -> CameraPath:
-    """Past the photos in the order of taking, at an even pace, with the shake taken out and the horizon level."""
+    """A smoothed path through the photos' cameras, at an even pace and with a level horizon."""
     if not model.views:
         raise InputError("a splat file has no cameras to fly through. Give the run's folder, or use --path orbit.")
     framing, cameras = frame_model(model), _by_name(model)
@@ -87,7 +92,7 @@ def through_cameras(model: Model) -> CameraPath:
     quats = Slerp(efforts, rotations)(knots).as_quat()
     quats[1:] *= np.cumprod(np.where((quats[1:] * quats[:-1]).sum(1) < 0, -1, 1))[:, None]  # q and -q are the same
     poses = np.hstack([_interpolated(knots, efforts, positions[route]), quats])
-    # Holding the end poses while smoothing makes the flight ease in and out.
+    # Holding the end poses while smoothing makes the camera ease in and out.
     sigma = _SMOOTHING / _KNOT_SPACING
     poses = gaussian_filter1d(np.pad(poses, ((int(sigma),) * 2, (0, 0)), "edge"), sigma, axis=0, mode="nearest")
     seconds = float(np.clip(efforts[-1] / _EFFORT_PER_SECOND, *_SECONDS_RANGE))
@@ -95,13 +100,13 @@ def through_cameras(model: Model) -> CameraPath:
 
 
 def _by_name(model: Model) -> list[Camera]:
-    """With 9.jpg before 10.jpg."""
+    """The cameras in the natural order of their names, with 9.jpg before 10.jpg."""
     views = sorted(model.views, key=lambda view: re.sub(r"\d+", lambda digits: digits[0].zfill(20), view.name))
     return [view.camera for view in views]
 
 
 def _viewing_distance(model: Model, cameras: list[Camera]) -> float | None:
-    """To the nearer things in the photos, which set how fast a flight seems."""
+    """The usual distance to the nearer things in view, which sets how fast a moving camera seems."""
     points = model.gaussians.means[:: max(1, len(model.gaussians) // _SAMPLED_POINTS)].numpy()
     located = (locate(camera, points) for camera in cameras[:: max(1, len(cameras) // _SAMPLED_VIEWS)])
     nears = [np.quantile(depths[inside], 0.1) for _, depths, inside in located if inside.any()]
@@ -109,11 +114,11 @@ def _viewing_distance(model: Model, cameras: list[Camera]) -> float | None:
 
 
 def _route(places: np.ndarray) -> np.ndarray:  # [V, 6] -> [max(V, 2)]
-    """The given order, unless it jumps about."""
+    """The order in which to visit the cameras: the given one, or a short route if the given one is much longer."""
     count = len(places)
     if count < 3:
         return np.array([0, count - 1])
-    gaps = np.pad(cdist(places, places), (0, 1))  # a last place, next to all the others, leaves the route's ends free
+    gaps = np.pad(cdist(places, places), (0, 1))  # a dummy place, at no distance from any, leaves the ends free
     tour, left = [count, 0], np.arange(1, count)
     while len(left):
         tour.append(left[gaps[tour[-1], left].argmin()])
@@ -132,7 +137,7 @@ def _route(places: np.ndarray) -> np.ndarray:  # [V, 6] -> [max(V, 2)]
 
 
 def _levelled(rotations: Rotation, up: np.ndarray) -> Rotation:
-    """A camera that looks straight up or down has no horizon, and keeps its own roll."""
+    """Remove the cameras' roll. One that looks straight up or down has no horizon, and keeps its roll."""
     _, downs, forwards = rotations.as_matrix().transpose(1, 0, 2)
     level = forwards * (forwards @ up)[:, None] - up
     weights = np.clip((np.linalg.norm(level, axis=1, keepdims=True) - 0.3) / 0.3, 0, 1)

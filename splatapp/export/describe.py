@@ -1,4 +1,4 @@
-"""What `splat inspect` says of a splat file."""
+"""Describes a splat file for `splat inspect`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +14,7 @@ _FAINT = 0.05
 
 
 def describe_splat_file(path: Path, warn: Warn) -> dict[str, Any]:
-    """Boxes are a lowest and a highest corner in the capture's coordinates, as a crop takes them."""
+    """The report of `splat inspect --json`. Bounds are two corners in the capture's coordinates, as a crop takes."""
     model, format_name = read_with_format(path, warn)
     g = model.gaussians
     low, core_low, core_high, high = np.quantile(g.means.double().numpy(), [0, 0.01, 0.99, 1], axis=0) + model.origin

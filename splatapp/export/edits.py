@@ -1,4 +1,4 @@
-"""Edits that make a model fit where it is going. Each returns a new Model."""
+"""Edits to a model before export: cropping, filtering and rotating. Each returns a new Model."""
 
 import math
 from collections.abc import Sequence
@@ -23,18 +23,19 @@ def cropped(model: Model, crop: Crop) -> Model:
 
 
 def with_min_opacity(model: Model, opacity: float) -> Model:
+    """The Gaussians that are at least this opaque, from 0 to 1."""
     return selected(model, model.gaussians.logit_opacities.sigmoid() >= opacity)
 
 
-def with_min_degree(model: Model, degree: int) -> Model:
-    """The Gaussians that at least `degree` training photos see."""
+def with_min_views(model: Model, count: int) -> Model:
+    """The Gaussians that at least `count` training photos see."""
     if model.degrees is None:
-        raise InputError("a splat file does not say how many photos see each Gaussian. Filter by degree from a run.")
-    return selected(model, model.degrees >= degree)
+        raise InputError("a splat file does not say how many photos see each Gaussian. Give its run to filter by that.")
+    return selected(model, model.degrees >= count)
 
 
 def most_visible(model: Model, count: int) -> Model:
-    """By blend weight over the training photos; where that was not measured, by opacity times area."""
+    """The `count` Gaussians with the most blend weight in the training photos, or else most opacity times area."""
     g, weights = model.gaussians, model.visibilities
     if count >= len(g):
         return model
@@ -43,17 +44,18 @@ def most_visible(model: Model, count: int) -> Model:
     return selected(model, weights.argsort(descending=True, stable=True)[:count].sort().values)
 
 
-def with_sh_degree(model: Model, degree: int) -> Model:
-    """Without the bands above `degree`."""
-    return replace(model, gaussians=replace(model.gaussians, sh=model.gaussians.sh[:, : sh_count(degree)]))
+def with_sh_degree(model: Model, sh_degree: int) -> Model:
+    """The model without the bands of spherical harmonics above `sh_degree`."""
+    return replace(model, gaussians=replace(model.gaussians, sh=model.gaussians.sh[:, : sh_count(sh_degree)]))
 
 
 def stood_upright(model: Model) -> Model:
-    """Turned about zero, the short way, until up is -y: what viewers expect of a splat file."""
+    """The model rotated about zero, by the smallest angle, so that up is -y, as viewers expect of a splat file."""
     return replace(rotated(model, upright_rotation(model.up)), up=FILE_UP)
 
 
 def upright_rotation(up: Vector | None) -> np.ndarray:  # [3, 3]
+    """The smallest rotation that takes `up` to -y."""
     if up is None:
         raise InputError("this file does not say which way is up. Export from its run, or say it: --up z")
     axis = np.cross(up, FILE_UP)
@@ -63,7 +65,7 @@ def upright_rotation(up: Vector | None) -> np.ndarray:  # [3, 3]
 
 
 def rotated(model: Model, rotation: np.ndarray) -> Model:  # [3, 3]
-    """The Gaussians, their harmonics, the origin and the cameras, so that every view looks as it did."""
+    """Rotate the Gaussians, their harmonics, the origin and the cameras, so that every view looks as it did."""
     g = model.gaussians
     x, y, z, w = Rotation.from_matrix(rotation).as_quat()
     product = g.quats.new_tensor([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]])
@@ -88,7 +90,7 @@ def turned(vector: Sequence[float], rotation: np.ndarray) -> Vector:
 
 
 def _sh_rotation(rotation: np.ndarray, count: int) -> Tensor:  # [K, K]
-    """Each band is closed under rotation, so a fit over enough directions is exact."""
+    """The matrix that rotates SH coefficients. Bands are closed under rotation, so a least-squares fit is exact."""
     directions = np.random.default_rng(0).normal(size=(3, 64))
     directions /= np.linalg.norm(directions, axis=0)
     before, after = (np.stack(sh_basis(*x)[:count], axis=1) for x in (directions, rotation @ directions))

@@ -1,4 +1,4 @@
-"""Cleans, thins and turns a mesh. Each edit returns a new one."""
+"""Cleans, decimates and rotates meshes. Each edit returns a new Mesh."""
 
 import math
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ _SMALLEST_ISLAND = 0.002  # of the largest piece's triangles
 _DECIMATION_BYTES = 600  # that Open3D takes for each triangle
 
 
-def with_triangles(mesh: Mesh, kept: np.ndarray) -> Mesh:  # [T] bool
-    """And only the vertices that they use."""
-    triangles, used = mesh.triangles[kept], np.zeros(len(mesh.vertices), bool)
+def with_triangles(mesh: Mesh, mask: np.ndarray) -> Mesh:  # [T] bool
+    """The mesh with only the triangles that `mask` selects, and the vertices that they use."""
+    triangles, used = mesh.triangles[mask], np.zeros(len(mesh.vertices), bool)
     used[triangles] = True
     places = used.cumsum(dtype=np.int32) - 1
     return replace(mesh, vertices=mesh.vertices[used], colors=mesh.colors[used], triangles=places[triangles])
@@ -36,6 +36,7 @@ def joined(parts: Sequence[Mesh]) -> Mesh:
 
 
 def without_islands(mesh: Mesh) -> Mesh:
+    """The mesh without connected components that are tiny compared with the largest."""
     starts, ends = mesh.triangles[:, :2].ravel(), mesh.triangles[:, 1:].ravel()
     edges = coo_array((np.ones(len(starts), bool), (starts, ends)), shape=(len(mesh.vertices),) * 2)
     pieces = connected_components(edges, directed=False)[1][mesh.triangles[:, 0]]
@@ -44,7 +45,7 @@ def without_islands(mesh: Mesh) -> Mesh:
 
 
 def decimated(mesh: Mesh, max_triangles: int, memory_bytes: float) -> Mesh:
-    """By quadric edge collapse, after merging neighbouring vertices if that alone would take too much memory."""
+    """Decimate by quadric edge collapse. If that would take too much memory, nearby vertices are merged first."""
     o3d = import_open3d()
     thinned = o3d.geometry.TriangleMesh(
         o3d.utility.Vector3dVector(mesh.vertices.astype(float)), o3d.utility.Vector3iVector(mesh.triangles)
@@ -63,6 +64,6 @@ def decimated(mesh: Mesh, max_triangles: int, memory_bytes: float) -> Mesh:
 
 
 def stood_upright(mesh: Mesh, up: Vector | None) -> Mesh:
-    """With +y up, as glTF and OBJ expect, and in line with the same run's upright splat .glb."""
+    """The mesh with +y up, as glTF and OBJ expect. It lines up with the same run's upright splat .glb."""
     rotation = np.diag(GLTF_SIGNS) @ upright_rotation(up)
     return replace(mesh, vertices=(mesh.vertices @ rotation.T).astype(np.float32), origin=turned(mesh.origin, rotation))

@@ -1,4 +1,4 @@
-"""The parts of a scene that can be cropped to."""
+"""Regions that a scene can be cropped to: a box, the subject, or the scene without its far outliers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from splatapp.core.model import Model
 # "subject", "scene", or a box's lowest and highest corners in the capture's coordinates: six numbers.
 Crop = str | Sequence[float]
 _SUBJECT_MARGIN = 1.25
-_OUTLIER_FACTOR = 20  # times the distance from the middle within which nine Gaussians in ten lie
+_OUTLIER_FACTOR = 20  # an outlier is this many times the 90th-percentile distance from the median position
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Ball:
 
 
 def region_of(model: Model, crop: Crop) -> Box | Ball:
-    """In the model's coordinates."""
+    """The region that `crop` names, in the model's coordinates."""
     if isinstance(crop, str) and crop == "subject":
         return subject_ball(model)
     if isinstance(crop, str) and crop == "scene":
@@ -54,12 +54,13 @@ def box_corners(crop: Crop) -> np.ndarray:  # [2, 3]
 
 
 def subject_ball(model: Model) -> Ball:
+    """A sphere round what the photos are aimed at."""
     framing = frame_model(model)
     return Ball(framing.centre, _SUBJECT_MARGIN * framing.radius)
 
 
 def scene_ball(model: Model) -> Ball:
-    """Holds everything but the far outliers."""
+    """A sphere that holds everything but the far outliers."""
     means = model.gaussians.means.numpy()
     sample = means[:: max(1, len(means) // 100_000)].astype(float)
     centre = np.median(sample, axis=0)

@@ -24,10 +24,11 @@ def export_splats(
     *,
     crop: Crop | None = None,
     min_opacity: float = 0.0,
-    min_degree: int = 0,
+    min_views: int = 0,
     max_gaussians: int | None = None,
     sh_degree: int | None = None,
     upright: bool = False,
+    min_degree: int = 0,
     warn: Warn | None = None,
 ) -> int:
     """Write a .ply, .compressed.ply, .spz, .splat or .glb, whole or not at all. Returns how many Gaussians it holds.
@@ -35,28 +36,32 @@ def export_splats(
     The edits apply in this order:
         crop: "subject", "scene" (all but far outliers), or (x0, y0, z0, x1, y1, z1) in the capture's coordinates.
         min_opacity: leave out Gaussians fainter than this, from 0 to 1.
-        min_degree: leave out Gaussians that fewer training photos see. Only a run knows that.
+        min_views: leave out Gaussians that fewer training photos see. This needs a model from a run.
         max_gaussians: keep this many of the most visible.
-        sh_degree: leave out the spherical harmonics above this degree.
+        sh_degree: leave out the spherical harmonics above this SH degree, from 0 to 3.
         upright: turn the scene, and its harmonics, so that other viewers show it standing.
 
-    Warnings go to `warn`, or else to `warnings.warn`.
+    `min_degree` is another name for `min_views`. Warnings go to `warn`, or else to `warnings.warn`.
     """
     path = Path(path)
     splat_suffix(path)
     _check_range("min_opacity", min_opacity, 0, 1)
+    _check_range("min_views", min_views, 0)
     _check_range("min_degree", min_degree, 0)
+    if min_views and min_degree and min_views != min_degree:
+        raise InputError(f"min_views is {min_views} and its other name, min_degree, is {min_degree}. Give only one.")
+    min_views = min_views or min_degree
     _check_range("max_gaussians", max_gaussians, 1)
     _check_range("sh_degree", sh_degree, 0, MAX_SH_DEGREE)
     held: list[str] = []
     warn = warn or held.append
-    model = drawable(_on_the_host(model), path, warn)
+    model = drawable(_on_cpu(model), path, warn)
     if crop is not None:
         model = _not_empty(edits.cropped(model, crop), "lies inside the crop; `splat inspect` shows where they are")
     if min_opacity:
         model = _not_empty(edits.with_min_opacity(model, min_opacity), f"has an opacity of {min_opacity} or more")
-    if min_degree:
-        model = _not_empty(edits.with_min_degree(model, min_degree), f"is seen by {min_degree} photos or more")
+    if min_views:
+        model = _not_empty(edits.with_min_views(model, min_views), f"is seen by {min_views} photos or more")
     if max_gaussians is not None:
         model = edits.most_visible(model, max_gaussians)
     if sh_degree is not None:
@@ -78,7 +83,7 @@ def _check_range(name: str, value: float | None, low: float, high: float = math.
         raise InputError(f"{name} is {value}, and must be {allowed}.")
 
 
-def _on_the_host(source: Model | Gaussians) -> Model:
+def _on_cpu(source: Model | Gaussians) -> Model:
     model = source if isinstance(source, Model) else Model(gaussians=source)
     tensors = {field.name: getattr(model.gaussians, field.name).detach().cpu().float() for field in fields(Gaussians)}
     return replace(model, gaussians=Gaussians(**tensors))

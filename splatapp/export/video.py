@@ -1,4 +1,4 @@
-"""Writes frames as an MP4 that browsers play, or as a folder of PNGs; whole or not at all."""
+"""Writes frames as an MP4 that browsers play, or as a folder of PNGs. Either appears whole or not at all."""
 
 import re
 import shutil
@@ -29,7 +29,7 @@ _FRAME_NAME = re.compile(r"frame-\d{5,}\.png")
 
 
 def is_video(path: Path) -> bool:
-    """Otherwise `path` is to be a folder of frames."""
+    """True if `path` names an MP4, and false if it names a folder of frames. Any other suffix is an InputError."""
     if path.suffix.lower() == ".mp4":
         return True
     if path.is_dir() or not re.fullmatch(r"\.[a-zA-Z][a-zA-Z0-9]{1,4}", path.suffix):
@@ -87,7 +87,7 @@ def _video_frame(pixels: np.ndarray, index: int) -> av.VideoFrame:
 
 
 def write_frame_folder(folder: Path, frames: Iterable[np.ndarray]) -> None:
-    """A folder that holds only earlier frames is replaced; any other content is left alone."""
+    """Write numbered PNGs. Earlier frames in the folder are replaced, and a folder with other files is refused."""
     folder = folder.resolve()
     _require_only_frames(folder)
     # A folder that exists stays: it may be a shell's working directory, or a mount whose parent cannot be written.

@@ -7,59 +7,59 @@ from itertools import product
 import numpy as np
 
 from splatapp.core.progress import Progress
+from splatapp.export.depth_maps import DepthMaps
 from splatapp.export.regions import Ball, Box
-from splatapp.export.scans import Scans
 
 BLOCK = 8  # voxels a side
-# A voxel's 20 bytes in the grid and 16 in marching cubes, and its share of the mesh and of the hash map.
+# A voxel takes 20 bytes in the grid and 16 in marching cubes. The rest is its share of the mesh and the hash map.
 BLOCK_BYTES = 48 * BLOCK**3
 _MOST_BLOCKS = 2**31 // (4 * BLOCK**3) - 1  # keeps the places in marching cubes' scratch space within int32
-_SUBJECT_PIXELS, _SURROUNDINGS_PIXELS = 2.0, 4.0  # a voxel's width, at the median depth of each
-_REACH = 4  # times the median depth. Beyond it, depth is too vague for voxels of that size.
-_DEPTH_NOISE, _LEAST_TRUNCATION = 0.035, 4.0  # a share of the depth; voxels
-_WORTH_A_GRID = 0.05  # of the certain pixels
+_SUBJECT_PIXELS, _SURROUNDINGS_PIXELS = 2.0, 4.0  # a voxel's side in pixels, at the median depth of each part
+_REACH = 4  # surfaces beyond this many times the median depth are too uncertain to mesh
+_DEPTH_NOISE, _LEAST_TRUNCATION = 0.035, 4.0  # as a share of the depth, and in voxels
+_LEAST_SHARE_FOR_OWN_GRID = 0.05  # of the certain pixels
 _SAMPLED_POINTS, _FINEST_STRIDE = 2_000_000, 3
-_CELLS_PER_BLOCK = 4  # a side. A view supports a block when its surface comes within one cell of it.
+_CELLS_PER_BLOCK = 4  # per side; a view supports a block when its surface comes within one cell of it
 _KEY_BITS = 21
 
 
 @dataclass(frozen=True)
 class Grid:
-    voxel: float  # its side, in the capture's units
-    finest: float  # what the photos resolve
-    truncation: float  # voxels: views that differ by less are averaged into one surface
+    voxel: float  # a voxel's side, in the capture's units
+    finest: float  # the smallest side that the photos resolve
+    truncation: float  # in voxels; depths that differ by less are averaged into one surface
     blocks: np.ndarray  # [B, 3] int32
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """Of the rendered surface."""
+    """Points sampled from the depth maps."""
 
     points: np.ndarray  # [n, 3]
-    widths: np.ndarray  # [n] of a pixel there
+    widths: np.ndarray  # [n] the width of a pixel at each point
     depths: np.ndarray  # [n]
-    views: np.ndarray  # [n] ascending
+    views: np.ndarray  # [n] the index of each point's view, ascending
 
-    def where(self, kept: np.ndarray) -> "_Sample":
-        return _Sample(self.points[kept], self.widths[kept], self.depths[kept], self.views[kept])
+    def where(self, mask: np.ndarray) -> "_Sample":
+        return _Sample(self.points[mask], self.widths[mask], self.depths[mask], self.views[mask])
 
 
 def plan_grids(
-    scans: Scans, subject: Ball, crop: Box | Ball | None, budget_bytes: float, progress: Progress
+    depth_maps: DepthMaps, subject: Ball, crop: Box | Ball | None, budget_bytes: float, progress: Progress
 ) -> list[Grid]:
-    """One for everything, or one for the subject and a coarser one for its surroundings; none if nothing is solid.
+    """One grid for everything, or a grid for the subject and a coarser one for its surroundings.
 
-    One voxel size for both would spend most of the memory on a background that the photos barely resolve. The grids
-    are fused in turn, so each may take the whole budget.
+    There is none if nothing is solid. One voxel size for both parts would spend most of the memory on a background that
+    the photos barely resolve. The grids are fused in turn, so each may take the whole budget.
     """
-    sample = _sample_surface(scans, progress)
+    sample = _sample_surface(depth_maps, progress)
     if crop is not None:
         sample = sample.where(crop.holds(sample.points))
     if len(sample.points) == 0:
         return []
     inside = subject.holds(sample.points)
     most = min(max(budget_bytes / BLOCK_BYTES, 64), _MOST_BLOCKS)
-    if isinstance(crop, Box) or not _WORTH_A_GRID < inside.mean() < 1 - _WORTH_A_GRID:
+    if isinstance(crop, Box) or not _LEAST_SHARE_FOR_OWN_GRID < inside.mean() < 1 - _LEAST_SHARE_FOR_OWN_GRID:
         return [_fit_grid(sample, _SUBJECT_PIXELS, most, math.inf if isinstance(crop, Box) else _REACH)]
     return [
         _fit_grid(sample.where(inside), _SUBJECT_PIXELS, most, math.inf),
@@ -67,15 +67,15 @@ def plan_grids(
     ]
 
 
-def _sample_surface(scans: Scans, progress: Progress) -> _Sample:
-    pixels = sum(camera.width * camera.height for camera in scans.cameras)
+def _sample_surface(depth_maps: DepthMaps, progress: Progress) -> _Sample:
+    pixels = sum(camera.width * camera.height for camera in depth_maps.cameras)
     stride = min(max(_FINEST_STRIDE, math.ceil(math.sqrt(pixels / _SAMPLED_POINTS))), BLOCK)
     parts = []
-    for index, camera in enumerate(scans.cameras):
-        points, depths = scans[index].points(stride)
+    for index, camera in enumerate(depth_maps.cameras):
+        points, depths = depth_maps[index].points(stride)
         widths = depths / math.sqrt(camera.fx * camera.fy)
         parts.append((points, widths, depths, np.full(len(points), index, np.int32)))
-        progress("Rendering depth", index + 1, len(scans))
+        progress("Rendering depth", index + 1, len(depth_maps))
     return _Sample(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -90,7 +90,7 @@ def _fit_grid(sample: _Sample, pixels_per_voxel: float, most_blocks: float, reac
         blocks = blocks[supporters >= min(2, len(by_view))]  # what only one view puts there is noise
         if len(blocks) <= most_blocks:
             return Grid(voxel, finest, max(_LEAST_TRUNCATION, noise / voxel), blocks)
-        voxel *= max(1.03, math.sqrt(len(blocks) / most_blocks))  # a surface's blocks go with the square
+        voxel *= max(1.03, math.sqrt(len(blocks) / most_blocks))  # the count of blocks falls with the side squared
 
 
 def _blocks_near(points: np.ndarray, voxel: float) -> np.ndarray:  # [n, 3] -> [B, 3] int32
@@ -100,7 +100,7 @@ def _blocks_near(points: np.ndarray, voxel: float) -> np.ndarray:  # [n, 3] -> [
 
 
 def _distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:  # [n, 3] int32 -> [d, 3], counts [d]
-    """Through one integer key each, which sorts many times faster than rows do."""
+    """The distinct rows and their counts. Each row becomes one integer, which sorts many times faster."""
     low = cells.min(0)
     shape = tuple((cells.max(0) - low + 1).tolist())
     keys, counts = np.unique(np.ravel_multi_index(tuple((cells - low).T), shape), return_counts=True)

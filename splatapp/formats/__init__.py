@@ -1,1 +1,1 @@
-"""Internal: splat files and checkpoint files."""
+"""Internal: file formats for splats, meshes, checkpoints, snapshots and training curves."""

@@ -8,10 +8,12 @@ from splatapp.core.model import Vector
 
 # From a PLY's axes (y down) to glTF's (y up): half a turn about z, as in PlayCanvas's tools.
 GLTF_SIGNS: Vector = (-1.0, -1.0, 1.0)
-_ODD_IN = ("", "y", "z", "x", "xy", "yz", "", "xz", "", "y", "xyz", "y", "z", "x", "z", "x")  # each harmonic
+# The axes in which each spherical harmonic is odd, so that negating one of them negates its coefficient.
+_ODD_IN = ("", "y", "z", "x", "xy", "yz", "", "xz", "", "y", "xyz", "y", "z", "x", "z", "x")
 
 
 def flipped(g: Gaussians, signs: Vector) -> Gaussians:
+    """The Gaussians with each axis multiplied by its sign, and their rotations and harmonics to match."""
     x, y, z = signs
     if signs == (1, 1, 1):
         return g

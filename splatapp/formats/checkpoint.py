@@ -26,7 +26,7 @@ class DamagedCheckpointError(InputError):
 @dataclass(frozen=True)
 class CheckpointFiles:
     folder: Path
-    state: dict[str, Any]  # all that is not per Gaussian, which `runs.manifest` gives types to
+    state: dict[str, Any]  # everything that is not per Gaussian; `runs.manifest` gives it types
     parts: list[dict[str, Any]]  # file, bytes and crc32 of each
 
     def read_parts(self) -> Iterator[dict[str, Tensor]]:
@@ -35,7 +35,7 @@ class CheckpointFiles:
 
 
 def list_checkpoints(root: Path) -> list[Path]:
-    """Newest first."""
+    """The checkpoint folders in `root`, newest first."""
     found = [path for path in root.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
     return sorted(found, key=checkpoint_step, reverse=True)
 
@@ -68,7 +68,7 @@ def write_checkpoint(root: Path, step: int, state: Mapping[str, Any], parts: Ite
 
 
 def remove_checkpoint(folder: Path) -> None:
-    """Renames first, so that an interrupted removal does not look like damage."""
+    """Rename the folder and then delete it, so that an interrupted removal does not look like damage."""
     if folder.exists():
         doomed = folder.rename(folder.with_name(f"old-{folder.name}{PARTIAL_SUFFIX}"))
         shutil.rmtree(doomed, ignore_errors=True)

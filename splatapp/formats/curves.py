@@ -1,4 +1,4 @@
-"""A run's curves: one JSON object to a line, appended as it trains."""
+"""A run's training curves: one JSON object per line, appended as it trains."""
 
 import json
 from collections.abc import Iterable
@@ -14,13 +14,13 @@ class CurvePoint:
     step: int
     seconds: float
     gaussians: int
-    loss: float | None = None  # the mean since the point before
+    loss: float | None = None  # the mean since the previous point
     psnr: float | None = None  # on the held-out photos, where they were scored at this step
     ssim: float | None = None
 
 
 def read_curves(path: Path) -> list[CurvePoint]:
-    """Curves are a convenience, so a missing file is an empty one, and a line that a crash cut short is left out."""
+    """The points of the file. A missing file gives none, and a line that a crash cut short is left out."""
     points = []
     with suppress(OSError):
         for line in path.read_bytes().splitlines():

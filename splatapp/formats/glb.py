@@ -1,4 +1,4 @@
-"""Binary glTF: one primitive in one buffer, and Gaussians as KHR_gaussian_splatting."""
+"""Writes binary glTF with one primitive in one buffer, and Gaussians as KHR_gaussian_splatting."""
 
 import json
 import struct
@@ -14,6 +14,7 @@ from splatapp.core.progress import Warn
 from splatapp.core.version import __version__
 from splatapp.formats.axes import GLTF_SIGNS, flipped, flipped_vector
 from splatapp.formats.packing import unit_quats
+from splatapp.formats.registry import SplatFormat
 
 _SPLATS = "KHR_gaussian_splatting"
 _COMPONENT_TYPES = {"uint16": 5123, "uint32": 5125, "float32": 5126}
@@ -26,9 +27,13 @@ def glb_pieces(
     indices: np.ndarray | None,
     primitive: dict[str, Any],
     document: dict[str, Any],
-    facts: dict[str, Any],
+    metadata: dict[str, Any],
 ) -> Iterator[bytes]:
-    """`facts` go in the asset's extras: as a node's translation, an origin would make float32 viewers shake."""
+    """Yield the bytes of a .glb with one primitive.
+
+    `metadata` goes in the asset's extras. The origin belongs there, because as a node's translation it would make the
+    scene jitter in float32 viewers.
+    """
     arrays = [*attributes.values(), *([] if indices is None else [indices.reshape(-1, 1)])]
     views, accessors, size = [], [], 0
     for place, array in enumerate(arrays):
@@ -43,7 +48,7 @@ def glb_pieces(
         size += array.nbytes
     primitive = primitive | {"attributes": {name: place for place, name in enumerate(attributes)}}
     document = document | {
-        "asset": {"version": "2.0", "generator": f"splatapp {__version__}", "extras": facts},
+        "asset": {"version": "2.0", "generator": f"splatapp {__version__}", "extras": metadata},
         "scene": 0,
         "scenes": [{"nodes": [0]}],
         "nodes": [{"mesh": 0}],
@@ -61,7 +66,7 @@ def glb_pieces(
 
 
 def vertex_colors(srgb: np.ndarray, alphas: np.ndarray) -> np.ndarray:  # [N, 3], [N] -> [N, 4] uint16
-    """glTF's are linear: given sRGB values, a scene looks washed out."""
+    """Convert sRGB colours to the linear ones that glTF expects. Left as sRGB, a scene looks washed out."""
     srgb = srgb.clip(0, 1)
     linear = np.where(srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
     return np.rint(np.column_stack([linear, alphas]) * 65535).astype(np.uint16)
@@ -79,9 +84,12 @@ def encode_glb(model: Model, warn: Warn) -> Iterator[bytes]:
         f"{_SPLATS}:SCALE": g.log_scales.exp().numpy(),
         f"{_SPLATS}:OPACITY": opacities[:, None],
     }
-    for degree in range(g.sh_degree + 1):
-        for n in range(2 * degree + 1):
-            attributes[f"{_SPLATS}:SH_DEGREE_{degree}_COEF_{n}"] = sh[:, degree**2 + n]
+    for band in range(g.sh_degree + 1):
+        for n in range(2 * band + 1):
+            attributes[f"{_SPLATS}:SH_DEGREE_{band}_COEF_{n}"] = sh[:, band**2 + n]
     primitive = {"mode": _POINTS, "extensions": {_SPLATS: {"kernel": "ellipse", "colorSpace": "srgb_rec709_display"}}}
-    facts = {"origin": flipped_vector(model.origin, GLTF_SIGNS), "antialiased": model.antialiased}
-    return glb_pieces(attributes, None, primitive, {"extensionsUsed": [_SPLATS]}, facts)
+    metadata = {"origin": flipped_vector(model.origin, GLTF_SIGNS), "antialiased": model.antialiased}
+    return glb_pieces(attributes, None, primitive, {"extensionsUsed": [_SPLATS]}, metadata)
+
+
+GLB = SplatFormat(name="glTF", encode=encode_glb, recognise=lambda path, start: start.startswith(b"glTF"))

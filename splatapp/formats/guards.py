@@ -1,4 +1,4 @@
-"""What every splat format checks: damage, and values that no renderer can draw."""
+"""Checks that every splat format shares, for damaged files and for values that no renderer can draw."""
 
 import math
 from collections.abc import Iterable
@@ -24,8 +24,8 @@ def cut_short(path: Path, cause: str) -> InputError:
     return InputError(f"{path}: cut short or damaged: {cause}. Export or copy it again.")
 
 
-def require_written_end(last_row: np.ndarray, path: Path) -> None:
-    """A download that set aside the whole size and then stopped is as long as it should be, and ends in zeros."""
+def require_nonzero_end(last_row: np.ndarray, path: Path) -> None:
+    """Refuse a file that ends in zeros. A preallocated download that was interrupted has the right length."""
     if last_row.size and not last_row.any():
         raise cut_short(path, "it ends in zeros where Gaussians should be")
 
@@ -41,6 +41,7 @@ def vector(values: Iterable[Any], path: Path, name: str) -> Vector:
 
 
 def direction(values: Iterable[Any], path: Path, name: str) -> Vector | None:
+    """`values` as a unit vector, or None if they are all zero."""
     x, y, z = vector(values, path, name)
     length = math.hypot(x, y, z)
     return (x / length, y / length, z / length) if length else None
@@ -51,17 +52,17 @@ def from_arrays(**arrays: np.ndarray) -> Gaussians:
 
 
 def usable_sh_count(stored: float, path: Path, warn: Warn) -> int:
-    """How many of the `stored` coefficients a channel, the base colour among them, are read."""
-    degree = math.isqrt(int(stored)) - 1
-    if sh_count(degree) != stored:
+    """How many of the `stored` SH coefficients per channel are read, counting the base colour."""
+    sh_degree = math.isqrt(int(stored)) - 1
+    if sh_count(sh_degree) != stored:
         raise InputError(f"{path}: its {3 * (stored - 1):.0f} f_rest properties are not whole bands of harmonics.")
-    if degree > MAX_SH_DEGREE:
+    if sh_degree > MAX_SH_DEGREE:
         warn(f"{path}: spherical harmonics above degree {MAX_SH_DEGREE} are left out.")
-    return sh_count(min(degree, MAX_SH_DEGREE))
+    return sh_count(min(sh_degree, MAX_SH_DEGREE))
 
 
 def drawable(model: Model, source: object, warn: Warn) -> Model:
-    """Without the rows that hold a NaN or an infinity."""
+    """The model without Gaussians that hold a NaN or an infinity. Warns of those, and refuses if none is left."""
     g = model.gaussians
     logits, log_scales = g.logit_opacities, g.log_scales
     if not (logits.sum() + log_scales.sum()).isfinite():
@@ -69,12 +70,12 @@ def drawable(model: Model, source: object, warn: Warn) -> Model:
         log_scales = log_scales.nan_to_num(math.nan, math.inf, SMALLEST_LOG_SCALE)
         model = replace(model, gaussians=replace(g, logit_opacities=logits, log_scales=log_scales))
     # A sum is finite only if its terms are, and takes one pass.
-    sound = (g.means.sum(1) + g.quats.sum(1) + logits + g.sh.sum((1, 2))).isfinite()
-    sound &= log_scales.amax(1) < _LARGEST_LOG_SCALE
-    kept = int(sound.sum())
-    if kept == 0:
+    finite = (g.means.sum(1) + g.quats.sum(1) + logits + g.sh.sum((1, 2))).isfinite()
+    finite &= log_scales.amax(1) < _LARGEST_LOG_SCALE
+    count = int(finite.sum())
+    if count == 0:
         raise InputError(f"{source}: there are no Gaussians{' with finite values' if len(g) else ''}.")
-    if kept == len(g):
+    if count == len(g):
         return model
-    warn(f"{source}: left out {len(g) - kept:,} of {len(g):,} Gaussians, whose values are NaN or infinite.")
-    return selected(model, sound)
+    warn(f"{source}: left out {len(g) - count:,} of {len(g):,} Gaussians, whose values are NaN or infinite.")
+    return selected(model, finite)

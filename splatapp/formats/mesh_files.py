@@ -1,8 +1,9 @@
-"""Writes coloured triangle meshes. Open3D's writers have no room for an origin, and give glTF sRGB colours."""
+"""Writes coloured triangle meshes. Open3D's writers cannot store an origin, and put sRGB colours in glTF."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from splatapp.core.model import Vector
 from splatapp.formats.glb import glb_pieces, vertex_colors
 from splatapp.formats.packing import to_bytes
 from splatapp.formats.ply.layout import frame_comments, header_bytes
+from splatapp.formats.registry import MESH_FORMATS
 from splatapp.system.atomic import atomic_file
 
 _LINES = 1 << 15
@@ -25,7 +27,7 @@ class Mesh:
     origin: Vector = (0.0, 0.0, 0.0)
 
 
-def _encode_ply(mesh: Mesh) -> Iterator[bytes]:
+def encode_ply_mesh(mesh: Mesh) -> Iterator[bytes]:
     vertices = np.empty(len(mesh.vertices), [("position", "<f4", 3), ("color", "u1", 3)])
     vertices["position"], vertices["color"] = mesh.vertices, to_bytes(255 * mesh.colors)
     faces = np.empty(len(mesh.triangles), [("count", "u1"), ("corners", "<i4", 3)])
@@ -37,7 +39,7 @@ def _encode_ply(mesh: Mesh) -> Iterator[bytes]:
     yield faces.tobytes()
 
 
-def _encode_obj(mesh: Mesh) -> Iterator[bytes]:
+def encode_obj_mesh(mesh: Mesh) -> Iterator[bytes]:
     """Colours follow each position, where Blender and MeshLab look for them."""
     yield "".join(f"# {comment}\n" for comment in frame_comments(mesh.origin, None)).encode()
     sections = {
@@ -49,28 +51,22 @@ def _encode_obj(mesh: Mesh) -> Iterator[bytes]:
             yield line * len(block) % tuple(block.ravel().tolist())
 
 
-def _encode_glb(mesh: Mesh) -> Iterator[bytes]:
+def encode_glb_mesh(mesh: Mesh) -> Iterator[bytes]:
     attributes = {"POSITION": mesh.vertices, "COLOR_0": vertex_colors(mesh.colors, np.ones(len(mesh.colors)))}
-    # The light is already in the colours.
+    # The material is unlit, because the vertex colours already hold the scene's lighting.
     material = {"pbrMetallicRoughness": {"metallicFactor": 0}, "doubleSided": True, "extensions": {_UNLIT: {}}}
     document = {"materials": [material], "extensionsUsed": [_UNLIT]}
     return glb_pieces(attributes, mesh.triangles.astype(np.uint32), {"material": 0}, document, {"origin": mesh.origin})
 
 
-_ENCODERS: dict[str, Callable[[Mesh], Iterator[bytes]]] = {
-    ".ply": _encode_ply,
-    ".obj": _encode_obj,
-    ".glb": _encode_glb,
-}
-
-
 def mesh_suffix(path: Path) -> str:
-    if path.suffix.lower() not in _ENCODERS:
-        raise InputError(f"{path}: the extension chooses the mesh's format. Use one of {', '.join(_ENCODERS)}.")
+    """The registered suffix that `path` has. Any other name is an InputError."""
+    if path.suffix.lower() not in MESH_FORMATS:
+        raise InputError(f"{path}: the extension chooses the mesh's format. Use one of {', '.join(MESH_FORMATS)}.")
     return path.suffix.lower()
 
 
 def write_mesh(path: Path, mesh: Mesh) -> None:
-    encode = _ENCODERS[mesh_suffix(path)]
+    encode = resolve_name(MESH_FORMATS[mesh_suffix(path)])
     with atomic_file(path) as file:
         file.writelines(encode(mesh))

@@ -18,13 +18,13 @@ def logits_of(opacities: np.ndarray) -> np.ndarray:
 
 
 def unit_quats(quats: Tensor) -> Tensor:  # [N, 4] wxyz
-    """A quaternion of zero is drawn as no rotation."""
+    """Normalise quaternions. One of zero length becomes the identity, which is how it is drawn."""
     lengths = quats.double().norm(dim=1, keepdim=True)
     return torch.where(lengths > 0, quats / lengths, lengths.new_tensor([1, 0, 0, 0])).to(quats.dtype)
 
 
 def smallest_three(quats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:  # [N, 4] unit
-    """The place [N] of the largest component, made positive, and the others [N, 3], stretched to -1..1."""
+    """The index [N] of the largest component, and the other three [N, 3], scaled to -1..1 as if it were positive."""
     largest = np.abs(quats).argmax(1)
     signs = np.sign(np.take_along_axis(quats, largest[:, None], 1))
     return largest.astype(np.uint32), (np.take_along_axis(quats, _OTHERS[largest], 1) * signs * 2**0.5).clip(-1, 1)
@@ -38,7 +38,7 @@ def from_smallest_three(largest: np.ndarray, others: np.ndarray) -> np.ndarray: 
 
 
 def join_bits(fields: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:  # [N, F] -> [N] uint32
-    """The first field takes the highest bits."""
+    """Pack each row's fields into one word, with the first field in the highest bits."""
     words = np.zeros(len(fields), np.uint32)
     for field, width in zip(fields.T, widths, strict=True):
         words = words << np.uint32(width) | field.astype(np.uint32)

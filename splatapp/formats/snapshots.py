@@ -18,13 +18,13 @@ SUFFIX = ".safetensors"
 
 
 def list_snapshots(root: Path) -> dict[int, Path]:
-    """By step, oldest first."""
+    """The snapshot files in `root` by step, oldest first."""
     matches = ((re.fullmatch(rf"step-(\d+)\{SUFFIX}", path.name), path) for path in root.glob("step-*"))
     return dict(sorted((int(found[1]), path) for found, path in matches if found))
 
 
 def write_snapshot(root: Path, step: int, model: Model) -> None:
-    """Base colours only, and all but positions in half precision: 36 bytes a Gaussian."""
+    """Keep only base colours, and use half precision for all but positions, which makes 36 bytes per Gaussian."""
     gaussians = model.gaussians
     assert model.degrees is not None
     tensors = {
@@ -35,8 +35,15 @@ def write_snapshot(root: Path, step: int, model: Model) -> None:
         "sh": gaussians.sh[:, :1].half(),
         "degrees": model.degrees.clamp(max=2**15 - 1).short(),
     }
-    facts = {"format_version": FORMAT_VERSION, "origin": model.origin, "antialiased": model.antialiased, "up": model.up}
-    content = safetensors.torch.save({k: v.contiguous() for k, v in tensors.items()}, {"splatapp": json.dumps(facts)})
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        "origin": model.origin,
+        "antialiased": model.antialiased,
+        "up": model.up,
+    }
+    content = safetensors.torch.save(
+        {k: v.contiguous() for k, v in tensors.items()}, {"splatapp": json.dumps(metadata)}
+    )
     root.mkdir(exist_ok=True)
     write_atomically(root / f"step-{step:07d}{SUFFIX}", content)
 
@@ -44,16 +51,16 @@ def write_snapshot(root: Path, step: int, model: Model) -> None:
 def read_snapshot(path: Path) -> Model:
     try:
         with safe_open(path, "pt") as file:
-            facts = json.loads(file.metadata()["splatapp"])
+            metadata = json.loads(file.metadata()["splatapp"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if facts["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path}: format version {facts['format_version']} is newer than this splatapp.")
+        if metadata["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path}: format version {metadata['format_version']} is newer than this splatapp.")
         degrees = tensors.pop("degrees").int()
         return Model(
             gaussians=Gaussians(**{name: values.float() for name, values in tensors.items()}),
-            origin=tuple(facts["origin"]),
-            antialiased=facts["antialiased"],
-            up=facts["up"] and tuple(facts["up"]),
+            origin=tuple(metadata["origin"]),
+            antialiased=metadata["antialiased"],
+            up=metadata["up"] and tuple(metadata["up"]),
             degrees=degrees,
         )
     except OSError as error:

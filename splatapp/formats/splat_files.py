@@ -1,37 +1,23 @@
-"""Reads splat files by their content, and writes them by extension."""
+"""Reads a splat file in the format that its content shows, and writes one in the format that its suffix names."""
 
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
-from splatapp.formats.dot_splat import encode_dot_splat, needs_note, read_dot_splat, write_dot_splat
-from splatapp.formats.glb import encode_glb
 from splatapp.formats.guards import drawable
-from splatapp.formats.ply.compressed import encode_compressed_ply, read_compressed_ply
-from splatapp.formats.ply.layout import has_surplus, read_header
-from splatapp.formats.ply.standard import encode_ply, read_ply
-from splatapp.formats.spz import reader as spz
-from splatapp.formats.spz.writer import encode_spz, within_range
+from splatapp.formats.registry import SPLAT_FORMATS, SplatFormat, one_of, splat_formats
 from splatapp.system.atomic import atomic_file
 
-_ENCODERS: dict[str, Callable[[Model, Warn], Iterator[bytes]]] = {
-    ".ply": encode_ply,
-    ".compressed.ply": encode_compressed_ply,
-    ".spz": encode_spz,
-    ".splat": encode_dot_splat,
-    ".glb": encode_glb,
-}
-SUFFIXES = tuple(_ENCODERS)
-_READABLE = "PLY, compressed PLY, SPZ or .splat"
+# The suffixes of the formats that are one file, which are those that `splat_file_bytes` takes.
+SUFFIXES = tuple(suffix for suffix, splat_format in splat_formats().items() if splat_format.encode)
 
 
 def splat_suffix(path: Path) -> str:
-    """Which of SUFFIXES a file is to be written as."""
-    if matches := [suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)]:
-        return max(matches, key=len)
-    raise InputError(f"{path}: the extension chooses the format. Use one of {', '.join(SUFFIXES)}.")
+    """The registered suffix that `path` ends in. Any other name is an InputError."""
+    if suffix := _registered_suffix(path):
+        return suffix
+    raise InputError(f"{path}: the extension chooses the format. Use one of {', '.join(SPLAT_FORMATS)}.")
 
 
 def read_splat_file(path: Path, warn: Warn) -> Model:
@@ -39,60 +25,60 @@ def read_splat_file(path: Path, warn: Warn) -> Model:
 
 
 def read_with_format(path: Path, warn: Warn) -> tuple[Model, str]:
-    """Also the name of the format that the file turned out to have."""
+    """The file's model, without Gaussians that cannot be drawn, and the name of the file's format."""
+    readable = one_of(each.name for each in splat_formats().values() if each.read)
     try:
-        model, name = _read(path, warn)
+        if (splat_format := _recognise(path)) is None:
+            raise InputError(f"{path}: not a splat file: its content is not {readable}.")
+        if splat_format.read is None:
+            raise InputError(
+                f"{path}: {splat_format.name} is written but not read. Give the run, or a {readable} file."
+            )
+        model = splat_format.read(path, warn)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or 'cannot be read'}.") from None
-    return drawable(model, path, warn), name
-
-
-def _read(path: Path, warn: Warn) -> tuple[Model, str]:
-    headless = path.suffix.lower() == ".splat"
-    with path.open("rb") as file:
-        start = file.read(64).removeprefix(b"\xef\xbb\xbf")
-        file.seek(0)
-        if start[:4].rstrip() == b"ply":
-            header = read_header(file, path)
-            compressed = {"chunk", "vertex"} <= header.elements.keys()
-            model = (read_compressed_ply if compressed else read_ply)(file, header, warn)
-            if has_surplus(file, header):
-                warn(f"{path} is longer than its header says. If it looks wrong, export it again or copy it as binary.")
-            return model, "compressed PLY" if compressed else "PLY"
-        if start.startswith(spz.MAGIC) or (start.startswith(spz.GZIP_MAGIC) and not headless):
-            return spz.read_spz(file.read(), path, warn), "SPZ"
-        if not start:
-            raise InputError(f"{path}: the file is empty. Export or copy it again.")
-        if start.startswith(b"version https://git-lfs"):
-            raise InputError(f"{path}: a Git LFS pointer, not the file itself. Fetch it: git lfs pull")
-        if start.startswith(b"glTF"):
-            raise InputError(f"{path}: glTF is written but not read. Give the run, or a {_READABLE} file.")
-        if headless:
-            return read_dot_splat(file.read(), path, warn), ".splat"
-    raise InputError(f"{path}: not a splat file: its content is not {_READABLE}.")
+    return drawable(model, path, warn), splat_format.name
 
 
 def write_splat_file(path: Path, model: Model, warn: Warn) -> int:
-    """Returns how many Gaussians the file holds."""
-    suffix = splat_suffix(path)
-    model = _storable(model, suffix, path, warn)
-    if suffix == ".splat":
-        write_dot_splat(path, model, warn)
+    """Write the file whole or not at all, and return how many Gaussians it holds."""
+    splat_format = splat_formats()[splat_suffix(path)]
+    model = _storable(model, splat_format, path, warn)
+    if splat_format.write:
+        splat_format.write(path, model, warn)
     else:
+        assert splat_format.encode, f"{splat_format.name} has neither `encode` nor `write`"
         with atomic_file(path) as file:
-            file.writelines(_ENCODERS[suffix](model, warn))
+            file.writelines(splat_format.encode(model, warn))
     return len(model.gaussians)
 
 
 def splat_file_bytes(model: Model, suffix: str, warn: Warn) -> bytes:
-    """What `write_splat_file` would write. `suffix` is one of SUFFIXES."""
-    suffix = splat_suffix(Path(f"splats{suffix}"))
-    if suffix == ".splat" and needs_note(model):
-        lost = f"the origin {model.origin}" if any(model.origin) else "the antialiased flag"
-        warn(f".splat has no room for {lost}. PLY and SPZ do.")
-    return b"".join(_ENCODERS[suffix](_storable(model, suffix, "the export", warn), warn))
+    """The content of a splat file, for a download. `suffix` is one of SUFFIXES."""
+    splat_format = splat_formats()[splat_suffix(Path(f"splats{suffix}"))]
+    if splat_format.encode is None:
+        raise InputError(f"{splat_format.name} is several files. Write it with `splat export`.")
+    return b"".join(splat_format.encode(_storable(model, splat_format, "the export", warn), warn))
 
 
-def _storable(model: Model, suffix: str, target: object, warn: Warn) -> Model:
+def _registered_suffix(path: Path) -> str:
+    return max((suffix for suffix in SPLAT_FORMATS if path.name.lower().endswith(suffix)), key=len, default="")
+
+
+def _recognise(path: Path) -> SplatFormat | None:
+    with path.open("rb") as file:
+        start = file.read(64).removeprefix(b"\xef\xbb\xbf")
+    if not start:
+        raise InputError(f"{path}: the file is empty. Export or copy it again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: a Git LFS pointer, not the file itself. Fetch it: git lfs pull")
+    formats = splat_formats()
+    if by_content := next((each for each in formats.values() if each.recognise and each.recognise(path, start)), None):
+        return by_content
+    by_suffix = formats.get(_registered_suffix(path))
+    return by_suffix if by_suffix and not by_suffix.recognise else None
+
+
+def _storable(model: Model, splat_format: SplatFormat, target: object, warn: Warn) -> Model:
     model = drawable(model, target, warn)
-    return within_range(model, warn) if suffix == ".spz" else model
+    return splat_format.fit(model, warn) if splat_format.fit else model

@@ -27,8 +27,8 @@ STEMS = ("cameras", "images", "points3D")
 
 def assert_matches_colmap(model, reconstruction):
     images = sorted(reconstruction.images.values(), key=lambda image: image.name)
-    assert [shot.name for shot in model.shots] == [image.name for image in images]
-    for shot, image in zip(model.shots, images, strict=True):
+    assert [shot.name for shot in model.images] == [image.name for image in images]
+    for shot, image in zip(model.images, images, strict=True):
         lens, camera = shot.lens, image.camera
         np.testing.assert_allclose(shot.viewmat[:3], image.cam_from_world().matrix(), rtol=0, atol=1e-6)
         assert (lens.model.name, lens.width, lens.height) == (camera.model.name, camera.width, camera.height)
@@ -63,12 +63,12 @@ def test_reads_real_models_as_colmap_does(pycolmap, shared, name):
 def test_names_keep_spaces_accents_and_folders(tmp_path, binary):
     names = ["1 2 3", "2024 01 05.png", "a  #2.png", "café.png", unicodedata.normalize("NFD", "é.png")]
     write_model(tmp_path, images=random_images([*names, "left\\0.png"]), binary=binary)
-    assert [shot.name for shot in read_model(tmp_path).shots] == [*names, "left/0.png"]
+    assert [shot.name for shot in read_model(tmp_path).images] == [*names, "left/0.png"]
 
 
 def test_quaternions_are_normalised(tmp_path):
     write_model(tmp_path, images=changed(IMAGES, 0, quaternion=(0, 0, 0, 3)))
-    np.testing.assert_allclose(read_model(tmp_path).shots[0].viewmat[:3, :3], np.diag([-1, -1, 1]))
+    np.testing.assert_allclose(read_model(tmp_path).images[0].viewmat[:3, :3], np.diag([-1, -1, 1]))
 
 
 def test_zero_points(tmp_path, binary):
@@ -190,7 +190,7 @@ def test_whole_lines_missing_from_text_are_a_warning(tmp_path):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("stem", STEMS)
-def test_a_mutated_model_is_sound_or_an_input_error(tmp_path, binary, stem):
+def test_a_mutated_model_is_valid_or_an_input_error(tmp_path, binary, stem):
     cameras = [CameraSpec(1, "OPENCV", 48, 32, (50, 52, 23, 17, -0.1, 0.02, 0.001, 0.002))]
     write_capture(tmp_path, cameras, IMAGES[:3], POINTS[:2], binary=binary)
     (path,) = (tmp_path / "sparse" / "0").glob(f"{stem}.*")

@@ -11,9 +11,9 @@ from splatapp.capture.capture import open_capture
 from splatapp.capture.sfm.exif import camera_from_exif
 from splatapp.capture.sfm.pairs import choose_matching, choose_pairs
 from splatapp.capture.sfm.staging import stage_photos
-from splatapp.capture.sfm.vetting import is_enough, unsound_cameras
+from splatapp.capture.sfm.vetting import is_enough, unreliable_cameras
 from splatapp.capture.source import find_footage
-from splatapp.capture.video.frames import VideoFacts, probe_video, sharpest_frames
+from splatapp.capture.video.frames import VideoInfo, probe_video, sharpest_frames
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from splatapp.core.progress import unreported
@@ -146,7 +146,7 @@ def test_frames_are_counted_where_the_header_does_not(tmp_path):
     ("seconds", "wanted", "taken"), [(1, None, 30), (5, None, 60), (40, None, 120), (900, None, 300), (40, 500, 500)]
 )
 def test_how_many_frames_are_taken(seconds, wanted, taken):
-    assert VideoFacts(30 * seconds, seconds, (64, 48), False).frames_to_take(wanted) == taken
+    assert VideoInfo(30 * seconds, seconds, (64, 48), False).frames_to_take(wanted) == taken
 
 
 def test_matching_is_chosen_by_size_and_kind():
@@ -155,7 +155,7 @@ def test_matching_is_chosen_by_size_and_kind():
     assert len(choose_pairs(choose_matching("exhaustive", 30, True), 30, 0, None)) == 30 * 29 // 2
 
 
-def test_look_alikes_find_the_overlaps_among_photos_in_no_order():
+def test_similar_photos_find_the_overlaps_among_photos_in_no_order():
     rng = np.random.default_rng(0)
     landmarks, places = rng.integers(0, 256, (1600, 128), np.uint8), rng.permutation(80)
     pairs = choose_pairs("sequential", 80, 4, lambda photo: np.roll(landmarks, -20 * places[photo], 0)[:100])
@@ -166,10 +166,10 @@ def test_look_alikes_find_the_overlaps_among_photos_in_no_order():
 def test_cameras_with_few_points_or_wild_positions_are_dropped():
     angles = np.linspace(0, 6, 16)
     positions, observations = np.c_[np.cos(angles), np.sin(angles), np.zeros(16)], np.full(16, 200)
-    assert unsound_cameras(positions, observations, np.ones(16)) == {}
+    assert unreliable_cameras(positions, observations, np.ones(16)) == {}
     positions[[3, 4]], observations[9] = (40, 0, 0), 2
-    reasons = unsound_cameras(positions, observations, np.ones(16))
+    reasons = unreliable_cameras(positions, observations, np.ones(16))
     assert sorted(reasons) == [3, 4, 9] and "times farther out" in reasons[3] and "only 2 points" in reasons[9]
     lingering = np.r_[np.zeros((14, 3)), np.eye(3)[:2]]
-    assert unsound_cameras(lingering, np.full(16, 200), np.ones(16)) == {}
+    assert unreliable_cameras(lingering, np.full(16, 200), np.ones(16)) == {}
     assert [is_enough(*case) for case in ((2, 3), (3, 6), (5, 30), (25, 300))] == [False, True, False, True]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from splatapp.capture.lens import LENS_MODELS
-from splatapp.capture.model import find_lens_model, make_lens
+from splatapp.capture.reconstruction import find_lens_model, make_lens
 from splatapp.capture.undistort import MAX_FIELD_OF_VIEW_DEGREES, fit_pinhole
 from tests.capture.builders import EVERY_MODEL, CameraSpec
 
@@ -71,4 +71,4 @@ def test_a_wide_fisheye_is_capped_and_its_loss_measured():
     x, y = np.meshgrid(*[np.linspace(-80, 80, 800) / 45] * 2)
     angle = np.hypot(x, y)
     seen = (angle < math.pi / 2) & (np.tan(angle) / angle * np.maximum(abs(x), abs(y)) < math.tan(half_angle))
-    assert fit.kept == pytest.approx(seen.mean(), abs=0.005)
+    assert fit.coverage == pytest.approx(seen.mean(), abs=0.005)

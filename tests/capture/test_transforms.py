@@ -93,13 +93,20 @@ def test_the_fingerprint_follows_the_poses_and_not_the_place(tmp_path):
     assert here == there and len({here, *(other.fingerprint for other in others)}) == 4
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_comments_and_trailing_commas_change_nothing(tmp_path, encoding):
     path = write_transforms(tmp_path, {**INTRINSICS, "frames": frames_of(path="images//{}".format)}) / "transforms.json"
     expected = opened(tmp_path).fingerprint
     text = path.read_text().replace("\n ]", ', // "last\n ]').replace('"w"', '/* "w": 9,\n */ "a\\"/*": 0, "w"')
     path.write_text(f"// by hand\n{text}", encoding=encoding)
     assert opened(tmp_path).fingerprint == expected
+
+
+def test_what_pythons_json_writes_is_read_with_the_same_values(tmp_path):
+    odd = {"sharpness": float("nan"), "far": float("inf"), "id": 10**400, "by": "\0\t\u2028\U0001f600", "tiny": 5e-324}
+    text = json.dumps({**odd, "w": 1, "frames": frames_of()})[:-1] + ', "w": 48}'
+    (tmp_path / "transforms.json").write_text(text)
+    assert repr(transforms_files.read_frames(tmp_path / "transforms.json")[0].top_level) == repr(json.loads(text))
 
 
 def test_links_into_a_store_of_nameless_files_stay_usable_in_a_run(tmp_path):
@@ -161,8 +168,13 @@ def test_a_wrong_frame_is_named(tmp_path, change, cause):
         (b" " * 10_001, "too large"),
         (b"[" + b"{}," * 3001 + b"0]", "too many"),
         (b'/* a\nb */ {"w": 1,\n"h" 2}', "line 3: not valid JSON"),
+        (b'{"w": 1,\n"h": 1.2.3,\n"k1": 0}', "line 2: not valid JSON, near .*1.2.3"),
+        (b'{"w": 1,\n"h": "open,\n"k1": 0}', "line 2: not valid JSON"),
+        (b'{"w": 1,\n"h": 1e999}', "line 2: not valid JSON, near .*1e999"),
+        (b'{"w": 1}\nx\n', "line 2: not valid JSON"),
+        (b'{"frames": [\n{"w": 1},\n{"w": 1}', "line 3: the file is empty or cut short"),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_a_damaged_file_is_named(tmp_path, monkeypatch, content, cause):
     monkeypatch.setattr(transforms_files, "LARGEST_FILE", 10_000)

@@ -1,11 +1,15 @@
 import errno
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 
-from splatapp.formats import splat_files
+from splatapp.core.errors import InputError
+from splatapp.export.splats import export_splats
+from splatapp.formats.ply import standard
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file, write_splat_file
+from splatapp.runs.load import open_model
 from splatapp.system.claims import claimed
 from tests.export.models import RUN, UTM, ignore, random_model, run_splat
 
@@ -16,6 +20,20 @@ def test_a_run_is_exported_with_its_count_and_size(tmp_path, capfd, suffix):
     status, said, _ = run_splat(capfd, "export", RUN, out, "--max-gaussians", 100, "--min-degree", 1, "--upright")
     assert status == 0 and said.startswith(f"Wrote {out}: 100 of ") and said.endswith(" kB\n")
     assert suffix == ".glb" or len(read_splat_file(out, pytest.fail).gaussians) == 100
+
+
+def test_min_views_and_its_older_name_keep_the_same_gaussians(tmp_path, capfd):
+    model = open_model(RUN, ignore)
+    views = int(model.degrees.median()) + 1
+    expected = model.gaussians.means[model.degrees >= views]
+    assert 0 < len(expected) < len(model.gaussians)
+    for flag, keyword in (("--min-views", "min_views"), ("--min-degree", "min_degree")):
+        assert run_splat(capfd, "export", RUN, tmp_path / "a.ply", flag, views)[0] == 0
+        export_splats(model, tmp_path / "b.ply", warn=ignore, **{keyword: views})
+        for name in ("a.ply", "b.ply"):
+            assert read_splat_file(tmp_path / name, pytest.fail).gaussians.means.equal(expected)
+    with pytest.raises(InputError, match="min_views is 2 and its other name, min_degree, is 3"):
+        export_splats(model, tmp_path / "c.ply", min_views=2, min_degree=3)
 
 
 def test_a_file_is_cropped_and_stood_up(tmp_path, capfd):
@@ -66,7 +84,7 @@ def test_a_full_disk_keeps_the_earlier_file(tmp_path, capfd, monkeypatch):
         yield b"ply"
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setitem(splat_files._ENCODERS, ".ply", filling)
+    monkeypatch.setattr(standard, "PLY", replace(standard.PLY, encode=filling))
     (out := tmp_path / "a.ply").write_bytes(b"earlier")
     status, _, errors = run_splat(capfd, "export", RUN, out)
     assert status == 1 and f"{out}: No space left" in errors
@@ -97,13 +115,13 @@ def test_an_export_cannot_pose_as_the_model_of_an_unfinished_run(tmp_path, capfd
     assert status == 2 and "a run's own model" in errors and not (run / "splats.ply").exists()
 
 
-def test_a_full_disk_keeps_a_dot_splat_and_its_note_together(tmp_path, monkeypatch):
-    def room_for_a_note(descriptor):
+def test_a_full_disk_keeps_a_dot_splat_and_its_sidecar_together(tmp_path, monkeypatch):
+    def room_for_a_sidecar(descriptor):
         if os.fstat(descriptor).st_size > 10_000:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     write_splat_file(tmp_path / "a.splat", random_model(50, origin=UTM), ignore)
-    monkeypatch.setattr(os, "fsync", room_for_a_note)
+    monkeypatch.setattr(os, "fsync", room_for_a_sidecar)
     with pytest.raises(OSError, match="No space"):
         write_splat_file(tmp_path / "a.splat", random_model(600, origin=UTM), ignore)
     assert len(read_splat_file(tmp_path / "a.splat", pytest.fail).gaussians) == 50

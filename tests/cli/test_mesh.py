@@ -3,13 +3,13 @@ import pytest
 from plyfile import PlyData
 
 from splatapp.formats.splat_files import write_splat_file
-from splatapp.runs import load as stored
+from splatapp.runs import load
 from tests.export.models import RUN, ball, ring, run_splat
 
 
 def test_a_mesh_is_decimated_and_stood_up(tmp_path, capfd, monkeypatch):
     model = ball(views=ring(8, width=96, height=72), up=(0.0, 0.0, 1.0))
-    monkeypatch.setattr(stored, "open_model", lambda *_: model)
+    monkeypatch.setattr(load, "open_model", lambda *_: model)
     flags = "--max-triangles", 400, "--upright", "--memory", 0.1, "--device", "cpu"
     status, said, errors = run_splat(capfd, "mesh", RUN, tmp_path / "a.ply", *flags)
     ply = PlyData.read(tmp_path / "a.ply")

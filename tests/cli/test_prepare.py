@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from data.still_life.scene import SCENE_SIZE
 from splatapp.capture.capture import open_capture
-from splatapp.capture.sfm import prepare as preparing
+from splatapp.capture.sfm import prepare as sfm_prepare
 from splatapp.capture.sfm import staging
 from splatapp.capture.sfm.child import ColmapError, run_stage
 from splatapp.capture.source import find_footage
@@ -50,7 +50,7 @@ def stages(monkeypatch, tmp_path):
     """The stages of COLMAP that are run."""
     run = []
     monkeypatch.setenv("SPLATAPP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(preparing, "run_stage", lambda stage, *rest: run.append(stage) or run_stage(stage, *rest))
+    monkeypatch.setattr(sfm_prepare, "run_stage", lambda stage, *rest: run.append(stage) or run_stage(stage, *rest))
     return run
 
 
@@ -76,7 +76,7 @@ def test_untidy_photos_become_a_capture_even_after_an_interruption(tmp_path, sta
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        preparing.prepare_capture(photos, find_footage(photos, Config()), out, Config(threads=1), interrupt)
+        sfm_prepare.prepare_capture(photos, find_footage(photos, Config()), out, Config(threads=1), interrupt)
     assert not [child for child in psutil.Process().children() if "matches" in child.cmdline()]
     with pytest.raises(InputError, match="did not finish"):
         open_capture(out)

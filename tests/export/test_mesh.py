@@ -14,9 +14,9 @@ from splatapp.core.camera import unproject
 from splatapp.core.errors import InputError
 from splatapp.core.progress import unreported
 from splatapp.export import mesh_edits
+from splatapp.export.depth_maps import DepthMaps, render_depth_map
 from splatapp.export.mesh import build_mesh
 from splatapp.export.regions import subject_ball
-from splatapp.export.scans import Scans, take_scan
 from splatapp.export.voxels import BLOCK_BYTES, plan_grids
 from splatapp.formats.mesh_files import write_mesh
 from splatapp.render import conventions as c
@@ -93,10 +93,10 @@ def test_a_slanted_disc_gives_a_plane():
 def test_fog_and_what_one_photo_saw_are_uncertain():
     above = looking_at((0, 0.01, 4))
     solid, fog = layers([0], 0.99), layers(np.linspace(-2, 2, 9), 0.2)
-    assert take_scan(renderer_of(solid), above).depth[24, 32] == pytest.approx(4, abs=0.01)
+    assert render_depth_map(renderer_of(solid), above).depth[24, 32] == pytest.approx(4, abs=0.01)
     for model in (fog, replace(solid, degrees=torch.tensor([1]))):
         assert median_depth(renderer_of(model), above).median[24, 32] > 0
-        assert not take_scan(renderer_of(model), above).depth.any()
+        assert not render_depth_map(renderer_of(model), above).depth.any()
 
 
 def test_a_ball_becomes_a_closed_coloured_ball(meshing):
@@ -113,7 +113,7 @@ def test_a_ball_becomes_a_closed_coloured_ball(meshing):
 
 def test_voxels_grow_to_fit_the_budget():
     model = ball(views=ring(6, width=400, height=300))
-    scans = Scans(renderer_of(model), 2e6)  # some are kept, and some rendered again
+    scans = DepthMaps(renderer_of(model), 2e6)  # some are kept, and some rendered again
     (free,), (tight,) = (plan_grids(scans, subject_ball(model), None, x, unreported) for x in (1e9, 5e6))
     assert free.voxel == free.finest < tight.voxel
     assert 2.5e6 < len(tight.blocks) * BLOCK_BYTES <= 5e6 < len(free.blocks) * BLOCK_BYTES

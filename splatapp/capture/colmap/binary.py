@@ -1,4 +1,4 @@
-"""COLMAP's .bin files. No count is trusted before it is checked against the bytes left."""
+"""Reads COLMAP's .bin files. Unlike pycolmap, it checks every count against the bytes left, so damage is noticed."""
 
 import mmap
 import struct
@@ -10,8 +10,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from splatapp.capture.colmap.records import ImageRecord, collect_points
 from splatapp.capture.lens import Lens
-from splatapp.capture.model import ImageRecord, collect_points, damaged, find_lens_model, make_lens
+from splatapp.capture.reconstruction import damaged, find_lens_model, make_lens
 
 _COUNT = struct.Struct("<Q")
 _CAMERA = struct.Struct("<IiQQ")  # id, model, width, height; then the parameters
@@ -101,7 +102,7 @@ def read_points(path: Path) -> tuple[np.ndarray, np.ndarray]:  # [P, 3] float64,
 
 
 def _point_starts(path: Path, data: memoryview, count: int) -> np.ndarray:  # [P] int64
-    """Hop over the tracks. This loop runs millions of times, so it does nothing else."""
+    """The offset of each point's record. The loop runs millions of times, so it only skips over the tracks."""
     starts = array("q")
     track_length_at, head_bytes = _COUNT.unpack_from, _POINT.itemsize
     fixed_bytes, size, offset = head_bytes + _COUNT.size, len(data), 0

@@ -1,4 +1,8 @@
-"""COLMAP's .txt files, as COLMAP, other exporters and text editors write them."""
+"""Reads COLMAP's .txt files, as COLMAP, other exporters and text editors write them.
+
+pycolmap is not used, because it cuts names at a space, drops an image whose blank keypoint line was stripped from the
+end of the file, and refuses a byte-order mark.
+"""
 
 import re
 from array import array
@@ -8,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from splatapp.capture.colmap.records import ImageRecord, collect_points
 from splatapp.capture.lens import Lens
-from splatapp.capture.model import ImageRecord, collect_points, damaged, find_lens_model, make_lens
+from splatapp.capture.reconstruction import damaged, find_lens_model, make_lens
 from splatapp.core.errors import InputError
 
 _LONGEST_LINE = 20_000_000  # room for 400,000 keypoints

@@ -1,8 +1,8 @@
-"""Holds decoded photos within a cap on memory and a cap on disk, and fetches the others ahead of need.
+"""Caches decoded photos within a cap on memory and a cap on disk, and prefetches those that are not in memory.
 
-Training visits every photo once a pass, in a new order each time, so the least recently used photo is the likeliest
-to come next and evicting it would be the worst choice. Instead each photo is given one home for good: memory, a
-file, or nowhere, in which case it is decoded again at each visit.
+Training visits every photo once per epoch, in a new order each time. The least recently used photo is therefore the
+likeliest to come next, and evicting it would be the worst choice. Instead each photo is assigned for the whole run to
+memory, to a file, or to neither, in which case it is decoded again at each visit.
 """
 
 import shutil
@@ -24,18 +24,20 @@ from splatapp.core.camera import Camera
 from splatapp.core.photo import Photo
 from splatapp.core.progress import Progress, unreported
 
-Key = tuple[int, int]  # a view, and the factor that divides its sides
+Key = tuple[int, int]  # a view's index, and the factor by which its photo is shrunk
 _HALF = 2
 _MOST_AHEAD = 16
 _SHARE_OF_FREE_DISK = 0.5
 
 
 def held_bytes(view: View, camera: Camera) -> int:
-    """The most that a photo and its half-size copy take."""
+    """The most bytes that a photo and its half-size copy take."""
     return view.planes * (camera.width * camera.height + (camera.width // _HALF) * (camera.height // _HALF))
 
 
 class PhotoCache:
+    """The photos of `sources`, which maps a view's index to the view and the camera to load it for."""
+
     def __init__(self, sources: Mapping[int, tuple[View, Camera]], threads: int, memory_bytes: int) -> None:
         self._sources, self._load = sources, PhotoLoader()
         self._pool = ThreadPoolExecutor(max(1, threads), "photos")
@@ -43,12 +45,12 @@ class PhotoCache:
         self._ahead, largest = _MOST_AHEAD, max(self._costs.values(), default=1)
         if sum(self._costs.values()) > memory_bytes:
             self._ahead = min(max(memory_bytes // (2 * largest), 1), _MOST_AHEAD)
-            memory_bytes -= (self._ahead + 1) * largest  # room for those on their way, and the one in use
+            memory_bytes -= (self._ahead + 1) * largest  # room for the prefetched photos and the one in use
         self._in_memory = _first_that_fit(self._costs, memory_bytes)
         self._on_disk: set[int] = set()
         self._memory: dict[Key, Photo] = {}
         self._disk: _PhotoFile | None = None
-        self._coming: dict[Key, Future[Photo]] = {}
+        self._pending: dict[Key, Future[Photo]] = {}
 
     def __len__(self) -> int:
         return len(self._sources)
@@ -58,17 +60,20 @@ class PhotoCache:
 
     @property
     def memory_bytes(self) -> int:
-        coming = sum(self._costs[view] for view, _ in self._coming)
-        return coming + sum(photo.nbytes for photo in list(self._memory.values()))
+        pending = sum(self._costs[view] for view, _ in self._pending)
+        return pending + sum(photo.nbytes for photo in list(self._memory.values()))
 
     @property
     def disk_bytes(self) -> int:
         return self._disk.size if self._disk else 0
 
     def spill_to(self, folder: Path, disk_bytes: int | None, sharers: int = 1) -> None:
-        """Let what memory cannot hold go to a file in `folder`: by default, up to a share of its free space."""
+        """Keep the photos that memory cannot hold in a file in `folder`.
+
+        The file may take `disk_bytes`, or half of the free space if that is None, divided among `sharers` processes.
+        """
         rest = {view: cost for view, cost in self._costs.items() if view not in self._in_memory}
-        with suppress(OSError):  # without a file, photos are only slower to come
+        with suppress(OSError):  # without the file, photos are decoded again, which is only slower
             if rest and disk_bytes != 0:
                 folder.mkdir(parents=True, exist_ok=True)
                 free = shutil.disk_usage(folder).free
@@ -90,23 +95,25 @@ class PhotoCache:
             progress("Loading photos", done, len(order))
 
     def get(self, view: int, shrink: int = 1) -> Photo:
-        coming = self._coming.pop((view, shrink), None)
-        return coming.result() if coming else self._fetch((view, shrink))
+        pending = self._pending.pop((view, shrink), None)
+        return pending.result() if pending else self._fetch((view, shrink))
 
     def each(self, views: Sequence[int]) -> Iterator[Photo]:
+        """The photos of `views` at full size, in order, with prefetching."""
         for place, view in enumerate(views):
             self._request([(later, 1) for later in views[place : place + self._ahead]])
             yield self.get(view)
 
     def expect(self, upcoming: Sequence[Key]) -> None:
+        """Prefetch the photos that the next steps will ask for."""
         if upcoming and all(shrink == 1 for _, shrink in upcoming) and (upcoming[0][0], _HALF) in self._memory:
-            for view in self._in_memory:  # the coarse part of the run is over
+            for view in self._in_memory:  # training has reached full size, so the half-size copies can go
                 self._memory.pop((view, _HALF), None)
         self._request(upcoming)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
-        self._coming.clear()
+        self._pending.clear()
         self._memory.clear()
         if self._disk:
             self._disk.close()
@@ -114,11 +121,11 @@ class PhotoCache:
 
     def _request(self, upcoming: Sequence[Key]) -> None:
         wanted = [key for key in upcoming if key[0] in self._sources and key[0] not in self._in_memory]
-        for key in self._coming.keys() - wanted:
-            self._coming.pop(key).cancel()
+        for key in self._pending.keys() - wanted:
+            self._pending.pop(key).cancel()
         for key in wanted:
-            if key not in self._coming and len(self._coming) < self._ahead:
-                self._coming[key] = self._pool.submit(self._fetch, key)
+            if key not in self._pending and len(self._pending) < self._ahead:
+                self._pending[key] = self._pool.submit(self._fetch, key)
 
     def _fetch(self, key: Key) -> Photo:
         view, shrink = key
@@ -133,7 +140,7 @@ class PhotoCache:
 
 
 class _PhotoFile:
-    """Raw planes in a temporary file, which no other run can see and which goes however the process ends."""
+    """Raw pixels in a temporary file, which no other run can see and which the system removes when the process ends."""
 
     def __init__(self, folder: Path) -> None:
         self._file, self._lock = tempfile.TemporaryFile(dir=folder, prefix="photos-"), threading.Lock()  # noqa: SIM115
@@ -173,7 +180,7 @@ def _first_that_fit(costs: Mapping[int, int], room: float) -> set[int]:
 
 
 def _shrunk(photo: Photo, factor: int) -> Photo:
-    """The mean of each block. In numpy, because torch would start a team of threads inside each of ours."""
+    """Shrink by averaging blocks. This uses numpy, because torch would start a thread pool in each of our threads."""
 
     def mean(plane: torch.Tensor) -> torch.Tensor:  # [..., H, W] uint8
         height, width = (side // factor * factor for side in plane.shape[-2:])
@@ -184,5 +191,5 @@ def _shrunk(photo: Photo, factor: int) -> Photo:
 
     small = photo.mapped(mean)
     if small.mask is not None:
-        small.mask.numpy()[small.mask.numpy() < 255] = 0  # a block counts only if all of it does
+        small.mask.numpy()[small.mask.numpy() < 255] = 0  # a block is masked if any of its pixels is
     return small

@@ -1,4 +1,4 @@
-"""Opens photo files with Pillow, and gives their pixels as stored: EXIF rotation is the caller's choice."""
+"""Opens photo files with Pillow, and gives their pixels as stored. The caller decides on EXIF rotation."""
 
 import struct
 import warnings
@@ -11,11 +11,11 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
-from splatapp.capture.images.orientation import Size, unturned
+from splatapp.capture.images.orientation import Size, undo_orientation
 from splatapp.core.errors import InputError
 
-MOST_PIXELS = 250_000_000  # phones take 200 million
-_JPEG_PIXELS_A_BYTE = 512  # at most: each block of 8x8 takes a bit or more
+MOST_PIXELS = 250_000_000  # phone cameras reach 200 million
+_JPEG_PIXELS_PER_BYTE = 512  # an upper bound, because each 8x8 block takes at least a bit
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "PPM", "HEIF")
 # The decoders report damage in all of these ways.
 _DAMAGE = (
@@ -54,14 +54,14 @@ def header_of(image: Image.Image) -> Header:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
-    """Damage, whether it is found on opening or inside the block, becomes an InputError."""
+    """Open a photo. Damage becomes an InputError, whether it is found on opening or inside the `with` block."""
     try:
         with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             size = path.stat().st_size
-            # The decoder would make up the rest in grey, however much that is.
-            if image.format in ("JPEG", "MPO") and image.width * image.height > _JPEG_PIXELS_A_BYTE * size:
+            # The decoder would fill the missing part with grey, however large it is.
+            if image.format in ("JPEG", "MPO") and image.width * image.height > _JPEG_PIXELS_PER_BYTE * size:
                 raise ValueError(f"its header claims {image.width}x{image.height} pixels, too many for {size:,} bytes")
             if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):
                 raise InputError(
@@ -87,18 +87,18 @@ def opened(path: Path) -> Iterator[Image.Image]:
 
 
 def exif_of(image: Image.Image) -> Image.Exif:
-    """Empty if it is damaged, since the pixels may still be sound."""
+    """The photo's EXIF data. Damaged EXIF counts as none, because the pixels may still be good."""
     try:
-        return Image.Image.getexif(image)  # PNG's own method would decode the whole photo to look behind it
+        return Image.Image.getexif(image)  # PNG's own method would decode the whole photo to search after it
     except _DAMAGE:
         return Image.Exif()
 
 
 def stored_pixels(image: Image.Image) -> Image.Image:
-    """As 8-bit sRGB, in mode RGB or RGBA."""
+    """The pixels as 8-bit sRGB, in mode RGB or RGBA, without EXIF rotation."""
     linear, mode = _is_linear(image), "RGBA" if image.has_transparency_data else "RGB"
-    if isinstance(image, TiffImagePlugin.TiffImageFile):  # the one format that Pillow turns upright unasked
-        image = unturned(image, _orientation(image))
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # the only format that Pillow rotates by itself
+        image = undo_orientation(image, _orientation(image))
     if image.mode.startswith("I"):
         # Pillow's own conversion clips at 255 instead of scaling.
         image = Image.fromarray(((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8))

@@ -12,7 +12,7 @@ PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".3gp")
 RAW_SUFFIXES = (".exr", ".hdr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 _SCALED_COPY = re.compile(r"images_(\d+)", re.IGNORECASE)
-# What other tools and systems leave among photos.
+# Folders that other tools and systems leave among photos.
 _NOT_PHOTOS = re.compile(r"\..*|__MACOSX|@eaDir|(masks?|depths?|normals?)(_\d+)?", re.IGNORECASE)
 _NAMES_SHOWN = 5
 
@@ -21,7 +21,7 @@ is_file, is_folder = os.path.isfile, os.path.isdir
 
 
 def list_files(folder: Path) -> list[str]:
-    """Sorted paths from `folder`, without hidden files, masks, or the pictures of a run that was put there."""
+    """The sorted relative paths of the files under `folder`, without hidden files, masks, depth maps and runs."""
     return sorted(_walk(folder, "", set()))
 
 
@@ -47,12 +47,12 @@ def is_photo(name: str) -> bool:
 
 
 def spelling(name: str) -> str:
-    """Letter case and the encoding of accents change between systems."""
+    """The name in a form to compare by, because letter case and the encoding of accents change between systems."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def child_named(parent: Path, name: str) -> Path | None:
-    """The folder of that name, in any letter case."""
+    """The subfolder of that name, in any letter case."""
     if is_folder(parent / name):
         return parent / name
     return next((child for child in subfolders(parent) if spelling(child.name) == spelling(name)), None)
@@ -63,12 +63,15 @@ def subfolders(parent: Path) -> list[Path]:
 
 
 def _can_be_listed(path: Path) -> bool:
-    """The top of a drive or a memory card holds folders that belong to the system."""
+    """Whether this is a folder that we may read. The top of a drive or a memory card holds some that we may not."""
     return is_folder(path) and os.access(path, os.R_OK | os.X_OK)
 
 
 def images_folder(root: Path, chosen: str | None) -> Path | None:
-    """The one that the `images` option names; else images/, or the largest of its scaled copies."""
+    """The folder that the `images` option has `chosen`, or else the first usual one that is not empty.
+
+    The usual ones are images/, colmap/images/, images_N/ from the smallest N, and input/.
+    """
     if chosen:
         if folder := child_named(root, chosen):
             return folder
@@ -88,9 +91,10 @@ def images_folder(root: Path, chosen: str | None) -> Path | None:
 
 
 def has_contents(folder: Path) -> bool:
-    """Finder and git leave hidden files in folders that are otherwise empty."""
+    """Whether a folder holds more than hidden files, which Finder and git leave in empty folders."""
     return any(not child.name.startswith(".") for child in folder.iterdir())
 
 
 def some_of(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
     return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")

@@ -1,4 +1,4 @@
-"""Loads photos as their pinhole cameras would have taken them."""
+"""Loads photos undistorted and resized, to match their pinhole cameras."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -20,11 +20,11 @@ from splatapp.core.photo import Photo
 _PREFILTER_BELOW_SCALE = 0.9
 _BAND_PIXELS = 1 << 16
 _CACHED_GRIDS = 2
-_WHOLLY_KEPT = 250  # a pixel that is partly masked holds some of what was to be ignored
+_LOWEST_UNMASKED_LEVEL = 250  # a partly masked pixel holds some of what is to be ignored
 
 
 class _Mapping(NamedTuple):
-    """All that a sampling grid depends on."""
+    """A lens and the pinhole to undistort it to, which is all that a sampling grid depends on."""
 
     lens: Lens
     fx: float
@@ -49,7 +49,7 @@ def load_photos(views: Sequence[View], cameras: Sequence[Camera], threads: int) 
 
 
 def loading_order(sources: Iterable[tuple[View, Camera]]) -> list[int]:
-    """Photos that share a sampling grid come together, so that a tiny cache is enough however they interleave."""
+    """Indices that put photos with the same sampling grid together, so that a small cache of grids is enough."""
     groups: dict[_Mapping, list[int]] = {}
     for index, (view, camera) in enumerate(sources):
         groups.setdefault(_mapping(view, camera), []).append(index)
@@ -57,28 +57,28 @@ def loading_order(sources: Iterable[tuple[View, Camera]]) -> list[int]:
 
 
 class PhotoLoader:
-    """May be called from many threads."""
+    """Loads one photo per call, and caches undistortion grids between calls. It is thread-safe."""
 
     def __init__(self) -> None:
         self._undistorter_for, self._lock = lru_cache(_CACHED_GRIDS)(_Undistorter), threading.Lock()
 
     def __call__(self, view: View, camera: Camera) -> Photo:
         if view.lens.is_pinhole:
-            planes, kept = read_pixels(view, (camera.width, camera.height))
+            planes, mask = read_pixels(view, (camera.width, camera.height))
         else:
             mapping = _mapping(view, camera)
             with self._lock:
                 undistort = self._undistorter_for(mapping)
-            planes, kept = read_pixels(view, _prefiltered_size(mapping))
-            planes, kept = undistort(planes), None if kept is None else undistort(kept[None])[0]
+            planes, mask = read_pixels(view, _prefiltered_size(mapping))
+            planes, mask = undistort(planes), None if mask is None else undistort(mask[None])[0]
         color, alpha = planes[:3], planes[3].copy() if len(planes) == 4 else None
         # Sharp filters overshoot, and no colour can be brighter than its own coverage.
         color = color.copy() if alpha is None else np.minimum(color, alpha, order="C")
-        kept = None if kept is None else (kept >= _WHOLLY_KEPT) * np.uint8(255)
-        return Photo(torch.from_numpy(color), _unless_full(alpha), _unless_full(kept))
+        mask = None if mask is None else (mask >= _LOWEST_UNMASKED_LEVEL) * np.uint8(255)
+        return Photo(torch.from_numpy(color), _unless_all_255(alpha), _unless_all_255(mask))
 
 
-def _unless_full(plane: np.ndarray | None) -> torch.Tensor | None:
+def _unless_all_255(plane: np.ndarray | None) -> torch.Tensor | None:
     return None if plane is None or plane.min() == 255 else torch.from_numpy(plane)
 
 
@@ -92,7 +92,7 @@ def _prefiltered_size(mapping: _Mapping) -> tuple[int, int]:
 
 
 class _Undistorter:
-    """Works in bands of rows, which keeps the float temporaries of a large photo small."""
+    """Undistorts in bands of rows, which keeps the float temporaries of a large photo small."""
 
     def __init__(self, mapping: _Mapping) -> None:
         self._mapping = mapping
@@ -102,7 +102,7 @@ class _Undistorter:
     def __call__(self, planes: np.ndarray) -> np.ndarray:  # [C, h, w] uint8 -> [C, H, W] uint8
         with self._lock:
             self._grids = self._grids or _sampling_grids(self._mapping)
-        # Conversions stay in numpy: torch would start a team of threads inside each of ours.
+        # Conversions stay in numpy, because torch would start a thread pool in each of our threads.
         source = torch.from_numpy(planes.astype(np.float32, order="C"))[None]
         bands = []
         for grid in self._grids:
@@ -112,7 +112,7 @@ class _Undistorter:
 
 
 def _sampling_grids(mapping: _Mapping) -> list[torch.Tensor]:
-    """Where each output pixel's centre lies in the photo, whose outer edges are -1 and 1 at any size."""
+    """For each band, where each output pixel's centre lies in the photo, whose outer edges are at -1 and 1."""
     lens = mapping.lens
     ray_x = (np.arange(mapping.width) + 0.5 - mapping.cx) / mapping.fx  # [W]
     ray_y = (np.arange(mapping.height) + 0.5 - mapping.cy) / mapping.fy  # [H]

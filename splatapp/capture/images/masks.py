@@ -9,20 +9,22 @@ from PIL import Image
 
 from splatapp.capture.images.decode import opened, read_header, stored_pixels
 from splatapp.capture.images.listing import child_named, list_photos, some_of, spelling
-from splatapp.capture.images.orientation import Size, is_rescale, turned, turned_size
+from splatapp.capture.images.orientation import Size, apply_orientation, is_rescale, oriented_size
 from splatapp.core.errors import InputError
 
 
 @dataclass(frozen=True)
 class Mask:
+    """A mask's file, and how to read it."""
+
     path: Path
-    empty: bool = False  # whether black means that nothing is there, rather than that the pixel does not count
-    inverted: bool = False  # instant-ngp paints what is to be left out
-    orientation: int = 1
+    empty: bool = False  # true if black means empty space, and false if it means pixels to ignore
+    inverted: bool = False  # true if white marks what is left out, as in instant-ngp
+    orientation: int = 1  # the EXIF orientation that fits the mask to its photo
 
 
 def mask_folder(photo_folder: Path) -> Path | None:
-    """masks/ beside images/, or inside a folder of plain photos. For images_4, masks_4 comes first."""
+    """The folder of masks, inside the folder of photos or next to images/. For images_4, masks_4 is preferred."""
     if photo_folder.name in ("", ".."):  # given as . or ..
         photo_folder = photo_folder.resolve()
     _, underscore, factor = photo_folder.name.partition("_")
@@ -33,10 +35,10 @@ def mask_folder(photo_folder: Path) -> Path | None:
 
 
 def find_masks(folder: Path | None, names: Iterable[str]) -> dict[str, Path]:
-    """The mask of a/b.jpg is a/b.jpg.png, as COLMAP has it, or else a/b.png; in any photo format."""
+    """Each photo's mask, by name. That of a/b.jpg is a/b.jpg.png, as in COLMAP, or else a/b.png, in any format."""
     if folder is None:
         return {}
-    # PNG comes last, and so wins over a lossy twin.
+    # PNG is sorted last, so that it wins over a lossy copy of the same mask.
     files = sorted(list_photos(folder), key=lambda file: file.lower().endswith(".png"))
     by_stem = {spelling(_stem(file)): folder / file for file in files}
     found = {name: by_stem.get(spelling(name)) or by_stem.get(spelling(_stem(name))) for name in names}
@@ -44,7 +46,7 @@ def find_masks(folder: Path | None, names: Iterable[str]) -> dict[str, Path]:
 
 
 def unmatched_masks(photo_folder: Path, names: Iterable[str]) -> list[str]:
-    """The warning for when no photo found a mask, if there are some that were meant for them."""
+    """A warning if the folder of masks holds files. Call it when none of them matched a photo."""
     folder = mask_folder(photo_folder)
     if not (files := list_photos(folder) if folder else []):
         return []
@@ -56,10 +58,13 @@ def unmatched_masks(photo_folder: Path, names: Iterable[str]) -> list[str]:
 
 
 def mask_orientation(path: Path, photo_size: Size, photo_orientation: int) -> int:
-    """How to turn a mask onto its photo, which has `photo_size` once turned. Tools paint either way up."""
+    """The EXIF orientation that fits a mask to its photo, whose size after its own rotation is `photo_size`.
+
+    Some tools paint masks on the stored pixels, and others on the upright photo.
+    """
     header = read_header(path)
     for orientation in (header.orientation if photo_orientation > 1 else 1, photo_orientation, header.orientation):
-        size = turned_size(header.size, orientation)
+        size = oriented_size(header.size, orientation)
         if is_rescale(photo_size, size) or is_rescale(size, photo_size):
             return orientation
     raise InputError(
@@ -69,7 +74,7 @@ def mask_orientation(path: Path, photo_size: Size, photo_orientation: int) -> in
 
 
 def read_mask(mask: Mask) -> Image.Image:
-    """In mode L, and 255 where the photo is kept."""
+    """The mask as a greyscale image that is 255 where the photo is used."""
     with opened(mask.path) as image:
         if image.mode.startswith("I"):  # labels such as 0 and 1 would round to nothing in 8 bits
             levels = np.asarray(image)
@@ -81,7 +86,7 @@ def read_mask(mask: Mask) -> Image.Image:
     peak = int(levels.max())
     if levels.dtype != np.uint8 or 0 < peak < 255:
         levels = np.rint(levels * np.float32(255 / max(peak, 1))).astype(np.uint8)
-    return turned(Image.fromarray(255 - levels if mask.inverted else levels), mask.orientation)
+    return apply_orientation(Image.fromarray(255 - levels if mask.inverted else levels), mask.orientation)
 
 
 def _stem(name: str) -> str:

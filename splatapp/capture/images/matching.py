@@ -1,4 +1,4 @@
-"""Pairs the names in a model with the files in the images folder."""
+"""Matches the photo names in a pose file to the files in the folder of photos."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,11 +10,13 @@ from splatapp.core.errors import InputError
 
 
 @dataclass(frozen=True)
-class Matches:
+class PhotoFiles:
+    """Which of a pose file's photos were found in `folder`."""
+
     folder: Path
     found: dict[str, Path]  # by name
     missing: list[str]  # names with no file
-    unposed: list[str]  # photos with no name
+    unposed: list[str]  # photo files that the pose file does not name
 
     @property
     def warnings(self) -> list[str]:
@@ -26,7 +28,7 @@ class Matches:
         return f"{self.folder}: {count} photos are missing ({some_of(self.missing)})"
 
     def require_enough(self, names: Sequence[str]) -> None:
-        """Of the names that are to be trained on."""
+        """Raise an InputError unless at least two of the training photos `names`, and half of them, were found."""
         present = sum(name in self.found for name in names)
         if present < len(names) and (present < 2 or 2 * present < len(names)):
             raise InputError(f"{self.shortfall}.\nPut them there, under the names that the model uses.")
@@ -37,8 +39,8 @@ class Matches:
             )
 
 
-def match_photos(folder: Path, names: Sequence[str]) -> Matches:
-    """By the whole path. A looser match counts only if it is unique."""
+def match_photos(folder: Path, names: Sequence[str]) -> PhotoFiles:
+    """Match by whole path. A file that differs in case, accents or extension counts only if it is the only match."""
     listed = list_files(folder) if is_folder(folder) else []
     files = {name: name for name in names if is_file(folder / name)}
     absent = [name for name in names if name not in files]
@@ -47,7 +49,7 @@ def match_photos(folder: Path, names: Sequence[str]) -> Matches:
     if not files:  # perhaps all were converted to another format
         files = _unique_matches(names, photos, lambda name: spelling(str(PurePosixPath(name).with_suffix(""))))
     used = {spelling(file) for file in files.values()}
-    return Matches(
+    return PhotoFiles(
         folder,
         {name: folder / file for name, file in files.items()},
         [name for name in names if name not in files],

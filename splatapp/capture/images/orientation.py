@@ -1,11 +1,11 @@
-"""EXIF's eight orientations, and whether two sizes are one picture at two scales."""
+"""Applies EXIF's eight orientations, and tests whether one size is a rescaling of another."""
 
 from PIL import Image
 
 Size = tuple[int, int]  # width, height
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
-_TURNS = {
+_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -17,20 +17,21 @@ _TURNS = {
 _INVERSES = {6: 8, 8: 6}  # the others undo themselves
 
 
-def turned(image: Image.Image, orientation: int) -> Image.Image:
-    """From stored to upright."""
-    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+def apply_orientation(image: Image.Image, orientation: int) -> Image.Image:
+    """Rotate or mirror stored pixels so that they are upright."""
+    return image.transpose(_TRANSPOSES[orientation]) if orientation in _TRANSPOSES else image
 
 
-def unturned(image: Image.Image, orientation: int) -> Image.Image:
-    return turned(image, _INVERSES.get(orientation, orientation))
+def undo_orientation(image: Image.Image, orientation: int) -> Image.Image:
+    """Rotate or mirror upright pixels back to how they were stored."""
+    return apply_orientation(image, _INVERSES.get(orientation, orientation))
 
 
-def turned_size(size: Size, orientation: int) -> Size:
+def oriented_size(size: Size, orientation: int) -> Size:
     return (size[1], size[0]) if orientation >= 5 else size
 
 
-def turned_box(box: Box, size: Size, orientation: int) -> Box:
+def oriented_box(box: Box, size: Size, orientation: int) -> Box:
     """Where a region of a stored image of `size` lies once the image is upright."""
     left, top, right, bottom = box
     if orientation in (2, 3, 7, 8):
@@ -41,14 +42,17 @@ def turned_box(box: Box, size: Size, orientation: int) -> Box:
 
 
 def is_rescale(original: Size, size: Size) -> bool:
-    """Whether one factor gives both sides, each rounded up or down."""
+    """Whether `size` is `original` times one factor, with each side rounded up or down."""
     lowest = max((side - 1) / whole for side, whole in zip(size, original, strict=True))
     highest = min((side + 1) / whole for side, whole in zip(size, original, strict=True))
     return lowest < highest
 
 
 def orientation_to_apply(policy: str, tag: int, stored: Size, wanted: Size) -> int:
-    """`auto` follows the tag only if that alone gives the wanted shape: COLMAP poses the pixels as stored."""
+    """The orientation to use under the `exif_rotation` option, given the photo's EXIF `tag` and `stored` size.
+
+    COLMAP poses the pixels as stored, so `auto` follows the tag only if the photo would otherwise not fit `wanted`.
+    """
     if policy == "auto":
-        return tag if not is_rescale(wanted, stored) and is_rescale(wanted, turned_size(stored, tag)) else 1
+        return tag if not is_rescale(wanted, stored) and is_rescale(wanted, oriented_size(stored, tag)) else 1
     return tag if policy == "apply" else 1

@@ -1,1 +1,1 @@
-"""Pose recovery: from plain photos or a video to a COLMAP capture."""
+"""Structure from motion (SfM): makes a COLMAP capture from plain photos or a video."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from splatapp.core.errors import InputError, SplatError
 from splatapp.core.progress import Progress
 
-# The worker's own reports, and what COLMAP logs as it starts a block of pairs.
+# Progress shows in the worker's own reports, and in what COLMAP logs as it starts a block of pairs.
 _OWN_REPORT, _BLOCK_STARTED = re.compile(rb"^progress (\d+) (\d+)"), re.compile(rb"Processing block \[(\d+)/(\d+)\]")
 
 
@@ -28,7 +28,7 @@ def require_pycolmap(path: Path) -> None:
 
 def run_stage(stage: str, work: Path, threads: int, label: str, progress: Progress) -> None:
     command = [sys.executable, "-P", "-m", "splatapp.capture.sfm.worker", stage, str(work.resolve())]
-    search_path = os.pathsep.join(str(entry) for entry in sys.path)  # so that the child runs this very copy
+    search_path = os.pathsep.join(str(entry) for entry in sys.path)  # so that the child imports this same splatapp
     environment = {**os.environ, "PYTHONPATH": search_path, "OMP_NUM_THREADS": str(threads)}
     log, total, pipe = work / "colmap.log", 0, subprocess.PIPE
     progress(label, 0, 0)

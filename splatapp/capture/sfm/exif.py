@@ -1,4 +1,4 @@
-"""What a photo's EXIF says about the camera that took it."""
+"""Reads what a photo's EXIF data says about the camera that took it."""
 
 import math
 import struct
@@ -14,7 +14,7 @@ _PLAUSIBLE_FOCAL = (0.2, 20.0)
 
 
 def camera_from_exif(exif: Image.Exif, size: Size) -> tuple[str, float | None]:
-    """A label that photos from one camera at one zoom share, and the focal length over the longer side, if known."""
+    """A label shared by photos from one camera at one zoom, and the focal length divided by the longer side or None."""
     tag = ExifTags.Base
     try:
         details = exif.get_ifd(ExifTags.IFD.Exif)
@@ -32,7 +32,7 @@ def camera_from_exif(exif: Image.Exif, size: Size) -> tuple[str, float | None]:
 
 
 def _number(value: Any) -> float:
-    """0 for what is absent or makes no sense."""
+    """The value as a float, or 0 if it is absent or not a finite number."""
     try:
         return float(value) if math.isfinite(float(value)) else 0.0
     except (TypeError, ValueError, ZeroDivisionError):

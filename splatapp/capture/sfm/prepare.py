@@ -12,10 +12,10 @@ from splatapp.capture.images.decode import read_header
 from splatapp.capture.sfm.child import ColmapError, require_pycolmap, run_stage
 from splatapp.capture.sfm.footage import Footage
 from splatapp.capture.sfm.pairs import choose_matching
-from splatapp.capture.sfm.record import Record, locked, read_record
+from splatapp.capture.sfm.record import PrepareRecord, locked, read_record
 from splatapp.capture.sfm.staging import stage_photos, stage_video
 from splatapp.capture.sfm.vetting import is_enough
-from splatapp.capture.video.frames import VideoFacts, probe_video
+from splatapp.capture.video.frames import VideoInfo, probe_video
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
@@ -24,31 +24,32 @@ from splatapp.system.cores import available_cores
 from splatapp.system.folders import CACHE_VARIABLE, cache_folder, is_inside
 
 _WORK = ".work"
-_BYTES_A_THREAD = 1 << 30  # of finding features in one working copy
-_LOOK_ALIKES_IN_VIDEO, _LOOK_ALIKES = 5, 20  # photos may be in no order at all
-_GOOD_SHARE = 0.9  # if the global mapper registers less, the incremental one gets a try
+_BYTES_PER_THREAD = 1 << 30  # the memory needed to find the features of one working copy
+_SIMILAR_PHOTOS_IN_VIDEO, _SIMILAR_PHOTOS = 5, 20  # photos need more, as they may be in no order
+_GOOD_SHARE = 0.9  # if the global mapper registers a smaller share, the incremental one is tried too
 
 
 def cached_capture(footage: Footage, config: Config) -> Path:
-    """Where the cache keeps this footage's capture. Only contents and options decide, so either may be moved."""
+    """The cache's folder for this footage. Its name depends on contents and options, and not on any path."""
     frames = config.frames if footage.is_video else None
     key = f"{footage.digest()} {frames} {config.matching} {config.exif_rotation == 'ignore'}"
     return cache_folder() / "captures" / hashlib.sha256(key.encode()).hexdigest()[:24]
 
 
 def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, progress: Progress) -> None:
+    """Run the SfM stages that `out` still lacks. `given` is the path that the user gave for the footage."""
     if given.is_dir() and is_inside(out, given):
         fix = f"Set {CACHE_VARIABLE} to a folder" if is_inside(out, cache_folder()) else "Choose one"
         raise InputError(f"{out}: this is inside the input, which is never written to.\n{fix} outside {given}.")
     if is_inside(given, out):
         raise InputError(f"{out}: this holds the input, which is never written to.\nChoose a new folder.")
-    facts = probe_video(footage.path) if footage.is_video else None
+    video = probe_video(footage.path) if footage.is_video else None
     for name in footage.names:
         read_header(footage.path / name)
-    count = facts.frames_to_take(config.frames) if facts else len(footage.names)
-    wanted = Record(
+    count = video.frames_to_take(config.frames) if video else len(footage.names)
+    wanted = PrepareRecord(
         footage=footage.digest(),
-        frames=count if facts else None,
+        frames=count if video else None,
         upright=config.exif_rotation != "ignore",
         matching=choose_matching(config.matching, count, footage.is_video),
     )
@@ -65,7 +66,7 @@ def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, pr
             record.write(out)
 
         if "photos" not in record.done:
-            _stage(footage, facts, record, out, threads, progress)
+            _stage_footage(footage, video, record, out, threads, progress)
             finished("photos")
         _write_job(work, record, threads)
         for stage, label in (("features", "Finding features"), ("matches", "Matching photos")):
@@ -74,7 +75,7 @@ def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, pr
                 finished(stage)
         mapper, record.left_out = _map(work, record.photos, threads, progress)
         if not is_enough(record.photos - len(record.left_out), record.photos):
-            raise InputError(_advice(given, record))
+            raise InputError(_failure_message(given, record))
         shutil.rmtree(out / "sparse", ignore_errors=True)
         shutil.copytree(work / mapper, out / "sparse" / "0")
         record.mapper = mapper
@@ -82,8 +83,8 @@ def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, pr
         shutil.rmtree(work, ignore_errors=True)
 
 
-def _stage(
-    footage: Footage, facts: VideoFacts | None, record: Record, out: Path, threads: int, progress: Progress
+def _stage_footage(
+    footage: Footage, video: VideoInfo | None, record: PrepareRecord, out: Path, threads: int, progress: Progress
 ) -> None:
     def clear() -> None:
         for name in ("images", "masks", _WORK):
@@ -91,52 +92,56 @@ def _stage(
 
     clear()
     try:
-        if facts:
-            staged = stage_video(footage.path, facts, record.frames or facts.frames, out, out / _WORK, progress)
+        if video:
+            staged = stage_video(footage.path, video, record.frames or video.frames, out, out / _WORK, progress)
         else:
             staged = stage_photos(footage, record.upright, out, out / _WORK, threads, progress)
     except (InputError, OSError):
-        clear()  # mended footage is cached under another name, so these copies would stay for ever
+        clear()  # corrected footage is cached under another name, so these copies would never be removed
         raise
     write_atomically(out / _WORK / "photos.json", json.dumps([asdict(photo) for photo in staged]).encode())
     record.photos = len(staged)
-    if facts and facts.is_hdr:
+    if video and video.is_hdr:
         record.warnings = ["the video is HDR, so its colours will look flat. Export it as SDR to avoid that."]
 
 
-def _resumed(out: Path, wanted: Record) -> Record:
-    """What `out` holds that is still of use."""
-    earlier = read_record(out)
-    if earlier is None:
+def _resumed(out: Path, wanted: PrepareRecord) -> PrepareRecord:
+    """The record to continue from: the one in `out`, less the stages that new options invalidate, or else `wanted`."""
+    existing = read_record(out)
+    if existing is None:
         return wanted
-    same_photos = (earlier.footage, earlier.frames, earlier.upright) == (wanted.footage, wanted.frames, wanted.upright)
-    if earlier.mapper:
-        if same_photos and earlier.matching == wanted.matching:
-            return earlier
-        cause = "with other options" if earlier.footage == wanted.footage else "from another input"
+    same_photos = (existing.footage, existing.frames, existing.upright) == (
+        wanted.footage,
+        wanted.frames,
+        wanted.upright,
+    )
+    if existing.mapper:
+        if same_photos and existing.matching == wanted.matching:
+            return existing
+        cause = "with other options" if existing.footage == wanted.footage else "from another input"
         raise InputError(f"{out}: this holds a capture prepared {cause}.\nChoose another folder, or delete this one.")
     if not same_photos or not (out / _WORK / "photos.json").is_file():
         return wanted
-    if earlier.matching != wanted.matching:
-        earlier.matching, earlier.done = wanted.matching, [stage for stage in earlier.done if stage != "matches"]
+    if existing.matching != wanted.matching:
+        existing.matching, existing.done = wanted.matching, [stage for stage in existing.done if stage != "matches"]
         for mapper in ("global", "incremental"):
             (out / _WORK / f"{mapper}.json").unlink(missing_ok=True)
-    return earlier
+    return existing
 
 
-def _write_job(work: Path, record: Record, threads: int) -> None:
+def _write_job(work: Path, record: PrepareRecord, threads: int) -> None:
     job = {
         "photos": json.loads((work / "photos.json").read_bytes()),
         "matching": record.matching,
-        "look_alikes": _LOOK_ALIKES_IN_VIDEO if record.frames else _LOOK_ALIKES,
+        "similar_photos": _SIMILAR_PHOTOS_IN_VIDEO if record.frames else _SIMILAR_PHOTOS,
         "threads": threads,
-        "feature_threads": max(1, min(threads, psutil.virtual_memory().available // _BYTES_A_THREAD)),
+        "feature_threads": max(1, min(threads, psutil.virtual_memory().available // _BYTES_PER_THREAD)),
     }
     write_atomically(work / "job.json", json.dumps(job).encode())
 
 
 def _map(work: Path, photos: int, threads: int, progress: Progress) -> tuple[str, dict[str, str]]:
-    """The mapper that registered the most, and what it left out."""
+    """Run the mappers. Returns the one that registered the most photos, and why it left each other photo out."""
     results: dict[str, dict[str, str]] = {}
     for mapper, label in (("global", "Recovering poses"), ("incremental", "Recovering poses one by one")):
         try:
@@ -152,7 +157,7 @@ def _map(work: Path, photos: int, threads: int, progress: Progress) -> tuple[str
     return min(results.items(), key=lambda result: len(result[1]))
 
 
-def _advice(given: Path, record: Record) -> str:
+def _failure_message(given: Path, record: PrepareRecord) -> str:
     options = ["more --frames"] * bool(record.frames) + ["--matching exhaustive"] * (record.matching != "exhaustive")
     return (
         f"{given}: only {record.photos - len(record.left_out)} of {record.photos} photos could be posed.\n"

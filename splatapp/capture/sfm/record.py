@@ -16,28 +16,28 @@ RECORD_NAME = "prepare.json"
 _LOCK = ".lock"
 
 
-class Record(BaseModel):
+class PrepareRecord(BaseModel):
     schema_version: Literal[1] = 1
-    footage: str  # its digest
+    footage: str  # the digest of the photos or the video
     frames: int | None
     upright: bool
     matching: str
-    done: list[str] = []  # stages
+    done: list[str] = []  # the stages that have finished
     photos: int = 0
-    mapper: str | None = None  # set last, once the capture is whole
-    left_out: dict[str, str] = {}  # the reason, by name
+    mapper: str | None = None  # set last, so it marks a finished capture
+    left_out: dict[str, str] = {}  # why each photo has no pose, by name
     warnings: list[str] = []
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / RECORD_NAME, self.model_dump_json(indent=1).encode())
 
 
-def read_record(folder: Path) -> Record | None:
+def read_record(folder: Path) -> PrepareRecord | None:
     path = folder / RECORD_NAME
     if not path.is_file():
         return None
     try:
-        return Record.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        return PrepareRecord.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
     except ValidationError:
         raise InputError(
             f"{path}: damaged, or written by a newer splatapp.\nDelete {folder} and prepare it again."
@@ -51,7 +51,7 @@ def is_prepared(folder: Path) -> bool:
 
 @contextmanager
 def locked(out: Path, progress: Progress) -> Iterator[None]:
-    """Waits for any other run that is preparing the same folder."""
+    """Lock `out` for preparing, after waiting for any other process that holds it."""
     ours = {_LOCK, RECORD_NAME + PARTIAL_SUFFIX, ".DS_Store"}
     held = {child.name for child in out.iterdir()} - ours if out.is_dir() else set()
     if out.is_file() or (held and not (out / RECORD_NAME).is_file()):

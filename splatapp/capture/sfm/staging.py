@@ -1,7 +1,7 @@
-"""Fills a prepared capture's images/ and masks/, and makes the small copies that COLMAP works on.
+"""Fills a prepared capture's images/ and masks/, and makes the small working copies that COLMAP reads.
 
-COLMAP sees only those copies, which are upright and numbered. So it needs no decoder for HEIC, cannot disagree with
-us about EXIF, and never meets a name with a space, which its lists of pairs cannot hold.
+The working copies are upright, numbered JPEGs. So COLMAP needs no HEIC decoder, cannot disagree with us about EXIF, and
+never meets a name with a space, which its lists of pairs cannot hold.
 """
 
 import re
@@ -17,10 +17,10 @@ from PIL import Image, ImageChops, ImageFilter
 from splatapp.capture.images.decode import exif_of, header_of, opened, stored_pixels
 from splatapp.capture.images.listing import spelling
 from splatapp.capture.images.masks import Mask, mask_orientation, read_mask
-from splatapp.capture.images.orientation import Size, turned, turned_size
+from splatapp.capture.images.orientation import Size, apply_orientation, oriented_size
 from splatapp.capture.sfm.exif import camera_from_exif
 from splatapp.capture.sfm.footage import Footage
-from splatapp.capture.video.frames import VideoFacts, sharpest_frames
+from splatapp.capture.video.frames import VideoInfo, sharpest_frames
 from splatapp.core.progress import Progress
 
 _WORKING_SIDE = 1600
@@ -28,7 +28,7 @@ _JPEG: dict[str, Any] = {"format": "JPEG", "quality": 96, "subsampling": 0}
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedPhoto:
     name: str  # under images/
     size: Size
     copy: str  # under the working folder's photos/
@@ -37,48 +37,50 @@ class Staged:
     focal: float | None  # in the copy's pixels, where EXIF gives it
 
 
-def stage_video(path: Path, facts: VideoFacts, count: int, out: Path, work: Path, progress: Progress) -> list[Staged]:
+def stage_video(
+    path: Path, video: VideoInfo, count: int, out: Path, work: Path, progress: Progress
+) -> list[StagedPhoto]:
     staged = []
-    for number, image in sharpest_frames(path, facts, count, progress):
+    for number, image in sharpest_frames(path, video, count, progress):
         name = f"{number:06}.jpg"
-        image.save(_new(out / "images" / name), **_JPEG)
+        image.save(_with_parent(out / "images" / name), **_JPEG)
         copy_size = _copy_size(image.size)
         _write_copy(image, None, copy_size, work, name)
-        staged.append(Staged(name, image.size, name, copy_size, str(image.size), None))
+        staged.append(StagedPhoto(name, image.size, name, copy_size, str(image.size), None))
     return staged
 
 
 def stage_photos(
     footage: Footage, upright: bool, out: Path, work: Path, threads: int, progress: Progress
-) -> list[Staged]:
-    """In the order that they were probably taken. Every photo is decoded, so damage shows before the long work."""
+) -> list[StagedPhoto]:
+    """Stage the photos in the natural order of their names. All are decoded, so damage shows before SfM starts."""
     names = sorted(footage.names, key=_natural_order)
     converted = _converted_names(names)
 
-    def stage(number: int) -> Staged:
+    def stage(number: int) -> StagedPhoto:
         name, source = names[number], footage.path / names[number]
         with opened(source) as image:
             header, exif = header_of(image), exif_of(image)
             orientation = header.orientation if upright else 1
-            size = turned_size(header.size, orientation)
+            size = oriented_size(header.size, orientation)
             camera, focal = camera_from_exif(exif, size)
-            as_it_is = orientation == 1 and image.format != "HEIF"
-            if as_it_is:
+            copy_file = orientation == 1 and image.format != "HEIF"
+            if copy_file:
                 image.draft(None, _copy_size(size))
-            pixels = turned(stored_pixels(image), orientation)
-        if as_it_is:
-            shutil.copyfile(source, _new(out / "images" / name))
+            pixels = apply_orientation(stored_pixels(image), orientation)
+        if copy_file:
+            shutil.copyfile(source, _with_parent(out / "images" / name))
         else:
             name = converted[name]
             lossy = name.lower().endswith((".jpg", ".jpeg")) and pixels.mode == "RGB"
-            pixels.save(_new(out / "images" / name), **(_JPEG if lossy else {"format": "PNG"}))
+            pixels.save(_with_parent(out / "images" / name), **(_JPEG if lossy else {"format": "PNG"}))
         mask = None
         if path := footage.masks.get(names[number]):
             mask = read_mask(Mask(path, orientation=mask_orientation(path, size, orientation)))
-            mask.save(_new(out / "masks" / f"{name}.png"))
+            mask.save(_with_parent(out / "masks" / f"{name}.png"))
         copy, copy_size = f"{number:06}.jpg", _copy_size(size)
         _write_copy(pixels, mask, copy_size, work, copy)
-        return Staged(name, size, copy, copy_size, f"{size} {camera}", focal and focal * max(copy_size))
+        return StagedPhoto(name, size, copy, copy_size, f"{size} {camera}", focal and focal * max(copy_size))
 
     staged = []
     with ThreadPoolExecutor(threads) as pool:
@@ -94,21 +96,21 @@ def _copy_size(size: Size) -> Size:
 
 
 def _write_copy(image: Image.Image, mask: Image.Image | None, size: Size, work: Path, name: str) -> None:
-    """Features are sought only where the photo is opaque and its mask keeps it."""
+    """Write the working copy, and a mask that keeps features out of transparent and masked parts."""
     image = image.resize(size, Image.Resampling.LANCZOS)
     usable = mask.resize(size, Image.Resampling.BOX) if mask else None
     if image.mode == "RGBA":
         alpha = image.getchannel("A")
         usable = ImageChops.darker(usable, alpha) if usable else alpha
         image = Image.composite(image, Image.new("RGB", size), alpha).convert("RGB")
-    image.save(_new(work / "photos" / name), **_JPEG)
+    image.save(_with_parent(work / "photos" / name), **_JPEG)
     if usable:
         binary = usable.point(lambda level: 255 * (level > 127))
-        binary.filter(ImageFilter.MinFilter(3)).save(_new(work / "masks" / f"{name}.png"))
+        binary.filter(ImageFilter.MinFilter(3)).save(_with_parent(work / "masks" / f"{name}.png"))
 
 
 def _converted_names(names: Sequence[str]) -> dict[str, str]:
-    """What each photo is called if it has to be written anew, as JPEG or PNG. No two are the same."""
+    """A unique name for each photo, to use if it has to be converted to JPEG or PNG."""
     taken, converted = {spelling(name) for name in names}, {}
     for name in names:
         path = PurePosixPath(name)
@@ -125,10 +127,10 @@ def _converted_names(names: Sequence[str]) -> dict[str, str]:
 
 
 def _natural_order(name: str) -> list[str]:
-    """frame9 comes before frame10."""
+    """A sort key that puts frame9 before frame10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", spelling(name))]
 
 
-def _new(path: Path) -> Path:
+def _with_parent(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

@@ -9,7 +9,7 @@ import os
 import shutil
 import sys
 import threading
-import zlib  # noqa: F401  (loaded after pycolmap, it would bind to the copy inside that)
+import zlib  # noqa: F401  (if loaded after pycolmap, it binds to pycolmap's own copy and crashes)
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,11 @@ import numpy as np
 import pycolmap
 
 from splatapp.capture.sfm.pairs import choose_pairs
-from splatapp.capture.sfm.vetting import unsound_cameras
+from splatapp.capture.sfm.vetting import unreliable_cameras
 
-_PAIRS_A_BLOCK = 100
+_PAIRS_PER_BLOCK = 100
 _CONTRAST_THRESHOLDS = (1 / 150, 1 / 300, 1 / 600)
-_ENOUGH_FEATURES, _PIXELS_A_FEATURE = 1500, 200
+_ENOUGH_FEATURES, _PIXELS_PER_FEATURE = 1500, 200
 
 Job = dict[str, Any]
 
@@ -58,10 +58,10 @@ def find_features(job: Job) -> None:
 
 
 def _contrast_threshold(photos: list[Any]) -> float:
-    """COLMAP's default finds too little on a soft or dim subject, so it is lowered until a few photos yield enough."""
+    """SIFT's threshold, lowered from COLMAP's default until three photos yield enough features, as dim ones need."""
     probes = [photos[(2 * third + 1) * len(photos) // 6] for third in range(3)]
     bitmaps = [pycolmap.Bitmap.read(Path("photos", photo["copy"]), False) for photo in probes]
-    enough = min(_ENOUGH_FEATURES, np.prod(probes[0]["copy_size"]) / _PIXELS_A_FEATURE)
+    enough = min(_ENOUGH_FEATURES, np.prod(probes[0]["copy_size"]) / _PIXELS_PER_FEATURE)
     for threshold in _CONTRAST_THRESHOLDS[:-1]:
         options = pycolmap.FeatureExtractionOptions(use_gpu=False)
         options.sift.peak_threshold = threshold
@@ -79,14 +79,14 @@ def match_features(job: Job) -> None:
         def descriptors(number: int) -> np.ndarray:
             return np.array(database.read_descriptors(ids[names[number]]).data).reshape(-1, 128)
 
-        pairs = choose_pairs(job["matching"], len(names), job["look_alikes"], descriptors)
+        pairs = choose_pairs(job["matching"], len(names), job["similar_photos"], descriptors)
     Path("pairs.txt").write_text("".join(f"{names[first]} {names[second]}\n" for first, second in pairs))
     verification = pycolmap.TwoViewGeometryOptions()
     verification.ransac.random_seed = 0
     pycolmap.match_image_pairs(
         "database.db",
         pycolmap.FeatureMatchingOptions(num_threads=job["threads"]),
-        pycolmap.ImportedPairingOptions(block_size=_PAIRS_A_BLOCK, match_list_path=Path("pairs.txt")),
+        pycolmap.ImportedPairingOptions(block_size=_PAIRS_PER_BLOCK, match_list_path=Path("pairs.txt")),
         verification,
     )
 
@@ -112,7 +112,7 @@ def map_incrementally(job: Job) -> None:
 
 
 def _keep_largest(job: Job, models: dict[int, pycolmap.Reconstruction], stage: str) -> None:
-    """Write the model in the photos' own names and sizes, and the reason for each photo that it lacks."""
+    """Write the largest model with the photos' own names and sizes, and write why each other photo is not in it."""
     folder, photos = _emptied(stage), {photo["copy"]: photo for photo in job["photos"]}
     left_out = dict.fromkeys(photos, "it could not be matched to the others")
     pieces = sorted(models.values(), key=lambda model: -model.num_reg_images())
@@ -121,7 +121,7 @@ def _keep_largest(job: Job, models: dict[int, pycolmap.Reconstruction], stage: s
         left_out |= {piece.image(number).name: reason for number in piece.reg_image_ids()}
     if pieces:
         model = pieces[0]
-        left_out |= _drop_unsound(model)
+        left_out |= _drop_unreliable(model)
         model.extract_colors_for_all_images("photos")
         for number in model.reg_image_ids():
             del left_out[model.image(number).name]
@@ -131,14 +131,14 @@ def _keep_largest(job: Job, models: dict[int, pycolmap.Reconstruction], stage: s
     Path(f"{stage}.json").write_text(json.dumps(named))
 
 
-def _drop_unsound(model: pycolmap.Reconstruction) -> dict[str, str]:
+def _drop_unreliable(model: pycolmap.Reconstruction) -> dict[str, str]:
     images = [model.image(number) for number in sorted(model.reg_image_ids())]
     positions = np.array([image.projection_center() for image in images])
     depths = np.zeros(len(images))
     for number, image in enumerate(images):
         if seen := [model.point3D(point.point3D_id).xyz for point in image.get_observation_points2D()[::4]]:
             depths[number] = np.median(np.linalg.norm(np.array(seen) - positions[number], axis=1))
-    reasons = unsound_cameras(positions, np.array([image.num_points3D for image in images]), depths)
+    reasons = unreliable_cameras(positions, np.array([image.num_points3D for image in images]), depths)
     for number in reasons:
         model.deregister_frame(images[number].frame_id)
     return {images[number].name: reason for number, reason in reasons.items()}

@@ -1,1 +1,1 @@
-"""Captures that are described by a transforms.json."""
+"""Reads transforms.json, in the dialects of Blender, instant-ngp and nerfstudio."""

@@ -1,4 +1,4 @@
-"""A transforms.json frame's pose and lens, in COLMAP's conventions."""
+"""Converts the pose and lens of a transforms.json frame to COLMAP's conventions."""
 
 import math
 from collections.abc import Callable
@@ -8,8 +8,14 @@ import numpy as np
 
 from splatapp.capture.images.orientation import Size
 from splatapp.capture.lens import EIGHTH_ORDER, Lens, LensModel
-from splatapp.capture.model import Shot, check_finite, find_lens_model, make_lens
-from splatapp.capture.transforms.files import Frame, wrong
+from splatapp.capture.reconstruction import (
+    RegisteredImage,
+    check_finite,
+    find_lens_model,
+    image_from_camera_to_world,
+    make_lens,
+)
+from splatapp.capture.transforms.files import Frame, invalid
 from splatapp.core.errors import InputError
 
 _NERFSTUDIO_KEYS = {"camera_model", "applied_transform", "ply_file_path", "train_filenames", "orientation_override"}
@@ -21,12 +27,15 @@ _SKEW_TOLERANCE = 0.01
 
 
 class _Values:
-    """A frame's values over its file's, as instant-ngp reads them, or the other way round, as nerfstudio does."""
+    """Looks up a frame's keys, and records each number that is read for the fingerprint.
+
+    In instant-ngp's files a frame's value overrides the top-level one. In nerfstudio's it is the other way round.
+    """
 
     def __init__(self, frame: Frame) -> None:
         self.where, self.read = frame.where, list[float]()
-        is_nerfstudio = _NERFSTUDIO_KEYS & frame.shared.keys() and "aabb_scale" not in frame.shared
-        self.layers = [frame.shared, frame.values] if is_nerfstudio else [frame.values, frame.shared]
+        is_nerfstudio = _NERFSTUDIO_KEYS & frame.top_level.keys() and "aabb_scale" not in frame.top_level
+        self.layers = [frame.top_level, frame.values] if is_nerfstudio else [frame.values, frame.top_level]
 
     def get(self, key: str) -> Any:
         return next((layer[key] for layer in self.layers if layer.get(key) is not None), None)
@@ -35,7 +44,7 @@ class _Values:
         try:
             number = float(value)
         except (TypeError, ValueError, OverflowError):
-            raise wrong(self.where, f"`{key}` should hold numbers, not {str(value)[:40]!r}") from None
+            raise invalid(self.where, f"`{key}` should hold numbers, not {str(value)[:40]!r}") from None
         check_finite(self.where, f"`{key}`", [number])
         self.read.append(number)
         return number
@@ -44,34 +53,25 @@ class _Values:
         return default if self.get(key) is None else self.number(key, self.get(key))
 
 
-def make_shot(name: str, frame: Frame, photo_size: Callable[[], Size]) -> Shot:
+def make_image(name: str, frame: Frame, photo_size: Callable[[], Size]) -> RegisteredImage:
     values = _Values(frame)
-    quaternion, position = _pose(frame, values)
+    rotation, position = _pose(frame, values)
     lens = _lens(values, photo_size)
-    # Through the rounded rotation, so that a position in the millions comes back as it was.
-    rotation = Shot(name, lens, quaternion, (0.0, 0.0, 0.0)).viewmat[:3, :3]
-    return Shot(name, lens, quaternion, tuple((-rotation @ position).tolist()), tuple(values.read))
+    return image_from_camera_to_world(name, lens, rotation, position, values.read)
 
 
-def _pose(frame: Frame, values: _Values) -> tuple[tuple[float, ...], np.ndarray]:
+def _pose(frame: Frame, values: _Values) -> tuple[np.ndarray, np.ndarray]:  # rotation [3, 3], position [3]
     rows = frame.values.get("transform_matrix")
     if not (isinstance(rows, list) and len(rows) in (3, 4) and all(isinstance(r, list) and len(r) == 4 for r in rows)):
-        raise wrong(frame.where, "a `transform_matrix` of 4 rows of 4 numbers is needed")
+        raise invalid(frame.where, "a `transform_matrix` of 4 rows of 4 numbers is needed")
     matrix = np.array([[values.number("transform_matrix", value) for value in row] for row in rows])
     if len(matrix) == 4 and np.abs(matrix[3, :3]).max() > _SKEW_TOLERANCE:
-        raise wrong(frame.where, "the last row of `transform_matrix` should be 0 0 0 1; it may be transposed")
-    axes = matrix[:3, :3] * [1, -1, -1]  # from y up and z backward
+        raise invalid(frame.where, "the last row of `transform_matrix` should be 0 0 0 1; it may be transposed")
+    axes = matrix[:3, :3] * [1, -1, -1]  # from y up and z backward to y down and z forward
     axes = axes / np.maximum(np.linalg.norm(axes, axis=0), 1e-30)  # Blender's cameras can carry a scale
     if np.abs(axes.T @ axes - np.eye(3)).max() > _SKEW_TOLERANCE or np.linalg.det(axes) < 0:
-        raise wrong(frame.where, "`transform_matrix` is mirrored, skewed or flat, so it is not a pose")
-    return _nearest_quaternion(axes.T), matrix[:3, 3]
-
-
-def _nearest_quaternion(r: np.ndarray) -> tuple[float, ...]:  # [3, 3] -> w x y z
-    """The leading eigenvector of Davenport's matrix, which is stable at every angle."""
-    axis = np.array([r[2, 1] - r[1, 2], r[0, 2] - r[2, 0], r[1, 0] - r[0, 1]])
-    davenport = np.block([[np.trace(r), axis], [axis[:, None], r + r.T - np.trace(r) * np.eye(3)]])
-    return tuple(np.linalg.eigh(davenport)[1][:, -1].tolist())
+        raise invalid(frame.where, "`transform_matrix` is mirrored, skewed or flat, so it is not a pose")
+    return axes, matrix[:3, 3]
 
 
 def _lens(values: _Values, photo_size: Callable[[], Size]) -> Lens:
@@ -95,21 +95,21 @@ def _focal_lengths(values: _Values, width: int, height: int) -> tuple[float, flo
                 return number
             angle, unit = (math.radians(number), "degrees") if key.endswith("fov") else (number, "radians")
             if not 1e-6 < angle < math.pi:
-                raise wrong(values.where, f"`{key}` is {number:g}, which is no field of view in {unit}")
+                raise invalid(values.where, f"`{key}` is {number:g}, which is no field of view in {unit}")
             return side / (2 * math.tan(angle / 2))
         return None
 
     for layer in values.layers:
         if given := [f for f in (along(layer, "x", width), along(layer, "y", height)) if f is not None]:
             return given[0], given[-1]
-    raise wrong(values.where, "there is no focal length: `fl_x` or `camera_angle_x` is needed, here or at the top")
+    raise invalid(values.where, "there is no focal length: `fl_x` or `camera_angle_x` is needed, here or at the top")
 
 
 def _distortion(values: _Values) -> tuple[LensModel, list[float]]:
     name, where = str(values.get("camera_model") or "OPENCV").upper(), values.where
     listed = values.get("distortion_params") or []
     if not isinstance(listed, list):
-        raise wrong(where, "`distortion_params` should be a list of numbers")
+        raise invalid(where, "`distortion_params` should be a list of numbers")
     listed = [values.number("distortion_params", value) for value in listed]
     name = next((key.upper() for key in _OTHER_PROJECTIONS if values.get(key)), name)
     if name == "FISHEYE624":
@@ -120,7 +120,7 @@ def _distortion(values: _Values) -> tuple[LensModel, list[float]]:
             "Export perspective or fisheye views, with the model OPENCV or OPENCV_FISHEYE."
         )
     if len(listed) not in (0, len(_DISTORTION)):
-        raise wrong(where, f"`distortion_params` should be {' '.join(_DISTORTION)}, but has {len(listed)} numbers")
+        raise invalid(where, f"`distortion_params` should be {' '.join(_DISTORTION)}, but has {len(listed)} numbers")
     k1, k2, k3, k4, p1, p2 = listed or [values.optional(key, 0.0) for key in _DISTORTION]
     if name in _FISHEYE or values.get("is_fisheye"):
         return find_lens_model(where, "OPENCV_FISHEYE"), [k1, k2, k3, k4]

@@ -2,29 +2,27 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import pyjson5
 
 from splatapp.core.errors import InputError
 
 LARGEST_FILE = 128_000_000  # bytes; a frame takes about a thousand
 MOST_VALUES = 10_000_000  # a frame has about 40, and each takes up to 100 bytes once parsed
-# A string or a comment that never ends matches too, so nothing is scanned twice.
-_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
-_COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)")
-_TRAILING_COMMA = re.compile(_STRING + r"|(?<!,),(\s*+[\]}])")
+_DEEPEST_NESTING = 1000
 _SPLIT_FILE = re.compile(r"(.*)_(train|val|test)\.json", re.IGNORECASE)
 _LISTS = {"train": "train_filenames", "test": "test_filenames", "val": "val_filenames"}
 
 
 @dataclass(frozen=True)
 class Frame:
-    where: str
+    where: str  # the file and the frame's index, for messages
     path: str  # as written, with forward slashes
     values: dict[str, Any]
-    shared: dict[str, Any]  # the top level of its file
+    top_level: dict[str, Any]  # the keys that all frames of its file share
     split: str  # train, val, test, or none where the file's lists leave it out
 
 
@@ -34,11 +32,11 @@ def find_transforms(folder: Path) -> Path | None:
 
 
 def read_frames(given: Path) -> list[Frame]:
-    """Those of `given` and of the other splits beside it; the ones to train on come first."""
+    """The frames of `given` and of the other splits' files in its folder. Those of the training file come first."""
     found = _SPLIT_FILE.fullmatch(given.name)
     stem = (found[1] if found else given.stem).lower()
-    beside = {child.name.lower(): child for child in given.parent.iterdir()}
-    files = {split: beside.get(f"{stem}_{split}.json") for split in _LISTS}
+    siblings = {child.name.lower(): child for child in given.parent.iterdir()}
+    files = {split: siblings.get(f"{stem}_{split}.json") for split in _LISTS}
     if not (found and files["train"]):
         # Without a file of training frames, this one is all there is to train on, whatever it is called.
         files = {"train": given} if found or files["train"] else files | {"train": given}
@@ -46,67 +44,76 @@ def read_frames(given: Path) -> list[Frame]:
 
 
 def _frames_of(path: Path, split: str) -> list[Frame]:
-    shared = _parsed(path)
-    entries = shared.get("frames") if isinstance(shared, dict) else None
+    top_level = _parse(path)
+    entries = top_level.get("frames") if isinstance(top_level, dict) else None
     if not isinstance(entries, list) or (not entries and split == "train"):
         raise InputError(
             f"{path}: there is no list of `frames` in it, each with a `file_path` and a `transform_matrix`.\n"
             "Export the poses as Blender, instant-ngp or nerfstudio do, or as a COLMAP model."
         )
-    listed = _listed_splits(path, shared) if split == "train" else {}
-    unlisted = "none" if _LISTS["train"] in shared and listed else split
+    listed = _listed_splits(path, top_level) if split == "train" else {}
+    unlisted = "none" if _LISTS["train"] in top_level and listed else split
     frames = []
     for number, values in enumerate(entries):
         where = f"{path}, frames[{number}]"
         if not isinstance(values, dict) or not isinstance(values.get("file_path"), str):
-            raise wrong(where, "a `file_path` is needed")
+            raise invalid(where, "a `file_path` is needed")
         name = tidy_path(values["file_path"])
-        frames.append(Frame(where, name, values, shared, listed.get(name, unlisted)))
+        frames.append(Frame(where, name, values, top_level, listed.get(name, unlisted)))
     return frames
 
 
-def _listed_splits(path: Path, shared: dict[str, Any]) -> dict[str, str]:
-    """nerfstudio's lists. A photo that is trained on is never scored, so the first list that has it counts."""
+def _listed_splits(path: Path, top_level: dict[str, Any]) -> dict[str, str]:
+    """The split of each path in nerfstudio's lists. The first list that has it wins, so no training photo is scored."""
     splits: dict[str, str] = {}
     for split, key in _LISTS.items():
-        names = shared.get(key) or []
+        names = top_level.get(key) or []
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-            raise wrong(path, f"`{key}` should be a list of file paths")
+            raise invalid(path, f"`{key}` should be a list of file paths")
         for name in names:
             splits.setdefault(tidy_path(name), split)
     return splits
 
 
 def tidy_path(text: str) -> str:
+    """The path with forward slashes, and without `.` parts or doubled slashes."""
     parts = text.replace("\\", "/").split("/")
     return "/".join(part for number, part in enumerate(parts) if part != "." and (part or number == 0))
 
 
-def _parsed(path: Path) -> Any:
+def _parse(path: Path) -> Any:
+    """Parse as JSON5, because instant-ngp allows comments, and deleting a last frame leaves a trailing comma."""
     if path.stat().st_size > LARGEST_FILE:
-        raise wrong(path, f"over {LARGEST_FILE // 10**6} MB, which is too large for a list of poses")
+        raise invalid(path, f"over {LARGEST_FILE // 10**6} MB, which is too large for a list of poses")
     data = path.read_bytes()
     if sum(data.count(mark) for mark in (b",", b"[", b"{", b":")) > MOST_VALUES:
-        raise wrong(path, f"over {MOST_VALUES:,} keys and values, which is too many for a list of poses")
+        raise invalid(path, f"over {MOST_VALUES:,} keys and values, which is too many for a list of poses")
     try:
-        with suppress(json.JSONDecodeError):
-            return json.loads(data)  # which takes UTF-8, 16 or 32, with or without a byte-order mark
-        return json.loads(_strict(data.decode(json.detect_encoding(data))))
-    except json.JSONDecodeError as error:
-        cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
-        cause = "the file is empty or cut short" if cut else f"not valid JSON ({error.msg})"
-        raise wrong(f"{path}, line {error.lineno}", cause) from None
+        text = data.decode(json.detect_encoding(data), "surrogatepass")  # UTF-8, 16 or 32, with or without a BOM
+        return pyjson5.decode(text, maxdepth=_DEEPEST_NESTING)
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text.\nSave the file as UTF-8, or export it again.") from None
-    except (ValueError, RecursionError):
-        raise wrong(path, "its numbers are too long, or its lists nested too deep, to be poses") from None
+    except pyjson5.Json5NestingTooDeep:
+        raise invalid(path, "its lists are nested too deep to be poses") from None
+    except pyjson5.Json5DecoderException as error:
+        raise _syntax_error(path, text, error) from None
 
 
-def _strict(text: str) -> str:
-    """Without the comments that instant-ngp allows, or the comma that deleting a last frame leaves. Lines stay put."""
-    text = _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
-    return _TRAILING_COMMA.sub(lambda found: found[1] or found[2], text)
+def _syntax_error(path: Path, text: str, error: pyjson5.Json5DecoderException) -> InputError:
+    """Name the line of the fault. pyjson5 gives its position only in words, counting characters from 1."""
+    message = error.message or ""
+    near = re.search(r"near (\d+)", message)
+    position = int(near[1]) if near else 0
+    # A malformed number, or a string that runs past the end of its line, is reported as the end of the file too.
+    bad_value = re.search("NumericLiteral|string", message) and re.search(r"[\n}]", text[position:].rstrip())
+    if isinstance(error, pyjson5.Json5EOF) and not bad_value:
+        position, cause = len(text), "the file is empty or cut short"
+    else:
+        cause = f"not valid JSON, near {text[max(0, position - 20) : position + 20].strip()!r}"
+        position -= not isinstance(error, pyjson5.Json5ExtraData)  # which alone counts from 0
+    line = text.count("\n", 0, position) + 1
+    return invalid(f"{path}, line {line}", cause)
 
 
-def wrong(where: object, cause: str) -> InputError:
+def invalid(where: object, cause: str) -> InputError:
     return InputError(f"{where}: {cause}.\nCorrect the file, or export it again.")

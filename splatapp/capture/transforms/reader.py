@@ -1,4 +1,4 @@
-"""A transforms.json capture as Blender, instant-ngp or nerfstudio writes it, with its photos, masks and points."""
+"""The transforms.json pose format: its frames with their photos, masks and points."""
 
 from functools import partial
 from itertools import takewhile
@@ -18,60 +18,68 @@ from splatapp.capture.images.listing import (
     some_of,
 )
 from splatapp.capture.images.masks import Mask, find_masks, mask_folder, unmatched_masks
-from splatapp.capture.images.matching import Matches, match_photos
-from splatapp.capture.images.orientation import Size, turned_size
-from splatapp.capture.model import Model, Skipped, relative_name
-from splatapp.capture.posed import Posed
-from splatapp.capture.transforms.camera import make_shot
-from splatapp.capture.transforms.files import Frame, read_frames, tidy_path, wrong
+from splatapp.capture.images.matching import PhotoFiles, match_photos
+from splatapp.capture.images.orientation import Size, oriented_size
+from splatapp.capture.pose_formats import PoseFormat
+from splatapp.capture.posed import PosedCapture
+from splatapp.capture.reconstruction import Reconstruction, Skipped, relative_name
+from splatapp.capture.transforms.camera import make_image
+from splatapp.capture.transforms.files import Frame, find_transforms, invalid, read_frames, tidy_path
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 
 
-def read_transforms_capture(file: Path, config: Config) -> Posed:
-    root, every_frame = file.parent, read_frames(file)
+def read_transforms_capture(root: Path, file: Path, config: Config) -> PosedCapture:
+    every_frame = read_frames(file)
     levels = zip(*(frame.path.split("/")[:-1] for frame in every_frame), strict=False)
     common = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
     original = _located(root, common)
     folder = original if is_folder(original) and not config.images else images_folder(root, config.images) or original
     frames, warnings = _by_name(every_frame, len(common), folder)
-    matches = match_photos(folder, sorted(frames))
+    photos = match_photos(folder, sorted(frames))
     if not (trained := [name for name, frame in frames.items() if frame.split == "train"]):
-        raise wrong(file, "no frame is left to train on; `train_filenames` should repeat the frames' `file_path`")
-    present = {frames[name].split for name in matches.found}
+        raise invalid(file, "no frame is left to train on; `train_filenames` should repeat the frames' `file_path`")
+    present = {frames[name].split for name in photos.found}
     scored = "val" if "val" in present and "test" not in present else "test"
     unused = {name: frame.split for name, frame in frames.items() if frame.split not in ("train", "test", scored)}
-    matches = match_photos(folder, sorted(frames.keys() - unused)) if unused else matches
-    matches.require_enough(trained)
+    photos = match_photos(folder, sorted(frames.keys() - unused)) if unused else photos
+    photos.require_enough(trained)
 
     def size(name: str) -> Size:
-        """For a file that gives no size. A focal length in pixels is of the photo that it names."""
-        path, frame = matches.found[name], frames[name]
-        if folder != original and {"fl_x", "fl_y", "cx", "cy"} & (frame.values.keys() | frame.shared.keys()):
+        """The size to assume where the file gives none. Intrinsics in pixels refer to the photo that the file names."""
+        path, frame = photos.found[name], frames[name]
+        if folder != original and {"fl_x", "fl_y", "cx", "cy"} & (frame.values.keys() | frame.top_level.keys()):
             path = original / name
             if not is_file(path):
-                raise wrong(frame.where, f"`w` and `h` are needed, because {path} is not there to measure")
+                raise invalid(frame.where, f"`w` and `h` are needed, because {path} is not there to measure")
         header = read_header(path)
-        return turned_size(header.size, header.orientation if config.exif_rotation == "apply" else 1)
+        return oriented_size(header.size, header.orientation if config.exif_rotation == "apply" else 1)
 
-    shots = tuple(make_shot(name, frames[name], partial(size, name)) for name in sorted(matches.found))
+    images = tuple(make_image(name, frames[name], partial(size, name)) for name in sorted(photos.found))
     points, colors = _points(file, every_frame[0], warnings)
-    masks, mask_warnings = _masks(root, frames, matches, config.masks == "empty")
+    masks, mask_warnings = _masks(root, frames, photos, config.masks == "empty")
     reasons = {"val": "in the validation split, and the test split is scored", "none": "in none of the splits"}
-    return Posed(
-        kind="transforms",
-        poses=file,
-        model=Model(file, shots, points, colors),
-        matches=matches,
+    return PosedCapture(
+        reconstruction=Reconstruction(file, images, points, colors),
+        photos=photos,
         masks=masks,
-        test_names=frozenset(name for name in matches.found if frames[name].split == scored),
+        test_names=frozenset(name for name in photos.found if frames[name].split == scored),
         skipped=tuple(Skipped(name, reasons[split]) for name, split in sorted(unused.items())),
         warnings=(*warnings, *(() if config.masks == "off" else mask_warnings)),
     )
 
 
+TRANSFORMS = PoseFormat(
+    name="transforms",
+    title="transforms.json",
+    find=find_transforms,
+    accepts_file=lambda file: file.suffix.lower() == ".json",
+    read=read_transforms_capture,
+)
+
+
 def _located(root: Path, parts: list[str]) -> Path:
-    """The folder that these parts name. A path from another machine is sought here, by its longest ending."""
+    """The folder that these parts name. An absolute path from another machine is matched by its longest ending."""
     is_absolute = bool(parts) and (parts[0] == "" or parts[0].endswith(":"))
     for start in range(len(parts) if is_absolute else 1):
         folder: Path | None = root
@@ -83,10 +91,10 @@ def _located(root: Path, parts: list[str]) -> Path:
 
 
 def _by_name(frames: list[Frame], common: int, folder: Path) -> tuple[dict[str, Frame], list[str]]:
-    """Names are relative to the folder that all the photos share, as in a COLMAP model."""
+    """The frames by name, and warnings. A name is relative to the photos' common folder, as in a COLMAP model."""
     named: dict[str, Frame] = {}
     repeated = []
-    listed_for_test = set(map(tidy_path, frames[0].shared.get("test_filenames") or []))
+    listed_for_test = set(map(tidy_path, frames[0].top_level.get("test_filenames") or []))
     for frame in frames:
         name = relative_name(frame.where, "/".join(frame.path.split("/")[common:]))
         if name.lower().endswith(RAW_SUFFIXES):
@@ -97,28 +105,29 @@ def _by_name(frames: list[Frame], common: int, folder: Path) -> tuple[dict[str, 
             named[name] = frame
             if frame.split == "train" and frame.path in listed_for_test:
                 repeated.append(name)
-        elif named[name].shared is frame.shared:
-            raise wrong(frame.where, f"{name!r} is listed twice")
+        elif named[name].top_level is frame.top_level:
+            raise invalid(frame.where, f"{name!r} is listed twice")
         elif named[name].split == "train":
             repeated.append(name)
     warning = f"{folder}: {len(repeated)} photos ({some_of(repeated)}) are in two splits, and are only trained on."
     return named, [warning] if repeated else []
 
 
-def _beside(root: Path, where: str, key: str, value: object) -> Path:
+def _named_file(root: Path, where: str, key: str, value: object) -> Path:
+    """The file that the path in `key` refers to."""
     if not isinstance(value, str):
-        raise wrong(where, f"`{key}` should be a file path")
+        raise invalid(where, f"`{key}` should be a file path")
     *parents, name = tidy_path(value).split("/")
     return _located(root, parents) / name
 
 
-def _masks(root: Path, frames: dict[str, Frame], matches: Matches, empty: bool) -> tuple[dict[str, Mask], list[str]]:
-    masks = {name: Mask(path, empty) for name, path in find_masks(mask_folder(matches.folder), matches.found).items()}
+def _masks(root: Path, frames: dict[str, Frame], photos: PhotoFiles, empty: bool) -> tuple[dict[str, Mask], list[str]]:
+    masks = {name: Mask(path, empty) for name, path in find_masks(mask_folder(photos.folder), photos.found).items()}
     missing = []
-    for name, photo in matches.found.items():
+    for name, photo in photos.found.items():
         frame, dynamic = frames[name], photo.with_name(f"dynamic_mask_{PurePosixPath(name).stem}.png")
         if stated := frame.values.get("mask_path"):
-            if is_file(path := _beside(root, frame.where, "mask_path", stated)):
+            if is_file(path := _named_file(root, frame.where, "mask_path", stated)):
                 masks[name] = Mask(path, empty)
             elif name not in masks:
                 missing.append(stated)
@@ -126,14 +135,14 @@ def _masks(root: Path, frames: dict[str, Frame], matches: Matches, empty: bool) 
             masks[name] = Mask(dynamic, inverted=True)
     if missing:
         return masks, [f"{root}: {len(missing)} masks are missing ({some_of(missing)}). Their photos are used whole."]
-    return masks, [] if masks else unmatched_masks(matches.folder, matches.found)
+    return masks, [] if masks else unmatched_masks(photos.folder, photos.found)
 
 
 def _points(file: Path, frame: Frame, warnings: list[str]) -> tuple[np.ndarray, np.ndarray]:  # [P, 3] each
-    """The cloud is in the same world as the poses: `applied_transform` has been applied to both."""
-    if stated := frame.shared.get("ply_file_path"):
-        if is_file(path := _beside(file.parent, str(file), "ply_file_path", stated)):
-            from splatapp.capture.point_cloud import read_ply_cloud  # which loads torch
+    """The points and colours of `ply_file_path`. They need no `applied_transform`: like the poses, they have had it."""
+    if stated := frame.top_level.get("ply_file_path"):
+        if is_file(path := _named_file(file.parent, str(file), "ply_file_path", stated)):
+            from splatapp.capture.point_cloud import read_ply_cloud  # late, because it loads torch
 
             cloud = read_ply_cloud(path, warnings.append)
             return cloud.points, cloud.colors_or_grey

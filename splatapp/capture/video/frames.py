@@ -1,4 +1,4 @@
-"""Takes the sharpest frame from each of a video's equal windows."""
+"""Cuts a video into windows of equal length, and takes the sharpest frame of each."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,25 +20,26 @@ from splatapp.core.progress import Progress
 
 # Playlists, which FFmpeg would follow to other files and addresses, are left out.
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf"
-_FRAMES_A_SECOND, _DEFAULT_FRAMES = 3, (60, 300)
+_FRAMES_PER_SECOND, _DEFAULT_FRAMES = 3, (60, 300)
 _SCORED_SIDE = 960
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them
 
 
 @dataclass(frozen=True)
-class VideoFacts:
+class VideoInfo:
     frames: int
     seconds: float
     size: Size  # upright, in square pixels
     is_hdr: bool
 
     def frames_to_take(self, wanted: int | None) -> int:
+        """`wanted`, or else a default by the video's length, but no more frames than the video has."""
         fewest, most = _DEFAULT_FRAMES
-        return min(self.frames, wanted or min(max(round(_FRAMES_A_SECOND * self.seconds), fewest), most))
+        return min(self.frames, wanted or min(max(round(_FRAMES_PER_SECOND * self.seconds), fewest), most))
 
 
-def probe_video(path: Path) -> VideoFacts:
-    """Counts the packets, since headers often give no count of frames. Only the first frame is decoded."""
+def probe_video(path: Path) -> VideoInfo:
+    """Check and measure a video. Packets are counted, since headers often lack a count; only one frame is decoded."""
     with _opened(path) as (container, stream):
         frames, first, last, broken = 0, np.inf, -np.inf, False
         for packet in container.demux(stream):
@@ -61,17 +62,17 @@ def probe_video(path: Path) -> VideoFacts:
         if frame is None:
             raise _damaged(path, "none of the video's frames can be decoded")
         is_hdr = stream.codec_context.color_trc in _HDR_TRANSFERS
-        return VideoFacts(frames, seconds, _upright(frame, stream).size, is_hdr)
+        return VideoInfo(frames, seconds, _upright(frame, stream).size, is_hdr)
 
 
-def sharpest_frames(path: Path, facts: VideoFacts, count: int, progress: Progress) -> Iterator[tuple[int, Image.Image]]:
-    """`count` frames with their numbers, upright. Of equally sharp ones, the earliest is taken."""
+def sharpest_frames(path: Path, video: VideoInfo, count: int, progress: Progress) -> Iterator[tuple[int, Image.Image]]:
+    """Yield `count` upright frames with their numbers. Of equally sharp frames, the earliest is taken."""
     reformatter = VideoReformatter()
 
     def sharpness(numbered: tuple[int, av.VideoFrame]) -> float:
         """The energy of the Laplacian, at a size where sensor noise has averaged out."""
         number, frame = numbered
-        progress("Taking frames", min(number + 1, facts.frames), facts.frames)
+        progress("Taking frames", min(number + 1, video.frames), video.frames)
         scale = min(1.0, _SCORED_SIDE / max(frame.width, frame.height))
         width, height = (max(3, round(side * scale)) for side in (frame.width, frame.height))
         x = reformatter.reformat(frame, width, height, "gray", interpolation="AREA").to_ndarray().astype(np.int32)
@@ -80,7 +81,7 @@ def sharpest_frames(path: Path, facts: VideoFacts, count: int, progress: Progres
     with _opened(path) as (container, stream):
         stream.thread_type = "AUTO"
         frames = enumerate(container.decode(stream))
-        for _, window in groupby(frames, lambda numbered: min(numbered[0] * count // facts.frames, count - 1)):
+        for _, window in groupby(frames, lambda numbered: min(numbered[0] * count // video.frames, count - 1)):
             number, frame = max(window, key=sharpness)
             yield number, _upright(frame, stream)
 

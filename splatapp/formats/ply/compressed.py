@@ -1,6 +1,7 @@
-"""PlayCanvas's compressed PLY: each run of 256 Gaussians is quantised within its own bounds."""
+"""PlayCanvas's compressed PLY, in which each chunk of 256 Gaussians is quantised within its own bounds."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -10,9 +11,10 @@ from splatapp.core.gaussians import SH_DC
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.formats import packing
-from splatapp.formats.guards import cut_short, from_arrays, require_written_end
-from splatapp.formats.ply.layout import Header, header_bytes, row_blocks, splat_comments, stated_facts
-from splatapp.formats.ply.standard import require_properties, rest_names
+from splatapp.formats.guards import cut_short, from_arrays, require_nonzero_end
+from splatapp.formats.ply.layout import Header, header_bytes, header_metadata, is_ply, row_blocks, splat_comments
+from splatapp.formats.ply.standard import is_compressed, read_splat_ply, require_properties, rest_names
+from splatapp.formats.registry import SplatFormat
 
 _CHUNK = 256
 _WORDS = ("packed_position", "packed_rotation", "packed_scale", "packed_color")
@@ -25,7 +27,7 @@ _SH_LEVELS = ((np.r_[0, np.arange(1, 255) + 0.5, 256] / 256 - 0.5) * 8).astype(n
 
 def encode_compressed_ply(model: Model, warn: Warn) -> Iterator[bytes]:
     g = model.gaussians
-    order = _neighbours_together(g.means.numpy(), np.arange(len(g)))
+    order = _spatial_order(g.means.numpy(), np.arange(len(g)))
     means, mean_bounds = _quantise(g.means.numpy()[order], _VECTOR_BITS)
     log_scales = g.log_scales.clamp(-_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT).numpy()
     scales, scale_bounds = _quantise(log_scales[order], _VECTOR_BITS)
@@ -51,18 +53,18 @@ def encode_compressed_ply(model: Model, warn: Warn) -> Iterator[bytes]:
     yield rest.tobytes()
 
 
-def _neighbours_together(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Halves the longest side until chunks remain. Unlike a Morton grid, this stays tight despite far outliers."""
+def _spatial_order(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Order `rows` into compact chunks by splitting the longest side. Unlike Morton order, outliers do no harm."""
     if len(rows) <= _CHUNK:
         return rows
     points = means[rows].T.copy()
     half = -(-len(rows) // (2 * _CHUNK)) * _CHUNK
     rows = rows[points[np.ptp(points, axis=1).argmax()].argsort(kind="stable")]
-    return np.concatenate([_neighbours_together(means, rows[:half]), _neighbours_together(means, rows[half:])])
+    return np.concatenate([_spatial_order(means, rows[:half]), _spatial_order(means, rows[half:])])
 
 
 def _quantise(values: np.ndarray, bits: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:  # [N, 3]
-    """Levels [N, 3], and each chunk's lowest and highest values [chunks, 6]."""
+    """The quantised values [N, 3], and each chunk's lowest and highest values [chunks, 6]."""
     starts, chunk = np.arange(0, len(values), _CHUNK), np.arange(len(values)) // _CHUNK
     low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
     shares = (values - low[chunk]) / np.where(high > low, high - low, 1)[chunk]
@@ -77,7 +79,7 @@ def read_compressed_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
         return np.concatenate([nothing, *(structured_to_unstructured(block[list(names)], dtype) for block in blocks)])
 
     words = columns("vertex", _WORDS, np.uint32)
-    require_written_end(words[-1:], header.path)
+    require_nonzero_end(words[-1:], header.path)
     count, coloured = len(words), "min_r" in header.elements["chunk"].names  # early files have no colour bounds
     bounds = columns("chunk", _BOUNDS if coloured else _BOUNDS[:12], np.float32)
     harmonics = header.elements.get("sh")
@@ -97,7 +99,7 @@ def read_compressed_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
     sh = (restored(colors[:, :3], _COLOR_BITS[:3], 2) - 0.5) / SH_DC
     if harmonics and (rest := rest_names(harmonics.names, header.path, warn)):
         levels = columns("sh", rest, np.uint8)
-        require_written_end(levels[-1:], header.path)
+        require_nonzero_end(levels[-1:], header.path)
         sh = np.hstack([sh, _SH_LEVELS[levels]])
     gaussians = from_arrays(
         means=restored(packing.split_bits(words[:, 0], _VECTOR_BITS), _VECTOR_BITS, 0),
@@ -106,4 +108,12 @@ def read_compressed_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
         logit_opacities=packing.logits_of(colors[:, 3] / 255),
         sh=sh.reshape(count, sh.shape[1] // 3, 3),
     )
-    return Model(gaussians=gaussians, **stated_facts(header))
+    return Model(gaussians=gaussians, **header_metadata(header))
+
+
+COMPRESSED_PLY = SplatFormat(
+    name="compressed PLY",
+    encode=encode_compressed_ply,
+    read=partial(read_splat_ply, read_compressed_ply),
+    recognise=lambda path, start: is_ply(start) and is_compressed(path),
+)

@@ -1,4 +1,8 @@
-"""The PLY container: its header, its rows, and what our comments say."""
+"""Reads and writes the PLY container: its header, its rows, and the metadata in its comments.
+
+No library is used, because plyfile is under the GPL and Open3D accepts truncated files. Here the header's counts are
+checked against the file's length before anything is allocated.
+"""
 
 import os
 import re
@@ -14,7 +18,7 @@ from splatapp.core.errors import InputError
 from splatapp.core.model import Vector
 from splatapp.formats.guards import cut_short, direction, vector
 
-BLOCK_ROWS = 4096  # few enough to stay in the cache, and whole chunks of a compressed PLY
+BLOCK_ROWS = 4096  # small enough for the CPU's cache, and a multiple of a compressed PLY's chunk
 _LONGEST_HEADER = 1 << 20
 _BYTE_ORDERS: dict[str, Any] = {"binary_little_endian": "<", "binary_big_endian": ">", "ascii": "="}
 _TYPES = {
@@ -46,7 +50,7 @@ class Header:
 
 
 def header_bytes(comments: Iterable[str], elements: Mapping[str, tuple[int, Sequence[str]]]) -> bytes:
-    """Each element has a count, and properties such as "float x"."""
+    """A binary little-endian header. `elements` maps each name to its count and its properties, such as `float x`."""
     lines = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
     for name, (count, properties) in elements.items():
         lines += [f"element {name} {count}", *(f"property {text}" for text in properties)]
@@ -54,6 +58,7 @@ def header_bytes(comments: Iterable[str], elements: Mapping[str, tuple[int, Sequ
 
 
 def frame_comments(origin: Sequence[float], up: Sequence[float] | None) -> list[str]:
+    """The comments that record an origin, unless it is zero, and which way is up, if that is known."""
     stated = {"origin": origin if any(origin) else None, "up": up}
     return [" ".join([key, *(repr(float(x)) for x in values)]) for key, values in stated.items() if values is not None]
 
@@ -62,18 +67,24 @@ def splat_comments(origin: Sequence[float], antialiased: bool, up: Sequence[floa
     return [f"SplatRenderMode: {'mip' if antialiased else 'default'}", *frame_comments(origin, up)]
 
 
-def stated_facts(header: Header) -> dict[str, Any]:
-    """The fields of a Model that the comments give."""
-    facts: dict[str, Any] = {}
+def header_metadata(header: Header) -> dict[str, Any]:
+    """The `origin`, `up` and `antialiased` that the header's comments give, as keywords for a Model."""
+    metadata: dict[str, Any] = {}
     for comment in header.comments:
         text = " ".join(comment.lower().split())
         if found := re.fullmatch(r"splatrendermode: ?(\w+)|postshot\.anti_aliasing=(\d)", text):
-            facts["antialiased"] = found[1] == "mip" or found[2] == "1"
+            metadata["antialiased"] = found[1] == "mip" or found[2] == "1"
         elif found := re.fullmatch(r"(origin|up)((?: (?:[-+.,\de]+|-?nan|-?inf))+)", text):
-            facts[found[1]] = (vector if found[1] == "origin" else direction)(found[2].split(), header.path, found[1])
+            metadata[found[1]] = (vector if found[1] == "origin" else direction)(
+                found[2].split(), header.path, found[1]
+            )
         elif found := re.fullmatch(r"vertical axis: ?([yz])", text):
-            facts.setdefault("up", _VERTICAL_AXES[found[1]])
-    return facts
+            metadata.setdefault("up", _VERTICAL_AXES[found[1]])
+    return metadata
+
+
+def is_ply(start: bytes) -> bool:
+    return start[:4].rstrip() == b"ply"
 
 
 def read_header(file: BinaryIO, path: Path) -> Header:
@@ -130,7 +141,7 @@ def row_blocks(file: BinaryIO, header: Header, name: str) -> Iterator[np.ndarray
 
 
 def has_surplus(file: BinaryIO, header: Header) -> bool:
-    """Whether more follows the rows than a line end: the sign of a wrong header, or of a copy made as text."""
+    """Whether data follows the last row, which shows a wrong header or a binary file that was copied as text."""
     elements = [element for element in header.elements.values() if element.count]
     if not header.binary:
         return sum(1 for _ in _text_rows(file, header)) > sum(element.count for element in elements)

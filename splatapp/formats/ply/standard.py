@@ -1,6 +1,7 @@
-"""The standard 3DGS PLY."""
+"""Reads and writes the standard PLY layout of 3D Gaussian splatting."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,9 +14,19 @@ from splatapp.core.gaussians import SH_DC, Gaussians
 from splatapp.core.model import Model, selected
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, sh_count
 from splatapp.core.progress import Warn
-from splatapp.formats.guards import SMALLEST_LOG_SCALE, from_arrays, require_written_end, usable_sh_count
+from splatapp.formats.guards import SMALLEST_LOG_SCALE, from_arrays, require_nonzero_end, usable_sh_count
 from splatapp.formats.packing import unit_quats
-from splatapp.formats.ply.layout import Header, header_bytes, row_blocks, splat_comments, stated_facts
+from splatapp.formats.ply.layout import (
+    Header,
+    has_surplus,
+    header_bytes,
+    header_metadata,
+    is_ply,
+    read_header,
+    row_blocks,
+    splat_comments,
+)
+from splatapp.formats.registry import SplatFormat
 from splatapp.system.atomic import atomic_file
 
 _XYZ, _RGB = ("x", "y", "z"), ("red", "green", "blue")
@@ -61,7 +72,7 @@ def _pieces(parts: Iterable[Gaussians], count: int, sh_degree: int, comments: li
 
 
 def rest_names(present: Sequence[str], path: Path, warn: Warn) -> list[str]:
-    """The f_rest properties to read, with the colour channel innermost. Files have it outermost."""
+    """The f_rest properties to read, by coefficient and then by channel. Files store them by channel first."""
     stored = sum(name.startswith("f_rest_") for name in present)
     used = usable_sh_count(stored / 3 + 1, path, warn) - 1
     return [f"f_rest_{channel * (stored // 3) + k}" for k in range(used) for channel in range(3)]
@@ -70,6 +81,22 @@ def rest_names(present: Sequence[str], path: Path, warn: Warn) -> list[str]:
 def require_properties(wanted: Iterable[str], present: Sequence[str], path: Path) -> None:
     if missing := [name for name in wanted if name not in present]:
         raise InputError(f"{path}: not a whole splat file: it lacks {', '.join(missing[:8])}. Export it again.")
+
+
+def is_compressed(path: Path) -> bool:
+    """Whether a PLY file has the elements of PlayCanvas's compressed layout."""
+    with path.open("rb") as file:
+        return {"chunk", "vertex"} <= read_header(file, path).elements.keys()
+
+
+def read_splat_ply(read_rows: Callable[[BinaryIO, Header, Warn], Model], path: Path, warn: Warn) -> Model:
+    """Read a PLY file with the reader of its layout, and warn if data is left over."""
+    with path.open("rb") as file:
+        header = read_header(file, path)
+        model = read_rows(file, header, warn)
+        if has_surplus(file, header):
+            warn(f"{path} is longer than its header says. If it looks wrong, export it again or copy it as binary.")
+    return model
 
 
 def read_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
@@ -95,11 +122,11 @@ def read_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
         done += len(block)
         if block["x"].itemsize == 8:
             exact_means.append(np.stack([block[name] for name in _XYZ], axis=1))
-    require_written_end(params[-1:], header.path)
-    facts = stated_facts(header)
+    require_nonzero_end(params[-1:], header.path)
+    metadata = header_metadata(header)
     if exact_means:
         params[:, MEANS], shift = _near_zero(np.concatenate(exact_means))
-        facts["origin"] = tuple((shift + facts.get("origin", 0.0)).tolist())
+        metadata["origin"] = tuple((shift + metadata.get("origin", 0.0)).tolist())
     if flat:
         params[:, LOG_SCALES.stop - 1] = SMALLEST_LOG_SCALE
     if colors is _RGB:
@@ -112,11 +139,11 @@ def read_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
         logit_opacities=params[:, LOGIT_OPACITY],
         sh=params[:, SH:].reshape(len(params), (len(names) - SH) // 3, 3),
     )
-    return Model(gaussians=gaussians, **facts)
+    return Model(gaussians=gaussians, **metadata)
 
 
 def _near_zero(means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:  # [N, 3] float64
-    """Less an origin [3], where float32 could not hold them."""
+    """The means as float32 less an origin, and that origin [3]. It is zero unless float32 would lose precision."""
     finite = means[np.abs(means).max(1) < np.finfo(np.float32).max]
     origin = np.zeros(3)
     if len(finite):
@@ -124,3 +151,11 @@ def _near_zero(means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:  # [N, 3] fl
         unit = float(np.median(np.linalg.norm(finite - centre, axis=1))) or 1.0
         origin += Coordinates(tuple(centre.tolist()), unit).for_files().centre
     return torch.from_numpy(means - origin).float().numpy(), origin
+
+
+PLY = SplatFormat(
+    name="PLY",
+    encode=encode_ply,
+    read=partial(read_splat_ply, read_ply),
+    recognise=lambda path, start: is_ply(start) and not is_compressed(path),
+)

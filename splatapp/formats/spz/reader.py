@@ -1,4 +1,4 @@
-"""Niantic's SPZ: its layout, and a reader of versions 2 to 4."""
+"""Reads versions 2 to 4 of Niantic's SPZ, and defines the layout that the writer shares."""
 
 import gzip
 import io
@@ -30,9 +30,14 @@ PLY_AXES, _DEFAULT_AXES = 6, 4  # right-down-front, right-up-back
 QUAT_BITS, COLOR_SCALE = (2, 10, 10, 10), 0.15
 
 
-def read_spz(content: bytes, path: Path, warn: Warn) -> Model:
+def is_spz(path: Path, start: bytes) -> bool:
+    """Whether a file starts as SPZ does. A .splat has no header, so it can start with gzip's two bytes by chance."""
+    return start.startswith(MAGIC) or (start.startswith(GZIP_MAGIC) and path.suffix.lower() != ".splat")
+
+
+def read_spz(path: Path, warn: Warn) -> Model:
     try:
-        return _decode(content, path, warn)
+        return _decode(path.read_bytes(), path, warn)
     except (EOFError, struct.error):
         raise cut_short(path, "its SPZ data ends early") from None
     except (zlib.error, gzip.BadGzipFile, zstandard.ZstdError):
@@ -43,14 +48,14 @@ def _decode(content: bytes, path: Path, warn: Warn) -> Model:
     source: Any = io.BytesIO(content)
     if content.startswith(GZIP_MAGIC):
         source = gzip.GzipFile(fileobj=source)
-    magic, version, count, degree, bits, flags, stream_count = HEADER.unpack(source.read(HEADER.size))
+    magic, version, count, sh_degree, bits, flags, stream_count = HEADER.unpack(source.read(HEADER.size))
     if magic != MAGIC:
         raise InputError(f"{path}: a gzip archive, but not an SPZ file. Unpack it first.")
     if version not in (2, 3, 4):
         raise InputError(f"{path}: SPZ version {version} is not supported. Convert it to version 2, 3 or 4, or to PLY.")
-    if degree > 4 or bits > 24:
+    if sh_degree > 4 or bits > 24:
         raise cut_short(path, "its SPZ header makes no sense")
-    widths = [9, 1, 3, 3, 3 if version == 2 else 4, 3 * (sh_count(degree) - 1)]
+    widths = [9, 1, 3, 3, 3 if version == 2 else 4, 3 * (sh_count(sh_degree) - 1)]
     records: dict[int, bytes] = {}
     if version == 4:
         (table,) = HEADER_TAIL.unpack(source.read(HEADER_TAIL.size))
@@ -69,7 +74,7 @@ def _decode(content: bytes, path: Path, warn: Warn) -> Model:
         stream.read(1)  # reaching the end checks the checksum
     padded = np.zeros((count, 3, 4), np.uint8)
     padded[:, :, 1:] = positions.reshape(count, 3, 3)  # in the high bytes, which carry the sign
-    sh = np.empty((count, usable_sh_count(sh_count(degree), path, warn), 3), np.float32)
+    sh = np.empty((count, usable_sh_count(sh_count(sh_degree), path, warn), 3), np.float32)
     sh[:, 0] = (colors / np.float32(255) - 0.5) / COLOR_SCALE
     sh[:, 1:] = rest.reshape(count, widths[-1] // 3, 3)[:, : sh.shape[1] - 1] / np.float32(128) - 1
     gaussians = from_arrays(
@@ -89,7 +94,7 @@ def _decode(content: bytes, path: Path, warn: Warn) -> Model:
 
 
 def _take(source: IO[bytes], size: int) -> bytearray:
-    """In pieces, so that a size from a damaged header allocates no more than the file really holds."""
+    """Read `size` bytes in pieces, so that a size from a damaged header allocates no more than the file holds."""
     taken = bytearray()
     while len(taken) < size:
         if not (piece := source.read(min(size - len(taken), 1 << 24))):
@@ -115,6 +120,7 @@ def _split_records(zone: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _signs_to_ply(records: dict[int, bytes], path: Path, warn: Warn) -> Vector:
+    """The sign for each axis that converts from the file's axes to a PLY's."""
     (code,) = AXES.unpack(records.get(AXES_RECORD, bytes(AXES.size)))
     if code == 0:
         code = _DEFAULT_AXES

@@ -1,4 +1,4 @@
-"""Writes SPZ version 4. It keeps a PLY's axes, which PlayCanvas's tools and Open3D assume, and says so for the rest."""
+"""Writes SPZ version 4 in a PLY's axes, as PlayCanvas's tools and Open3D assume, with a label for other readers."""
 
 import math
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from splatapp.core.gaussians import Gaussians
 from splatapp.core.model import Model, selected
 from splatapp.core.progress import Warn
 from splatapp.formats import packing
+from splatapp.formats.registry import SplatFormat
 from splatapp.formats.spz.reader import (
     ANTIALIASED,
     AXES,
@@ -27,6 +28,8 @@ from splatapp.formats.spz.reader import (
     QUAT_BITS,
     RECORD,
     STREAM_SIZES,
+    is_spz,
+    read_spz,
 )
 
 _LOG_SCALE_RANGE = (-10, 255 / 16 - 10)
@@ -37,9 +40,9 @@ _NOTICEABLE_SHARE = 0.01
 
 
 def encode_spz(model: Model, warn: Warn) -> Iterator[bytes]:
-    """The model has been through `within_range`."""
+    """Yield the file's bytes. The model must have passed through `within_range`."""
     g = model.gaussians
-    # The usual 12 bits after the point reach only 2048, and are too coarse for a tiny scene.
+    # The usual 12 fraction bits reach only 2048, and are too coarse for a tiny scene.
     bits = min(max(_bits_needed(g), _USUAL_FRACTION_BITS), _bits_reaching(g.means.abs().max().item()))
     _warn_of_clipping(g, warn)
     fixed = np.rint(g.means.numpy().astype(np.float64, order="C") * 2.0**bits).astype("<i4")
@@ -66,7 +69,7 @@ def encode_spz(model: Model, warn: Warn) -> Iterator[bytes]:
 
 
 def within_range(model: Model, warn: Warn) -> Model:
-    """Without the few far outliers, if any, that would coarsen the positions of all the rest."""
+    """The model without any few far outliers that would coarsen the 24-bit positions of all the rest."""
     distances, needed = model.gaussians.means.abs().amax(1).numpy(), _bits_needed(model.gaussians)
     if _bits_reaching(distances.max()) >= max(0, needed):
         return model
@@ -83,12 +86,13 @@ def within_range(model: Model, warn: Warn) -> Model:
 
 
 def _bits_needed(g: Gaussians) -> int:
-    """After the point, to place a small Gaussian to within a small part of its length."""
+    """The fraction bits needed to place a small Gaussian to within a sixteenth of its length."""
     small = np.quantile(g.log_scales.amax(1).clamp(min=_LOG_SCALE_RANGE[0]).numpy(), 0.1)
     return math.ceil(-small / math.log(2)) + _SPARE_BITS
 
 
 def _bits_reaching(distance: float) -> int:
+    """The most fraction bits with which a 24-bit position still reaches `distance`."""
     return math.floor(math.log2(_LARGEST_FIXED / max(float(distance), 1)))
 
 
@@ -104,3 +108,6 @@ def _warn_of_clipping(g: Gaussians, warn: Warn) -> None:
     limits = torch.tensor([0.5 / COLOR_SCALE] + [1.0] * (g.sh.shape[1] - 1))
     if (share := float((g.sh.abs().amax(2) > 1.25 * limits).any(1).float().mean())) > 5 * _NOTICEABLE_SHARE:
         warn(f"{share:.0%} of the Gaussians have colours beyond SPZ's range. A .compressed.ply keeps them.")
+
+
+SPZ = SplatFormat(name="SPZ", encode=encode_spz, fit=within_range, read=read_spz, recognise=is_spz)

@@ -1,4 +1,4 @@
-"""What a depth camera would have measured from each photo's place, rendered from the model."""
+"""Renders a depth map and a colour image from each photo's camera, as the input of TSDF fusion."""
 
 from dataclasses import dataclass
 
@@ -10,53 +10,53 @@ from splatapp.render.median_depth import median_depth
 from splatapp.render.renderer import Renderer
 
 _LONGEST_SIDE = 1280  # pixels: no voxel grid that fits in memory resolves more
-_WIDEST_SPREAD = 0.04  # as a share of the depth
+_WIDEST_SPREAD = 0.04  # the most that a quartile's depth may differ from the median, as a share of it
 _FEWEST_PHOTOS = 2  # one photo cannot fix a Gaussian's depth
 
 
 @dataclass(frozen=True)
-class Scan:
+class DepthMap:
     camera: Camera
     depth: np.ndarray  # [H, W] float32, 0 where it is uncertain
     color: np.ndarray  # [H, W, 3] uint8
 
     def points(self, stride: int) -> tuple[np.ndarray, np.ndarray]:
-        """Those [n, 3] of every `stride`-th line and column, and their depths [n]."""
+        """The 3D points [n, 3] and depths [n] of the certain pixels in every `stride`-th row and column."""
         ys, xs = (stride * index for index in self.depth[::stride, ::stride].nonzero())
         depths = self.depth[ys, xs]
         return unproject(self.camera, np.column_stack([xs, ys]) + 0.5, depths).astype(np.float32), depths
 
 
-def take_scan(renderer: Renderer, camera: Camera) -> Scan:
+def render_depth_map(renderer: Renderer, camera: Camera) -> DepthMap:
     depths = median_depth(renderer, camera)
     near, median, far = depths.quartiles
-    # A surface stops a quarter of the light near the median, on one side of it at least. Fog does not.
+    # On a solid surface, at least one quartile of the blend weight is near the median depth. In fog neither is.
     certain = (median - near).abs().minimum((far - median).abs()) < _WIDEST_SPREAD * median
     if (degrees := renderer.model.degrees) is not None and degrees.any():
         certain &= degrees[depths.owners] >= _FEWEST_PHOTOS
     frame = renderer.draw(camera)
     assert frame.alpha is not None
-    color = (frame.color / frame.alpha.clamp(min=0.5)).permute(1, 2, 0).contiguous()  # without the backdrop's black
-    return Scan(camera, (median * certain).numpy(), to_bytes(255 * color.numpy()))
+    color = (frame.color / frame.alpha.clamp(min=0.5)).permute(1, 2, 0).contiguous()  # removes the black background
+    return DepthMap(camera, (median * certain).numpy(), to_bytes(255 * color.numpy()))
 
 
-class Scans:
-    """One for each of the model's views. They are kept while they fit in `cache_bytes`, and else rendered again."""
+class DepthMaps:
+    """A depth map for each of the model's views. Those that do not fit in `cache_bytes` are rendered again."""
 
     def __init__(self, renderer: Renderer, cache_bytes: float) -> None:
         cameras = [view.camera for view in renderer.model.views]
         self.cameras = [downscaled(x, max(1, x.width / _LONGEST_SIDE, x.height / _LONGEST_SIDE)) for x in cameras]
         self._renderer, self._room = renderer, cache_bytes
-        self._kept: dict[int, Scan] = {}
+        self._cache: dict[int, DepthMap] = {}
 
     def __len__(self) -> int:
         return len(self.cameras)
 
-    def __getitem__(self, index: int) -> Scan:
-        if index in self._kept:
-            return self._kept[index]
-        scan = take_scan(self._renderer, self.cameras[index])
-        self._room -= scan.depth.nbytes + scan.color.nbytes
+    def __getitem__(self, index: int) -> DepthMap:
+        if index in self._cache:
+            return self._cache[index]
+        depth_map = render_depth_map(self._renderer, self.cameras[index])
+        self._room -= depth_map.depth.nbytes + depth_map.color.nbytes
         if self._room >= 0:
-            self._kept[index] = scan
-        return scan
+            self._cache[index] = depth_map
+        return depth_map

@@ -1,11 +1,11 @@
-"""What a reader of poses returns, and the checks that hold whatever the file format.
+"""Cameras and points as a pose file gives them, and the checks that every pose format shares.
 
-`where` is the file, with the line or record, that an error message starts with.
+In these functions, `where` is the file, with the line or record, that an error message starts with.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
@@ -15,19 +15,19 @@ from splatapp.capture.lens import LENS_MODELS, Lens, LensModel
 from splatapp.core.errors import InputError
 
 # Far beyond any survey's coordinates, and small enough that squares are finite in float32.
-_MAX_MAGNITUDE = 1e15
+MAX_MAGNITUDE = 1e15
 _MAX_SIDE = 1_000_000
 
 
 @dataclass(frozen=True)
-class Shot:
-    """A photo as the model describes it. The pose is world to camera."""
+class RegisteredImage:
+    """A photo's name, lens and pose. The pose is world to camera, with x right, y down and z forward."""
 
-    name: str
+    name: str  # the photo's path from the folder of photos, with forward slashes
     lens: Lens
     quaternion: tuple[float, ...]  # w x y z
     translation: tuple[float, ...]
-    as_read: tuple[float, ...] = ()  # the file's own numbers, where the pose and the lens are derived from them
+    as_read: tuple[float, ...] = ()  # the file's own numbers, for the fingerprint, if the pose or lens is derived
 
     @property
     def viewmat(self) -> np.ndarray:  # [4, 4]
@@ -39,16 +39,45 @@ class Shot:
         return viewmat
 
 
+def image_from_camera_to_world(
+    name: str,
+    lens: Lens,
+    rotation: np.ndarray,  # [3, 3] whose columns are the camera's right, down and forward axes
+    position: np.ndarray,  # [3]
+    as_read: Sequence[float],
+) -> RegisteredImage:
+    """An image from a camera-to-world pose. `as_read` holds the file's numbers that the pose and lens came from."""
+    quaternion = _nearest_quaternion(rotation.T)
+    # The translation uses the quaternion's own rotation, so that a position in the millions comes back as it was.
+    to_camera = RegisteredImage(name, lens, quaternion, (0.0, 0.0, 0.0)).viewmat[:3, :3]
+    return RegisteredImage(name, lens, quaternion, tuple((-to_camera @ position).tolist()), tuple(as_read))
+
+
+def _nearest_quaternion(r: np.ndarray) -> tuple[float, ...]:  # [3, 3] -> w x y z
+    """The leading eigenvector of Davenport's matrix, which is stable at every angle."""
+    axis = np.array([r[2, 1] - r[1, 2], r[0, 2] - r[2, 0], r[1, 0] - r[0, 1]])
+    davenport = np.block([[np.trace(r), axis], [axis[:, None], r + r.T - np.trace(r) * np.eye(3)]])
+    return tuple(np.linalg.eigh(davenport)[1][:, -1].tolist())
+
+
 @dataclass(frozen=True, eq=False)
-class Model:
-    lens_file: Path
-    shots: tuple[Shot, ...]
-    points: np.ndarray  # [P, 3] float64
-    colors: np.ndarray  # [P, 3] uint8
+class Reconstruction:
+    """The cameras and sparse points that a pose file holds."""
+
+    lens_file: Path  # the file to name in a message about a lens
+    images: tuple[RegisteredImage, ...]
+    points: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))  # [P, 3] float64
+    colors: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.uint8))  # [P, 3] uint8
     warnings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # Views, the held-out split and the fingerprint follow this order, so it must not depend on the file's.
+        object.__setattr__(self, "images", tuple(sorted(self.images, key=lambda image: image.name)))
 
 
 class Skipped(NamedTuple):
+    """A photo or video that is not used, and why."""
+
     name: str
     reason: str
 
@@ -58,7 +87,7 @@ def damaged(where: object, cause: str) -> InputError:
 
 
 def find_lens_model(where: str, key: int | str) -> LensModel:
-    """Look a model up by COLMAP's id or name."""
+    """Look a camera model up by COLMAP's id or name."""
     for model_id, model in enumerate(LENS_MODELS):
         if key in (model_id, model.name):
             return model
@@ -74,83 +103,27 @@ def find_lens_model(where: str, key: int | str) -> LensModel:
 
 
 def make_lens(where: str, model: LensModel, width: int, height: int, parameters: Sequence[float]) -> Lens:
+    """A checked lens. `parameters` are in COLMAP's order: focal lengths, principal point, coefficients."""
     if len(parameters) != model.parameter_count:
         raise damaged(where, f"{model.name} takes {model.parameter_count} parameters, not {len(parameters)}")
     if not (0 < width <= _MAX_SIDE and 0 < height <= _MAX_SIDE):
         raise damaged(where, f"the camera's size, {width}x{height}, is impossible")
     check_finite(where, "the camera's parameters", parameters)
     fx, fy = parameters[0], parameters[model.focal_count - 1]
-    if min(fx, fy) < 1 / _MAX_MAGNITUDE:
+    if min(fx, fy) < 1 / MAX_MAGNITUDE:
         raise damaged(where, f"the focal length must be positive, but is {min(fx, fy):g}")
     cx, cy, *rest = parameters[model.focal_count :]
     return Lens(model=model, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy, coefficients=tuple(rest))
 
 
-def collect_lenses(records: Iterable[tuple[str, int, Lens]]) -> dict[int, Lens]:
-    """Index (where, camera id, lens) records by id."""
-    lenses: dict[int, Lens] = {}
-    for where, camera_id, lens in records:
-        if camera_id in lenses:
-            raise damaged(where, f"camera id {camera_id} is used twice")
-        lenses[camera_id] = lens
-    return lenses
-
-
-@dataclass(frozen=True)
-class ImageRecord:
-    where: str
-    image_id: int
-    pose: Sequence[float]  # qw qx qy qz tx ty tz
-    camera_id: int
-    name: str
-
-
-def collect_shots(records: Iterable[ImageRecord], lenses: Mapping[int, Lens]) -> tuple[Shot, ...]:
-    """Check the records and sort them by name."""
-    shots: dict[str, Shot] = {}
-    image_ids: set[int] = set()
-    for record in records:
-        where, name, pose = record.where, relative_name(record.where, record.name), tuple(record.pose)
-        if record.image_id in image_ids:
-            raise damaged(where, f"image id {record.image_id} is used twice")
-        if name in shots:
-            raise damaged(where, f"the name {name!r} is used twice")
-        if record.camera_id not in lenses:
-            raise damaged(where, f"{name!r} uses camera {record.camera_id}, which the cameras file lacks")
-        check_finite(where, f"the pose of {name!r}", pose)
-        if math.hypot(*pose[:4]) < 1e-8:
-            raise damaged(where, f"the rotation of {name!r} is a zero quaternion")
-        image_ids.add(record.image_id)
-        shots[name] = Shot(name, lenses[record.camera_id], pose[:4], pose[4:])
-    return tuple(shots[name] for name in sorted(shots))
-
-
-def collect_points(
-    path: Path,
-    ids: np.ndarray,  # [P] uint64
-    points: np.ndarray,  # [P, 3] float64
-    colors: np.ndarray,  # [P, 3] uint8
-) -> tuple[np.ndarray, np.ndarray]:
-    """Check the points and sort them by id, because COLMAP writes them in no fixed order."""
-    with np.errstate(invalid="ignore"):
-        sound = (np.abs(points) <= _MAX_MAGNITUDE).all(axis=1)
-    if not sound.all():
-        raise damaged(path, f"point {ids[sound.argmin()]} has a NaN, infinite or absurdly large coordinate")
-    order = np.argsort(ids)
-    ids = ids[order]
-    repeated = ids[1:][ids[1:] == ids[:-1]]
-    if len(repeated):
-        raise damaged(path, f"point id {repeated[0]} is used twice")
-    return points[order], colors[order]
-
-
 def check_finite(where: str, what: str, values: Sequence[float]) -> None:
     for value in values:
-        if not abs(value) <= _MAX_MAGNITUDE:
+        if not abs(value) <= MAX_MAGNITUDE:
             raise damaged(where, f"there is a NaN, infinite or absurdly large value ({value:g}) in {what}")
 
 
 def relative_name(where: str, name: str) -> str:
+    """A photo's name with forward slashes. One that is not text, or leaves the folder of photos, is an InputError."""
     if "\ufffd" in name or any(character < " " for character in name):
         raise InputError(
             f"{where}: the photo name {name[:80]!r} is not UTF-8 text.\n"

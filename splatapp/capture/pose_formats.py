@@ -1,0 +1,61 @@
+"""The registry of pose formats, and the search of a folder or a file for poses."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+
+from splatapp.capture.images.listing import images_folder
+from splatapp.capture.posed import PosedCapture
+from splatapp.config.options import Config
+from splatapp.core.errors import InputError
+
+# Each entry names a PoseFormat. Where a capture holds several formats, the first in this list is used.
+POSE_FORMATS = [
+    "splatapp.capture.colmap.reader:COLMAP",
+    "splatapp.capture.transforms.reader:TRANSFORMS",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoseFormat:
+    """How to recognise and read one tool's poses. `find` and `accepts_file` are asked about every capture."""
+
+    name: str  # the value of `format` in `splat inspect --json`
+    title: str  # what `splat inspect` and error messages call it, such as "a COLMAP model"
+    find: Callable[[Path], Path | None]  # from a capture's folder to the file or folder of its poses, if there is one
+    read: Callable[[Path, Path, Config], PosedCapture]  # takes the capture's folder and the path of its poses
+    accepts_file: Callable[[Path], bool] = lambda file: False  # for a pose file that is given instead of its folder
+    # Whether a subfolder with these poses but no images/ is only a leftover, which may lie among plain photos.
+    needs_images_folder: bool = False
+
+
+@dataclass(frozen=True)
+class FoundPoses:
+    format: PoseFormat
+    root: Path  # the capture's folder
+    path: Path  # the file or folder that holds the poses
+
+
+def pose_formats() -> list[PoseFormat]:
+    return [resolve_name(entry) for entry in POSE_FORMATS]
+
+
+def find_poses(path: Path) -> Iterator[FoundPoses]:
+    """The poses in a folder or a file, in order of precedence."""
+    for pose_format in pose_formats():
+        if path.is_dir() and (poses := pose_format.find(path)):
+            yield FoundPoses(pose_format, path, poses)
+        elif path.is_file() and pose_format.accepts_file(path):
+            yield FoundPoses(pose_format, path.parent, path)
+
+
+def has_poses(folder: Path, *, skip_leftovers: bool = False) -> bool:
+    """Whether a folder holds poses, even damaged ones. A leftover lacks the images/ folder that its format needs."""
+    try:
+        skip = skip_leftovers and images_folder(folder, None) is None
+        return any(each.find(folder) for each in pose_formats() if not (skip and each.needs_images_folder))
+    except InputError:
+        return True
+    except OSError:
+        return False
