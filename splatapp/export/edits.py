@@ -30,7 +30,7 @@ def with_min_opacity(model: Model, opacity: float) -> Model:
 def with_min_views(model: Model, count: int) -> Model:
     """The Gaussians that at least `count` training photos see."""
     if model.degrees is None:
-        raise InputError("a splat file does not say how many photos see each Gaussian. Give its run to filter by that.")
+        raise InputError("a splat file does not say how many photos see each Gaussian. Filter by views from a run.")
     return selected(model, model.degrees >= count)
 
 

@@ -88,5 +88,5 @@ def test_training_is_the_same_under_tight_caps():
     free, capped = tiny_training(downscale=12), tiny_training(downscale=12, photo_memory_gb=6e-5, photo_disk_gb=5e-5)
     for training in [free, capped] * 10:
         take_step(training)
-    assert torch.equal(free.shard.table[:, MEANS], capped.shard.table[:, MEANS])
+    assert torch.equal(free.shard.params[:, MEANS], capped.shard.params[:, MEANS])
     assert 0 < capped.scene.photos.disk_bytes <= 5e4 and capped.plan.memory_bytes < free.plan.memory_bytes

@@ -205,7 +205,7 @@ def test_14_a_fragment_is_passed_over_or_refused(tmp_path):
 @pytest.mark.parametrize("points", [0, None], ids=["none", "too many"])
 def test_15_seeds_fit_the_budget_whatever_the_cloud(tmp_path, points):
     training = tiny_training(capture=moved_sample(tmp_path, points=points), max_gaussians=500, downscale=12)
-    means = training.shard.table[:, MEANS].double().numpy()
+    means = training.shard.params[:, MEANS].double().numpy()
     assert 100 <= len(means) <= 500 and len(training.scene.capture.points) in (0, 4032)
     assert np.any([locate(camera, means)[2] for camera in training.scene.cameras], axis=0).all()
 
@@ -216,7 +216,7 @@ def test_16_coordinates_in_the_millions_are_recentred_before_any_rounding(tmp_pa
         tiny_training(capture=moved_sample(tmp_path / name, shift=offset), stereo_seeds=0, downscale=12)
         for name, offset in (("local", np.zeros(3)), ("far", shift))
     )
-    torch.testing.assert_close(far.shard.table.sort(0).values, local.shard.table.sort(0).values, atol=1e-5, rtol=0)
+    torch.testing.assert_close(far.shard.params.sort(0).values, local.shard.params.sort(0).values, atol=1e-5, rtol=0)
     assert np.abs(far.scene.coordinates.for_files().centre - shift).max() < SCENE_SIZE
     frames = frames_of()
     for frame in frames:

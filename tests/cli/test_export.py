@@ -24,7 +24,7 @@ def test_a_run_is_exported_with_its_count_and_size(tmp_path, capfd, suffix):
 
 def test_min_views_and_its_older_name_keep_the_same_gaussians(tmp_path, capfd):
     model = open_model(RUN, ignore)
-    views = int(model.degrees.median()) + 1
+    views = int(model.degrees.max())
     expected = model.gaussians.means[model.degrees >= views]
     assert 0 < len(expected) < len(model.gaussians)
     for flag, keyword in (("--min-views", "min_views"), ("--min-degree", "min_degree")):

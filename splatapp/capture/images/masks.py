@@ -29,8 +29,8 @@ def mask_folder(photo_folder: Path) -> Path | None:
         photo_folder = photo_folder.resolve()
     _, underscore, factor = photo_folder.name.partition("_")
     names = [f"masks_{factor}"] * bool(underscore) + ["masks", "mask"]
-    beside = [photo_folder.parent] * (photo_folder.name.lower().startswith("images") or photo_folder.name == "input")
-    found = (child_named(parent, name) for parent in (photo_folder, *beside) for name in names)
+    outer = [photo_folder.parent] * (photo_folder.name.lower().startswith("images") or photo_folder.name == "input")
+    found = (child_named(parent, name) for parent in (photo_folder, *outer) for name in names)
     return next((folder for folder in found if folder), None)
 
 

@@ -109,8 +109,10 @@ def _syntax_error(path: Path, text: str, error: pyjson5.Json5DecoderException) -
     if isinstance(error, pyjson5.Json5EOF) and not bad_value:
         position, cause = len(text), "the file is empty or cut short"
     else:
+        # For text that follows the data, the position given is the end of the data.
+        is_extra = isinstance(error, pyjson5.Json5ExtraData)
+        position = len(text) - len(text[position:].lstrip()) if is_extra else position - 1
         cause = f"not valid JSON, near {text[max(0, position - 20) : position + 20].strip()!r}"
-        position -= not isinstance(error, pyjson5.Json5ExtraData)  # which alone counts from 0
     line = text.count("\n", 0, position) + 1
     return invalid(f"{path}, line {line}", cause)
 
