@@ -32,7 +32,7 @@ class Coordinates:
         return replace(in_capture, viewmat=viewmat)
 
     def params(self, params: Tensor, source: "Coordinates") -> Tensor:  # [N, P]
-        """A copy of `table` moved here from `source`, in float64 until the last rounding."""
+        """A copy of `params` moved here from `source`, in float64 until the last rounding."""
         shift = [(theirs - ours) / self.unit for theirs, ours in zip(source.centre, self.centre, strict=True)]
         means, zoom, moved = params[:, MEANS].double(), source.unit / self.unit, params.clone()
         moved[:, MEANS] = means * zoom + means.new_tensor(shift)

@@ -60,7 +60,7 @@ def to_params(gaussians: Gaussians) -> Tensor:  # [N, params_width]
 
 
 def from_params(params: Tensor) -> Gaussians:
-    """Views of the table's columns."""
+    """Views of the columns of `params` [N, P], not copies."""
     degree = params_sh_degree(params.shape[1])
     return Gaussians(
         means=params[:, MEANS],

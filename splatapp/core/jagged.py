@@ -53,13 +53,6 @@ class Jagged:
         return iter(self.values.split(self.offsets.counts))
 
 
-def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
-    """`tensor` on `device`, without waiting: a copy from pageable memory may wait for the GPU's queue to drain."""
-    if tensor.is_cpu and device.type == "cuda":
-        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
-
-
 def joined(segments: Sequence[Tensor]) -> Tensor:
     """`torch.cat` that does not copy a lone segment."""
     return segments[0] if len(segments) == 1 else torch.cat(list(segments))

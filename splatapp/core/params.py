@@ -1,6 +1,6 @@
-"""The layout in which engines and the optimiser hold Gaussians: one row of parameters each.
+"""The layout in which engines and the optimiser hold Gaussians: `params` [N, P], with one row each.
 
-One table means one gather, one scatter, one Adam kernel and one message between ranks. Colour comes last, band
+One tensor means one gather, one scatter, one Adam kernel and one message between ranks. Colour comes last, band
 by band, so the bands in use are always a prefix of the row. Rows are padded with zeros to whole vectors.
 """
 

@@ -36,7 +36,7 @@ def normal(seed: int, step: int, ids: np.ndarray, columns: int) -> np.ndarray:  
 
 
 def normal_on_device(seed: int, step: int, ids: Tensor, columns: int) -> Tensor:  # [N] -> [N, columns] float64
-    """The same draws as `normal`, made where the ids are."""
+    """The same numbers as `normal`, computed on the device that holds the ids."""
     keys = [int(_key(seed, step, _NORMAL_STREAMS + column).view(np.int64)[0]) for column in range(columns)]
     scrambled = _scramble_signed(ids.long())
     bits = _scramble_signed(torch.stack([scrambled + key for key in keys], dim=1))

@@ -57,10 +57,9 @@ def engine_for(device: torch.device, dtype: torch.dtype, warn: Callable[[str], N
     """The engine that computes on such tensors. Imports are late because each engine's are heavy."""
     if (device.type, dtype) == ("cuda", torch.float32):
         require_gsplat()
-        from splatapp.render.cuda.gsplat_engine import CudaEngine
-        from splatapp.render.cuda.selfcheck import working_kernels
+        from splatapp.render.cuda.selfcheck import checked_engine
 
-        return CudaEngine(device, working_kernels(device, warn))
+        return checked_engine(device, warn)
     if (device.type, dtype) == ("cpu", torch.float32):
         from splatapp.render.cpu.engine import CpuEngine
 

@@ -1,4 +1,4 @@
-"""What all engines agree on: gsplat 1.5's constants, and the columns of a projected row."""
+"""What all engines agree on: gsplat 1.5's constants, and the columns of splats2d."""
 
 from splatapp.core.camera import Camera
 
@@ -10,12 +10,13 @@ MAX_SIGMAS = 3.33
 LARGEST_RADIUS = 2.0**30  # pixels, so that it fits gsplat's int32
 LARGEST_GRADIENT = 1e18  # Adam takes a larger one as zero, since its square would overflow
 
-# One Gaussian as one camera sees it. The conic (A, B, C) is the inverse of the 2D covariance.
+# A row of splats2d is one Gaussian as one camera sees it.
+# The conic (A, B, C) is the inverse of the 2D covariance.
 X, Y, CONIC_A, CONIC_B, CONIC_C, OPACITY, RED, GREEN, BLUE, DEPTH, RADIUS_X, RADIUS_Y = range(12)
 SPLAT2D_WIDTH = 12
 CENTRES, CONICS, COLORS, RADII = slice(0, 2), slice(2, 5), slice(6, 9), slice(10, 12)
 
-# Radii have no gradient, so a row's gradient carries two measurements home in their place.
+# Radii have no gradient, so grad_splats2d uses their columns for two measurements.
 WEIGHT = RADIUS_X  # alpha x transmittance, summed over pixels
 ABSGRAD = RADIUS_Y  # the length of the centre's summed absolute gradients, per half image width and height
 

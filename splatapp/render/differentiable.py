@@ -10,7 +10,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.gaussians import Gaussians, to_params
 from splatapp.core.params import params_sh_degree
 from splatapp.render.choose import engine_for
-from splatapp.render.engine import BLACK, Color, Engine, Frame
+from splatapp.render.engine import BLACK, RGBA, Channel, Color, Engine, Frame
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,9 @@ class _Render(torch.autograd.Function):
         ctx: Any, params: Tensor, engine: Engine, camera: Camera, background: Color, antialiased: bool
     ) -> tuple[Tensor, ...]:
         projection = engine.project(params, [camera], params_sh_degree(params.shape[1]), antialiased=antialiased)
-        frame, saved = engine.blend(projection.rows.values, projection.index.ids, camera, background, depth=True)
+        frame, saved = engine.rasterise(
+            projection.splats2d.values, projection.index.ids, camera, background, channels=RGBA | Channel.DEPTH
+        )
         ctx.stages = engine, projection, saved
         assert frame.alpha is not None and frame.depth is not None
         # Copies, since the backward pass reads the frame and callers may edit theirs in place.
@@ -55,5 +57,5 @@ class _Render(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         engine, projection, saved = ctx.stages
-        grad_rows = engine.project_backward(projection, engine.blend_backward(saved, Frame(*upstream)))
+        grad_rows = engine.project_backward(projection, engine.rasterise_backward(saved, Frame(*upstream)))
         return projection.index.scatter(grad_rows), None, None, None, None

@@ -1,42 +1,67 @@
 """The narrow interface behind which a device does a training step's work.
 
 Each stage is a forward and a backward with explicit saved state, so that training can call them in the same
-order on every rank.
+order on every rank. No method needs a value on the host to decide whether to act: that is what a `gate` is for.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import Flag, auto
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.jagged import Jagged, uploaded
-from splatapp.core.photo import Photo
+from splatapp.core.devices import uploaded
+from splatapp.core.jagged import Jagged
+from splatapp.render.conventions import WEIGHT
 from splatapp.render.scatter import RowIndex
 
 Color = tuple[float, float, float]
 BLACK: Color = (0.0, 0.0, 0.0)
+DeviceKind = Literal["cpu", "cuda"]
+
+
+class Channel(Flag):
+    """What can be rasterised. Each is the field of `Frame` with the same name."""
+
+    COLOR = auto()
+    ALPHA = auto()
+    DEPTH = auto()
+
+
+RGBA = Channel.COLOR | Channel.ALPHA  # every rasterised frame has these
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One rasterised image, or the gradient of a loss with respect to one. In a gradient, None means zero."""
+
+    color: Tensor  # [3, H, W] over the background
+    alpha: Tensor | None = None  # [H, W]
+    depth: Tensor | None = None  # [H, W] camera z, summed with the blend weights: divide by alpha for the mean
+
+    def planes(self) -> dict[str, Tensor]:
+        """The channels that are present, by field name."""
+        return {name: plane for name, plane in vars(self).items() if plane is not None}
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Frame":
+        return Frame(**{name: change(plane) for name, plane in self.planes().items()})
+
+    def __add__(self, other: "Frame") -> "Frame":
+        ours, theirs = self.planes(), other.planes()
+        return Frame(**ours | theirs | {name: ours[name] + theirs[name] for name in ours.keys() & theirs.keys()})
 
 
 @dataclass(frozen=True)
 class Projection:
     """The Gaussians that a batch of cameras can see."""
 
-    rows: Jagged  # [M, SPLAT2D_WIDTH], one segment per camera
-    index: RowIndex  # each row's place in the table
+    splats2d: Jagged  # [M, SPLAT2D_WIDTH], one segment per camera
+    index: RowIndex  # the row of the params that each came from
     saved: Any  # for `project_backward`
-
-
-@dataclass(frozen=True)
-class Frame:
-    """One blended image, or the gradient of a loss with respect to one."""
-
-    color: Tensor  # [3, H, W] over the background
-    alpha: Tensor | None = None  # [H, W]; always there in a blended image
-    depth: Tensor | None = None  # [H, W] camera z, summed with the blend weights
 
 
 @dataclass(frozen=True)
@@ -54,36 +79,51 @@ class AdamStep:
     beta1: float
     beta2: float
     epsilon: float
-    gate: Tensor | None = None  # [] bool on the device: when False, nothing changes. A GPU never waits to read it
+    gate: Tensor | None = None  # [] bool on the device: when False, nothing changes
+
+
+def check_same_size(color: Tensor, photo: Tensor) -> None:
+    """Loss kernels do not check their bounds."""
+    if color.shape != photo.shape:
+        raise ValueError(f"an image of {tuple(color.shape)} against a photo of {tuple(photo.shape)}")
 
 
 class Engine(ABC):
+    """An engine owns the buffers that its stages work in. Training asks what it can do, and never which one it is."""
+
     name: str
     device: torch.device
+    device_kind: DeviceKind = "cpu"  # chooses the default length and size of a run
     dtype: torch.dtype = torch.float32
+    asynchronous: bool = False  # work is queued, so reading a result on the host stalls the device
 
     @abstractmethod
     def project(
         self, params: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
     ) -> Projection:
-        """Cull, project and shade `table` [N, P] for each camera. Segments keep the table's order.
+        """Cull, project and shade `params` [N, P] for each camera. Each segment keeps the order of `params`.
 
-        `antialiased` dims each Gaussian by as much as the blur of BLUR_VARIANCE enlarges it.
+        `antialiased` compensates each opacity for how much the blur of BLUR_VARIANCE enlarges its splat.
         """
 
     @abstractmethod
     def project_backward(self, projection: Projection, grad_splats2d: Tensor, scale: float = 1.0) -> Tensor:
-        """[M, SPLAT2D_WIDTH] -> [M, params_width(sh_degree)]: each row's gradient for its Gaussian, times `scale`."""
+        """[M, SPLAT2D_WIDTH] -> [M, params_width(sh_degree)]: each splat's gradient for its Gaussian, times `scale`."""
 
     @abstractmethod
-    def blend(
-        self, rows: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, depth: bool = False
+    def rasterise(
+        self, splats2d: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, channels: Channel = RGBA
     ) -> tuple[Frame, Any]:
-        """Composite `rows` [m, SPLAT2D_WIDTH] front to back; persistent `ids` [m] break ties in depth."""
+        """Composite `splats2d` [m, SPLAT2D_WIDTH] front to back; persistent `ids` [m] break ties in depth."""
 
     @abstractmethod
-    def blend_backward(self, saved: Any, gradient: Frame) -> Tensor:
-        """[m, SPLAT2D_WIDTH]: each row's gradient, with its WEIGHT and ABSGRAD."""
+    def rasterise_backward(self, saved: Any, grad_frame: Frame) -> Tensor:
+        """grad_splats2d [m, SPLAT2D_WIDTH], which also holds each splat's WEIGHT and ABSGRAD."""
+
+    def blend_weights(self, splats2d: Tensor, ids: Tensor, camera: Camera) -> Tensor:  # [m]
+        """Each splat's alpha times transmittance, summed over the pixels."""
+        frame, saved = self.rasterise(splats2d, ids, camera)
+        return self.rasterise_backward(saved, Frame(torch.zeros_like(frame.color)))[:, WEIGHT]
 
     @abstractmethod
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
@@ -93,13 +133,13 @@ class Engine(ABC):
     def adam(self, params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
         """Update the first A columns of the distinct rows `index` [U], given their `gradients` [U, A].
 
-        `table` [N, P] and `moments` [N, 2, P] change in place. A non-finite gradient counts as zero.
+        `params` [N, P] and `moments` [N, 2, P] change in place. A non-finite gradient counts as zero.
         """
 
     @abstractmethod
-    def tally(
+    def accumulate_stats(
         self,
-        sums: Tensor,
+        stats: Tensor,
         index: Tensor,
         grad_splats2d: Tensor,
         camera: Camera,
@@ -107,27 +147,20 @@ class Engine(ABC):
         repeated: bool,
         gate: Tensor | None = None,
     ) -> None:
-        """Add one view's `grad_splats2d` [m, SPLAT2D_WIDTH] to the distinct rows `index` [m] of `sums`.
+        """Add one view's `grad_splats2d` [m, SPLAT2D_WIDTH] to the distinct rows `index` [m] of the densify `stats`.
 
-        `sums` is [N, STATS_WIDTH]. Weights are counted in full-size pixels, of which the camera's each cover
-        `pixel_area`. A view that is `repeated` in this pass adds nothing to the pass's columns. `gate` is as
-        in `AdamStep`.
+        `stats` is [N, STATS_WIDTH]. Weights are counted in full-size pixels, of which the camera's each cover
+        `pixel_area`. A view that is `repeated` in this epoch adds nothing to the epoch's columns. When `gate` []
+        is False, nothing changes.
         """
 
     def upload(self, values: object) -> Tensor:
         """A few numbers on the device, without waiting for it as `new_tensor` would."""
         return uploaded(torch.as_tensor(values, dtype=self.dtype), self.device)
 
-    def photo(self, key: Hashable, load: Callable[[], Photo]) -> Photo:
-        """The photo that `load` gives, on the device and ready for the current stream. One `key` is one photo."""
-        return load()
-
-    def prefetch(self, key: Hashable, load: Callable[[], Photo]) -> None:  # noqa: B027
-        """Start sending a photo that the next step will ask for."""
-
-    def keep_photos(self, limit_bytes: int) -> None:  # noqa: B027
-        """Let this much of the photos stay on the device, and drop what is over. At first none stays."""
-
     def free_memory(self) -> int | None:
-        """The bytes that could still be allocated on a GPU; None on the CPU."""
+        """The bytes that could still be allocated on the device; None if it shares the host's memory."""
         return None
+
+    def release_buffers(self) -> None:  # noqa: B027
+        """Free the working memory that is kept from step to step."""

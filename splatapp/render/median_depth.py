@@ -48,25 +48,28 @@ class Depths:
 
 def median_depth(renderer: Renderer, camera: Camera) -> Depths:
     """Each Gaussian is met where it is densest along the pixel's ray, so a slanted one gives a slope, not a step."""
-    rows, ids = (x.cpu() for x in renderer.project(camera))
-    order = rows[:, DEPTH].argsort(stable=True)  # ties stay in the model's order, as in blending
-    rows, ids = rows[order].float(), ids[order].long()
-    slopes = _depth_slopes(renderer.model.gaussians, rows, ids, camera)
+    splats2d, ids = (x.cpu() for x in renderer.project(camera))
+    order = splats2d[:, DEPTH].argsort(stable=True)  # ties stay in the model's order, as in blending
+    splats2d, ids = splats2d[order].float(), ids[order].long()
+    slopes = _depth_slopes(renderer.model.gaussians, splats2d, ids, camera)
     size = camera.height, camera.width
     depths = Depths(torch.zeros(_QUARTILES, *size), torch.full(size, -1))
     outputs = depths.quartiles.numpy(), depths.owners.numpy(), np.ones(size, np.float32)
-    run_tasks(_trace, task_count(camera.height, _BAND), rows.numpy(), slopes.numpy(), ids.numpy(), *outputs)
+    run_tasks(_trace, task_count(camera.height, _BAND), splats2d.numpy(), slopes.numpy(), ids.numpy(), *outputs)
     return depths
 
 
-def _depth_slopes(gaussians: Gaussians, rows: Tensor, ids: Tensor, camera: Camera) -> Tensor:  # [m, 2]
+def _depth_slopes(gaussians: Gaussians, splats2d: Tensor, ids: Tensor, camera: Camera) -> Tensor:  # [m, 2]
     """Depth per pixel across each splat: the regression of depth on image position, under its Gaussian."""
     axes = rotation_matrices(gaussians.quats[ids]) * gaussians.log_scales[ids].exp()[:, None]
     axes = axes.new_tensor(camera.viewmat[:3, :3]) @ axes
     with_depth = (axes * axes[:, 2:]).sum(2)  # [m, 3] the covariances of x, y and z with z
-    focal, offsets = rows.new_tensor([camera.fx, camera.fy]), rows[:, CENTRES] - rows.new_tensor([camera.cx, camera.cy])
-    u, v = ((focal * with_depth[:, :2] - offsets * with_depth[:, 2:]) / rows[:, DEPTH, None]).unbind(1)
-    a, b, c = rows[:, CONICS].unbind(1)
+    focal, offsets = (
+        splats2d.new_tensor([camera.fx, camera.fy]),
+        splats2d[:, CENTRES] - splats2d.new_tensor([camera.cx, camera.cy]),
+    )
+    u, v = ((focal * with_depth[:, :2] - offsets * with_depth[:, 2:]) / splats2d[:, DEPTH, None]).unbind(1)
+    a, b, c = splats2d[:, CONICS].unbind(1)
     return torch.stack([a * u + b * v, b * u + c * v], dim=1).float()
 
 
@@ -74,7 +77,7 @@ def _depth_slopes(gaussians: Gaussians, rows: Tensor, ids: Tensor, camera: Camer
 def _trace(
     counter: np.ndarray,
     tasks: int,
-    rows: np.ndarray,  # [m, SPLAT2D_WIDTH] front to back
+    splats2d: np.ndarray,  # [m, SPLAT2D_WIDTH] front to back
     slopes: np.ndarray,  # [m, 2]
     ids: np.ndarray,  # [m]
     quartiles: np.ndarray,  # [3, H, W]
@@ -87,31 +90,35 @@ def _trace(
         if task >= tasks:
             return
         top, bottom = task * _BAND, min((task + 1) * _BAND, height)
-        for i in range(len(rows)):
-            first = int(min(max(rows[i, Y] - rows[i, RADIUS_Y], top), bottom))
-            last = math.ceil(max(min(rows[i, Y] + rows[i, RADIUS_Y], bottom), top))
+        for i in range(len(splats2d)):
+            first = int(min(max(splats2d[i, Y] - splats2d[i, RADIUS_Y], top), bottom))
+            last = math.ceil(max(min(splats2d[i, Y] + splats2d[i, RADIUS_Y], bottom), top))
             if first >= last:
                 continue
-            a, b, c = np.float64(rows[i, CONIC_A]), np.float64(rows[i, CONIC_B]), np.float64(rows[i, CONIC_C])
-            reach = 2 * math.log(rows[i, OPACITY] / MIN_ALPHA)
+            a, b, c = (
+                np.float64(splats2d[i, CONIC_A]),
+                np.float64(splats2d[i, CONIC_B]),
+                np.float64(splats2d[i, CONIC_C]),
+            )
+            reach = 2 * math.log(splats2d[i, OPACITY] / MIN_ALPHA)
             for y in range(first, last):
                 # The stretch of this line on which alpha is at least MIN_ALPHA.
-                dy = y + 0.5 - rows[i, Y]
+                dy = y + 0.5 - splats2d[i, Y]
                 room = (b * dy) ** 2 - a * (c * dy * dy - reach)
                 if not (room >= 0 and a > 0):
                     continue
-                middle, half = rows[i, X] - 0.5 - b * dy / a, math.sqrt(room) / a
+                middle, half = splats2d[i, X] - 0.5 - b * dy / a, math.sqrt(room) / a
                 left = math.ceil(min(max(middle - half, 0), width))
                 for x in range(left, math.floor(max(min(middle + half, width - 1), -1)) + 1):
                     before = clear[y, x]
                     if before <= 0.25:
                         continue
-                    dx = x + 0.5 - rows[i, X]
-                    alpha = rows[i, OPACITY] * math.exp(-0.5 * (a * dx * dx + c * dy * dy) - b * dx * dy)
+                    dx = x + 0.5 - splats2d[i, X]
+                    alpha = splats2d[i, OPACITY] * math.exp(-0.5 * (a * dx * dx + c * dy * dy) - b * dx * dy)
                     clear[y, x] = before * (1 - min(alpha, MAX_ALPHA))
                     for k in range(_QUARTILES):
                         level = 0.75 - 0.25 * k
                         if before > level and clear[y, x] <= level:
-                            quartiles[k, y, x] = max(0, rows[i, DEPTH] + slopes[i, 0] * dx + slopes[i, 1] * dy)
+                            quartiles[k, y, x] = max(0, splats2d[i, DEPTH] + slopes[i, 0] * dx + slopes[i, 1] * dy)
                             if k == 1:
                                 owners[y, x] = ids[i]

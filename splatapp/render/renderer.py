@@ -12,7 +12,7 @@ from splatapp.core.framing import frame_model
 from splatapp.core.gaussians import to_params
 from splatapp.core.model import Model
 from splatapp.render.conventions import COLORS, DEPTH
-from splatapp.render.engine import BLACK, Color, Engine, Frame
+from splatapp.render.engine import BLACK, RGBA, Channel, Color, Engine, Frame
 
 
 class Renderer:
@@ -27,11 +27,11 @@ class Renderer:
         self._params = params if self._coordinates.unit == 1 else self._coordinates.params(params, Coordinates())
 
     def project(self, camera: Camera) -> tuple[Tensor, Tensor]:
-        """The rows [m, SPLAT2D_WIDTH] that `camera` sees, and each one's place [m] in the model."""
+        """The splats2d [m, SPLAT2D_WIDTH] that `camera` sees, and each one's place [m] in the model."""
         degree, antialiased = self.model.gaussians.sh_degree, self.model.antialiased
         seen = self.engine.project(self._params, [self._coordinates.camera(camera)], degree, antialiased=antialiased)
-        seen.rows.values[:, DEPTH] *= self._coordinates.unit
-        return seen.rows.values, seen.index.ids
+        seen.splats2d.values[:, DEPTH] *= self._coordinates.unit
+        return seen.splats2d.values, seen.index.ids
 
     def draw(
         self,
@@ -43,13 +43,15 @@ class Renderer:
         colors: Tensor | None = None,  # [N, 3] in place of their own
     ) -> Frame:
         """On the host. The depth is the mean of what each pixel shows, and 0 where it shows nothing."""
-        rows, places = self.project(camera)
+        splats2d, places = self.project(camera)
         if shown is not None:
-            kept = shown.to(rows.device)[places]
-            rows, places = rows[kept], places[kept]
+            kept = shown.to(splats2d.device)[places]
+            splats2d, places = splats2d[kept], places[kept]
         if colors is not None:
-            rows[:, COLORS] = colors.to(rows)[places]
-        frame, _ = self.engine.blend(rows, places, camera, background, depth=depth)
+            splats2d[:, COLORS] = colors.to(splats2d)[places]
+        frame, _ = self.engine.rasterise(
+            splats2d, places, camera, background, channels=RGBA | Channel.DEPTH if depth else RGBA
+        )
         assert frame.alpha is not None
         mean = None if frame.depth is None else (frame.depth / frame.alpha.clamp(min=1e-10)).cpu()
         return replace(frame, color=frame.color.cpu(), alpha=frame.alpha.cpu(), depth=mean)

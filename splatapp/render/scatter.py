@@ -22,7 +22,7 @@ Summer = Callable[[Tensor, Tensor | None, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class RowIndex:
-    """Which of `size` table entries each of M rows came from."""
+    """Which of `size` entries each of M rows came from."""
 
     ids: Tensor  # [M]
     size: int

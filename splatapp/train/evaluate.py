@@ -22,7 +22,9 @@ def score_views(training: Training) -> list[dict[str, Any]]:
         for item, rows, ids in delivery.arrived:
             camera, photo = cameras[item], scene.photo(batch[item])
             background = scoring_background(training.config, photo)
-            psnr, ssim = score_image(engine, engine.blend(rows, ids, camera, background)[0].color, photo, background)
+            psnr, ssim = score_image(
+                engine, engine.rasterise(rows, ids, camera, background)[0].color, photo, background
+            )
             name = scene.capture.views[batch[item]].name
             scores.append({"name": name, "width": camera.width, "height": camera.height, "psnr": psnr, "ssim": ssim})
     return sorted((score for part in group.all_gather(scores) for score in part), key=lambda score: score["name"])

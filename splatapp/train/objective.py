@@ -31,10 +31,10 @@ def differentiate_view(
     engine = training.engine
     photo = engine.photo((view, shrink), partial(training.scene.photo, view, shrink))
     background = BLACK if photo.alpha is None else _random_background(training, view)
-    frame, saved = engine.blend(rows, ids, camera, background, depth=training.plugins.loss is not None)
+    frame, saved = engine.rasterise(rows, ids, camera, background, depth=training.plugins.loss is not None)
     if not training.config.exposure:
         loss, gradient = _compare(training, view, shrink, frame, photo, background)
-        return ViewGradients(loss, engine.blend_backward(saved, gradient))
+        return ViewGradients(loss, engine.rasterise_backward(saved, gradient))
 
     assert frame.alpha is not None
     gains, backdrop = upload_like(rows, training.corrections.gains(view)), upload_like(rows, background)[:, None, None]
@@ -45,7 +45,7 @@ def differentiate_view(
     if any(background):
         through_backdrop = (gradient.color * backdrop * (gains - 1)).sum(0)
         grad_alpha = through_backdrop if grad_alpha is None else grad_alpha + through_backdrop
-    grad_splats2d = engine.blend_backward(saved, Frame(gradient.color * gains, grad_alpha, gradient.depth))
+    grad_splats2d = engine.rasterise_backward(saved, Frame(gradient.color * gains, grad_alpha, gradient.depth))
     return ViewGradients(loss, grad_splats2d, (gradient.color * lit).sum((1, 2)))
 
 

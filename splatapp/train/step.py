@@ -44,8 +44,8 @@ def deliver(training: Training, params: Tensor, ids: Tensor, cameras: Sequence[C
 
 
 def _exchanged(training: Training, projection: Projection, ids: Tensor) -> Delivery:
-    exchange = Exchange(training.group, projection.rows.offsets)
-    segments = exchange.deliver(projection.rows.values, projection.index.gather(ids))
+    exchange = Exchange(training.group, projection.splats2d.offsets)
+    segments = exchange.deliver(projection.splats2d.values, projection.index.gather(ids))
     arrived = [(item, *segment) for item, segment in zip(exchange.items, segments, strict=True)]
     return Delivery(projection, exchange, arrived)
 
@@ -76,12 +76,12 @@ def differentiate(training: Training, views: Sequence[int], sh_degree: int, shri
         results.append(found.grad_splats2d)
         if found.grad_gains is not None:
             grad_correction[item, GAINS] = found.grad_gains
-    grad_splats2d = delivery.exchange.send_back(results, like=projection.rows.values)
+    grad_splats2d = delivery.exchange.send_back(results, like=projection.splats2d.values)
 
     def back_to_table() -> Tensor:
         grad_rows = engine.project_backward(projection, grad_splats2d, 1 / len(views))
         if config.refine_poses:
-            offsets, geometry = projection.rows.offsets, projection.index.gather(params[:, : QUATS.stop])
+            offsets, geometry = projection.splats2d.offsets, projection.index.gather(params[:, : QUATS.stop])
             for item, segments in enumerate(zip(Jagged(geometry, offsets), Jagged(grad_rows, offsets), strict=True)):
                 grad_correction[item, POSE] = pose_gradient(cameras[item], *segments)
         return projection.index.sum(grad_rows)
@@ -149,10 +149,10 @@ def _update(
 ) -> None:
     """Nothing changes unless `sound` [], which stays on the device."""
     engine, shard, config, step = training.engine, training.shard, training.config, training.counters.step
-    index, offsets = backward.projection.index, backward.projection.rows.offsets
+    index, offsets = backward.projection.index, backward.projection.splats2d.offsets
     segments = Jagged(index.ids, offsets), Jagged(backward.grad_splats2d, offsets)
     for visit, camera, rows, grad_splats2d in zip(visits, backward.cameras, *segments, strict=True):
-        engine.tally(shard.tally, rows, grad_splats2d, camera, shrink**2, visit.repeated, sound)
+        engine.accumulate_stats(shard.tally, rows, grad_splats2d, camera, shrink**2, visit.repeated, sound)
     rows, gradients = index.distinct, backward.grad_params
     if not config.sparse_adam:
         gradients = gradients.new_zeros(len(shard), gradients.shape[1]).index_copy_(0, rows.long(), gradients)

@@ -38,8 +38,8 @@ def survey(training: Training) -> Survey:
     for batch in scene.queues.single_epoch():
         cameras = [training.corrections.camera(view) for view in batch]
         for item, rows, row_indices in deliver(training, training.shard.params, indices, cameras, 0).arrived:
-            frame, saved = engine.blend(rows, row_indices, cameras[item])
-            weights = engine.blend_backward(saved, Frame(torch.zeros_like(frame.color)))[:, WEIGHT].cpu()
+            frame, saved = engine.rasterise(rows, row_indices, cameras[item])
+            weights = engine.rasterise_backward(saved, Frame(torch.zeros_like(frame.color)))[:, WEIGHT].cpu()
             where, fixed = row_indices.cpu().long(), (weights.nan_to_num(0.0) * _FIXED_POINT).round().long()
             seen = weights >= SEEN_WEIGHT
             # A sighting packs weight and view. Of two, the maximum is one and the sum gives the other.

@@ -17,7 +17,7 @@ import gsplat
 import torch
 from gsplat.cuda import _torch_impl
 
-from splatapp.render.cuda.gsplat_engine import CudaEngine
+from splatapp.render.cuda.gsplat_engine import GsplatEngine
 
 EXTENSION = SimpleNamespace(CameraModelType=None, PINHOLE="pinhole")
 _HEADER = re.sub(r"//.*", "", (Path(gsplat.__file__).parent / "cuda/include/Ops.h").read_text())
@@ -32,11 +32,11 @@ _INTEGER_TENSORS = {
 
 
 @contextmanager
-def doubled_engine(kernels=()):
+def doubled_engine(kind=GsplatEngine):
     previous = sys.modules.get("gsplat.cuda._backend")
     sys.modules["gsplat.cuda._backend"] = mock.Mock(_C=EXTENSION)
     try:
-        yield CudaEngine(torch.device("cpu"), kernels)
+        yield kind(torch.device("cpu"))
     finally:
         del sys.modules["gsplat.cuda._backend"]
         if previous:

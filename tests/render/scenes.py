@@ -10,7 +10,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.gaussians import Gaussians, to_params
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, sh_count
 from splatapp.render.conventions import ABSGRAD, WEIGHT
-from splatapp.render.engine import Frame
+from splatapp.render.engine import RGBA, Channel, Frame
 from splatapp.render.reference.engine import ReferenceEngine, borderline_pixels
 
 REFERENCE = ReferenceEngine()
@@ -66,12 +66,14 @@ def draw_and_differentiate(engine, params, ids, camera, sh_degree, background, u
     params, upstream = (x.to(engine.device, engine.dtype) for x in (params, upstream))
     projection = engine.project(params, [camera], sh_degree, antialiased=antialiased)
     row_ids = projection.index.gather(ids.to(engine.device))
-    frame, saved = engine.blend(projection.rows.values, row_ids, camera, background, depth=True)
-    grad_splats2d = engine.blend_backward(saved, Frame(upstream[:3], upstream[3], upstream[4]))
+    frame, saved = engine.rasterise(
+        projection.splats2d.values, row_ids, camera, background, channels=RGBA | Channel.DEPTH
+    )
+    grad_splats2d = engine.rasterise_backward(saved, Frame(upstream[:3], upstream[3], upstream[4]))
     grad_gaussian = projection.index.scatter(engine.project_backward(projection, grad_splats2d)).cpu().double()
     measured = projection.index.scatter(grad_splats2d).cpu().double()
     gradients = {name: grad_gaussian[:, columns] for name, columns in PARAMETERS.items()}
-    gradients |= {"weight": measured[:, WEIGHT], "growth": measured[:, ABSGRAD]}
+    gradients |= {"weight": measured[:, WEIGHT], "absgrad": measured[:, ABSGRAD]}
     return Outcome(torch.cat([frame.color, frame.alpha[None], frame.depth[None]]).cpu().double(), gradients)
 
 
@@ -79,7 +81,7 @@ def disagreement(engine, rng, params, camera, sh_degree, rounding=1e-4, antialia
     """The largest image error, each gradient's relative L2 error, and the share of pixels left out."""
     ids = torch.tensor(rng.permutation(len(params)), dtype=torch.int32)
     exact = REFERENCE.project(params.double(), [camera], sh_degree, antialiased=antialiased)
-    left_out = borderline_pixels(exact.rows.values, exact.index.gather(ids), camera, rounding)
+    left_out = borderline_pixels(exact.splats2d.values, exact.index.gather(ids), camera, rounding)
     upstream = torch.tensor(rng.normal(size=(5, camera.height, camera.width))).float() * ~left_out
     arguments = params, ids, camera, sh_degree, tuple(rng.uniform(size=3)), upstream, antialiased
     ours, theirs = draw_and_differentiate(engine, *arguments), draw_and_differentiate(REFERENCE, *arguments)

@@ -97,9 +97,9 @@ def test_a_batch_is_its_cameras_side_by_side(engine):
     cameras = [random_camera(rng, *size) for size in ((30, 20), (17, 41), (64, 64))]
     batch = engine.project(params, cameras, 2)
     singles = [engine.project(params, [camera], 2) for camera in cameras]
-    assert batch.rows.offsets.counts == [len(single.index.ids) for single in singles]
+    assert batch.splats2d.offsets.counts == [len(single.index.ids) for single in singles]
     assert torch.equal(batch.index.ids, torch.cat([single.index.ids for single in singles]))
-    torch.testing.assert_close(batch.rows.values, torch.cat([single.rows.values for single in singles]))
+    torch.testing.assert_close(batch.splats2d.values, torch.cat([single.splats2d.values for single in singles]))
 
 
 @settings(max_examples=15)
@@ -135,14 +135,14 @@ def test_adam_is_torchs_on_the_given_rows_and_columns(engine):
     torch.testing.assert_close(ours.cpu(), params)
 
 
-def test_tally(engine):
+def test_densify_stats(engine):
     sums, index = torch.zeros(4, STATS_WIDTH, device=engine.device), torch.tensor([1, 3], dtype=torch.int32)
     camera = random_camera(np.random.default_rng(0), 8, 4)
     for weights, repeated in (([2.0, 0.03125], False), ([1.0, 0.5], False), ([4.0, 0.25], True)):
         rows = torch.zeros(2, SPLAT2D_WIDTH)
         rows[:, WEIGHT], rows[:, ABSGRAD] = torch.tensor(weights) / 4, 0.5
         rows[:, :2] = torch.tensor([0.75, -2.0])
-        engine.tally(sums, index.to(engine.device), rows.to(engine.device), camera, 4, repeated)
+        engine.accumulate_stats(sums, index.to(engine.device), rows.to(engine.device), camera, 4, repeated)
     assert sums.tolist() == [[0] * 6, [3, 1.5, 15, 4, 2, 3], [0] * 6, [3, 1.5, 15, 0.5, 1, 0.53125]]
 
 
@@ -155,7 +155,7 @@ def test_a_shut_gate_changes_nothing(engine, is_open):
     index, gradients = torch.tensor([1, 3], dtype=torch.int32), torch.full((2, 16), 1.0 if is_open else torch.nan)
     index, gradients = index.to(engine.device), gradients.to(engine.device)
     engine.adam(params, moments, index, gradients, AdamStep(torch.ones(16), 0.9, 0.999, 1e-15, gate))
-    engine.tally(
+    engine.accumulate_stats(
         sums, index, gradients[:, :SPLAT2D_WIDTH], random_camera(np.random.default_rng(0), 8, 4), 1, False, gate
     )
     assert [torch.equal(*pair) for pair in zip(state, before, strict=True)] == [not is_open] * 3
@@ -188,7 +188,10 @@ def test_int64_indices_give_the_same_result(engine, monkeypatch):
     rng = np.random.default_rng(0)
     projection = engine.project(random_params(rng, 100).to(engine.device), [random_camera(rng, 30, 30)] * 2, 0)
     assert (
-        projection.index.ids.dtype == projection.index.order.dtype == projection.rows.offsets.host.dtype == torch.int64
+        projection.index.ids.dtype
+        == projection.index.order.dtype
+        == projection.splats2d.offsets.host.dtype
+        == torch.int64
     )
     tolerance = 1e-3 if engine.device.type == "cuda" else 0  # gsplat's rasteriser adds with atomics
     for one, other in zip(narrow, _outcome(engine, 100), strict=True):

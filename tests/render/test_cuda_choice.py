@@ -12,7 +12,6 @@ import torch
 from splatapp.core.errors import InputError, SplatError
 from splatapp.render import choose
 from splatapp.render.cuda import build, rasteriser, selfcheck
-from splatapp.render.cuda import gsplat_engine as cuda_engine
 from splatapp.render.differentiable import render_params
 from splatapp.train import start
 from tests.render.gsplat_doubles import EXTENSION, doubled_engine
@@ -53,7 +52,7 @@ def test_a_failed_build_is_reported_before_any_data_loads(one_gpu, monkeypatch, 
 
 def test_auto_takes_a_gpu_that_works_and_not_one_that_does_not(one_gpu, monkeypatch):
     with doubled_engine() as engine:
-        monkeypatch.setattr(cuda_engine, "CudaEngine", lambda *_: engine)
+        monkeypatch.setattr(selfcheck, "_triton_engine", lambda *_: engine)
         monkeypatch.setattr(selfcheck, "kernel_faults", lambda _: {"adam": None})
         assert choose.choose_engine("auto", pytest.fail) is engine
         monkeypatch.setattr(EXTENSION, "spherical_harmonics_fwd", lambda *_: failing_build())

@@ -16,7 +16,7 @@ from benchmarks.pinhole_copy import write_pinhole_copy
 from splatapp.capture.capture import open_capture
 from splatapp.core.errors import InputError
 from splatapp.render import choose
-from splatapp.render.cuda.gsplat_engine import CudaEngine
+from splatapp.render.cuda.gsplat_engine import GsplatEngine
 from tests.render.gsplat_doubles import doubled_engine
 
 TINY = {"gaussians": 24, "size": (24, 14), "timed_steps": 1, "reduced_length": 100, "repeats": 1}
@@ -55,7 +55,7 @@ def test_every_stage_runs(sample, tmp_path, monkeypatch):
     eager = partial(baseline.gsplat.DefaultStrategy, refine_start_iter=1, refine_every=2, grow_grad2d=0.0)
     monkeypatch.setattr(baseline.gsplat, "DefaultStrategy", eager)
     with doubled_engine() as engine:
-        monkeypatch.setattr(choose, "_working_cuda_engine", lambda *_: CudaEngine(engine.device))
+        monkeypatch.setattr(choose, "_working_cuda_engine", lambda *_: GsplatEngine(engine.device))
         assert command.main([str(tmp_path / "c"), "--out", str(tmp_path / "gpu.json"), "--minutes", "1000"]) == 1
 
     results = json.loads((tmp_path / "gpu.json").read_text())

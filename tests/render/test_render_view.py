@@ -71,8 +71,8 @@ def test_nothing_kept_for_backward_is_int64(engine):
     kept = []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor) or tensor, lambda x: x):
         projection = engine.project(params, cameras, 3)
-        rows = next(iter(projection.rows))
-        kept += [projection, engine.blend(rows, projection.index.ids[: len(rows)], cameras[0])[1]]
+        rows = next(iter(projection.splats2d))
+        kept += [projection, engine.rasterise(rows, projection.index.ids[: len(rows)], cameras[0])[1]]
         kept.append(render_params(engine, params.requires_grad_(), cameras[0]).alpha.grad_fn.stages)
     types = _integer_types(kept, set())
     assert "int32" in types and not types & {"int64", "uint64"}

@@ -14,7 +14,6 @@ from splatapp.render.checks import agreement
 from splatapp.render.checks.trial import relative_error, trial_scene
 from splatapp.render.cuda import selfcheck
 from splatapp.render.cuda.build import require_gsplat
-from splatapp.render.cuda.gsplat_engine import KERNELS, CudaEngine
 from splatapp.render.differentiable import render_view
 from splatapp.render.engine import LossWeights
 from splatapp.render.scatter import RowIndex
@@ -24,9 +23,10 @@ from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate,
 pytest.importorskip("triton", reason="Triton has wheels for Linux only")
 
 from splatapp.render.cuda.kernels import adam, common, loss, scatter, splats
+from splatapp.render.cuda.triton_engine import TritonEngine
 from tests.render.triton_offline import compiled, interpreted, resources
 
-CPU = torch.device("cpu")
+CPU, KERNELS = torch.device("cpu"), tuple(selfcheck.KERNEL_CHECKS)
 
 
 @pytest.fixture(params=["interpreted", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -34,9 +34,9 @@ def fused(request):
     """The engine with every kernel, whether or not it passes the check."""
     if request.param == "cuda":
         require_gsplat()
-        yield CudaEngine(torch.device("cuda", 0), KERNELS)
+        yield TritonEngine(torch.device("cuda", 0))
     else:
-        with doubled_engine(KERNELS) as engine, interpreted():
+        with doubled_engine(TritonEngine) as engine, interpreted():
             yield engine
 
 
@@ -139,9 +139,9 @@ def test_a_batch_with_a_blind_camera_on_int64_ids(fused, monkeypatch):
     results = []
     for engine in (fused, REFERENCE):
         projection = engine.project(params.to(engine.device, engine.dtype), cameras, 1)
-        grad_rows = engine.project_backward(projection, torch.ones_like(projection.rows.values))
-        assert projection.rows.offsets.counts[1] == 0 and projection.index.ids.dtype == torch.int64
-        results.append([projection.index.ids, projection.rows.values, projection.index.sum(grad_rows)])
+        grad_rows = engine.project_backward(projection, torch.ones_like(projection.splats2d.values))
+        assert projection.splats2d.offsets.counts[1] == 0 and projection.index.ids.dtype == torch.int64
+        results.append([projection.index.ids, projection.splats2d.values, projection.index.sum(grad_rows)])
     assert max(map(relative_error, *results)) < 1e-4
 
 
@@ -176,11 +176,12 @@ def test_ties_are_broken_as_a_stable_sort_by_id_would(fused, dtype):
     assert torch.equal(found.cpu(), pair_rows[(keys + ids[pair_rows]).argsort(stable=True)])
 
 
-def test_only_a_kernel_that_fails_the_check_is_left_out(monkeypatch):
+def test_the_gsplat_engine_takes_over_when_a_kernel_fails_the_check(monkeypatch):
     def no_compiler(*_):
         raise RuntimeError("Failed to find C compiler.\nPlease specify one.")
 
-    monkeypatch.setattr(selfcheck, "KERNELS", ("scatter", "tally", "adam", "splats"))
+    checks = {name: selfcheck.KERNEL_CHECKS[name] for name in ("scatter", "densify_stats", "adam", "splats")}
+    monkeypatch.setattr(selfcheck, "KERNEL_CHECKS", checks)
     monkeypatch.setattr(selfcheck, "kernel_faults", selfcheck.kernel_faults.__wrapped__)
     right = adam.adam_rows
     monkeypatch.setattr(adam, "adam_rows", lambda *others: right(*others[:4], replace(others[4], gate=None)))
@@ -188,15 +189,21 @@ def test_only_a_kernel_that_fails_the_check_is_left_out(monkeypatch):
     monkeypatch.setattr(splats, "ties_by_id", lambda keys, pair_rows, ids: pair_rows)
     warnings = []
     with doubled_engine(), interpreted():
-        assert selfcheck.working_kernels(CPU, warnings.append) == ("tally",)
+        assert selfcheck.checked_engine(CPU, warnings.append).name == "gsplat"
+    assert len(warnings) == 3 and not any("densify_stats" in text for text in warnings)
     assert "(scatter): Failed to find C compiler.\n" in warnings[0] and "(adam): results are off by" in warnings[1]
     assert "splats" in warnings[-1]
 
     monkeypatch.setattr(selfcheck, "_still_answers", lambda _: False)
     with doubled_engine(), pytest.raises(SplatError, match=r"(?s)scatter kernel crashed.*SPLATAPP_NO_TRITON=1"):
-        selfcheck.working_kernels(CPU, pytest.fail)
+        selfcheck.checked_engine(CPU, pytest.fail)
 
     monkeypatch.setattr(selfcheck.importlib.util, "find_spec", lambda _: None)
-    assert selfcheck.working_kernels(CPU, warnings.append) == () and "pip install triton" in warnings[-1]
+    assert selfcheck.checked_engine(CPU, warnings.append).name == "gsplat" and "pip install triton" in warnings[-1]
     monkeypatch.setenv(selfcheck.NO_TRITON_VARIABLE, "1")
-    assert selfcheck.working_kernels(CPU, pytest.fail) == ()
+    assert selfcheck.checked_engine(CPU, pytest.fail).name == "gsplat"
+
+
+def test_the_triton_engine_is_chosen_when_every_kernel_passes(monkeypatch):
+    monkeypatch.setattr(selfcheck, "kernel_faults", lambda _: dict.fromkeys(KERNELS))
+    assert selfcheck.checked_engine(CPU, pytest.fail).name == "triton"

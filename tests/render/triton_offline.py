@@ -12,13 +12,12 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-import torch
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, interpreter, jit
 
-from splatapp.render.cuda.gsplat_engine import KERNELS, CudaEngine
+import splatapp.render.cuda.triton_engine  # noqa: F401  so that the kernels are decorated for the compiler
 
 
 class Launch(NamedTuple):
@@ -34,7 +33,6 @@ def interpreted():
     Triton reads the variable when it decorates a function, its own included, so each is decorated again. Other tests
     in the process still get the compiler.
     """
-    CudaEngine(torch.device("cpu"), KERNELS)  # imports them, for the compiler
     launches = []
     again = functools.cache(triton.jit)
 

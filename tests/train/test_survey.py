@@ -21,8 +21,10 @@ def reference_weights(training):  # [views, N]
     for view in training.plan.train_views:
         camera = training.scene.cameras[view]
         projection = REFERENCE.project(training.shard.params.double(), [camera], 0)
-        frame, saved = REFERENCE.blend(projection.rows.values, projection.index.gather(training.shard.ids), camera)
-        rows.append(projection.index.scatter(REFERENCE.blend_backward(saved, Frame(frame.color)))[:, WEIGHT])
+        frame, saved = REFERENCE.rasterise(
+            projection.splats2d.values, projection.index.gather(training.shard.ids), camera
+        )
+        rows.append(projection.index.scatter(REFERENCE.rasterise_backward(saved, Frame(frame.color)))[:, WEIGHT])
     return torch.stack(rows)
 
 

@@ -20,7 +20,7 @@ _GPU_FIX = "Fix what is marked above, or train without the GPU: --device cpu"
 _CPU_FIX = "pip install --force-reinstall numba llvmlite. If it persists, report it with this output."
 _KERNEL_FIX = (
     "Triton needs a C compiler and Python's headers (apt-get install gcc python3-dev), and the version that torch "
-    "asks for (pip check). Training works meanwhile, on slower torch versions."
+    "asks for (pip check). Training works meanwhile, on slower torch versions of our kernels."
 )
 
 

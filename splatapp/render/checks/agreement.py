@@ -15,7 +15,7 @@ def reference_errors(engine: Engine) -> dict[str, float]:
     """The relative L2 error of each stage's result."""
     reference, (params, (camera, *_)) = ReferenceEngine(), trial_scene()
     exact = reference.project(params.double(), [camera], 3)
-    counted = ~borderline_pixels(exact.rows.values, exact.index.ids, camera, 1e-4)
+    counted = ~borderline_pixels(exact.splats2d.values, exact.index.ids, camera, 1e-4)
     found, wanted = (_results(each, params, camera, counted) for each in (engine, reference))
     return {stage: relative_error(found[stage], wanted[stage]) for stage in wanted}
 
@@ -28,9 +28,9 @@ def _results(engine: Engine, params: Tensor, camera: Camera, counted: Tensor) ->
 
     params, counted = params.to(engine.device, engine.dtype, copy=True), counted.to(engine.device)
     projection = engine.project(params, [camera], 3)
-    frame, saved = engine.blend(projection.rows.values, projection.index.ids, camera, (0.2, 0.4, 0.6))
+    frame, saved = engine.rasterise(projection.splats2d.values, projection.index.ids, camera, (0.2, 0.4, 0.6))
     image = frame.color * counted
-    grad_splats2d = engine.blend_backward(saved, Frame((noise(*image.shape) - 0.5) * counted))
+    grad_splats2d = engine.rasterise_backward(saved, Frame((noise(*image.shape) - 0.5) * counted))
     grad_gaussian = projection.index.scatter(engine.project_backward(projection, grad_splats2d))
     photo = torch.randint(256, (3, 7, 13), dtype=torch.uint8, generator=generator)
     loss, grad_color = engine.loss(noise(*photo.shape), photo, LossWeights(0.3, 1.0, 0.7))

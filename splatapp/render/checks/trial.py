@@ -17,10 +17,10 @@ def trial_step(engine: Engine) -> None:
     params = torch.zeros(1, params_width(0), dtype=engine.dtype, device=engine.device)
     params[:, MEAN + 2] = params[:, QUAT] = 1.0
     projection = engine.project(params, [camera], 0)
-    frame, saved = engine.blend(projection.rows.values, projection.index.ids, camera)
+    frame, saved = engine.rasterise(projection.splats2d.values, projection.index.ids, camera)
     _, grad_color = engine.loss(frame.color, torch.zeros(3, 8, 8, dtype=torch.uint8), LossWeights(1.0, 1.0, 1.0))
-    grad_splats2d = engine.blend_backward(saved, Frame(grad_color))
-    engine.tally(params.new_zeros(1, STATS_WIDTH), projection.index.ids, grad_splats2d, camera, 1, False)
+    grad_splats2d = engine.rasterise_backward(saved, Frame(grad_color))
+    engine.accumulate_stats(params.new_zeros(1, STATS_WIDTH), projection.index.ids, grad_splats2d, camera, 1, False)
     gradients = engine.project_backward(projection, grad_splats2d)
     step = AdamStep(torch.ones(params.shape[1]), 0.9, 0.999, 1e-15)
     engine.adam(params, params.new_zeros(1, 2, params.shape[1]), projection.index.distinct, gradients, step)
@@ -28,7 +28,7 @@ def trial_step(engine: Engine) -> None:
 
 
 def trial_scene() -> tuple[Tensor, list[Camera]]:
-    """A table [140, 64] and two cameras. Some Gaussians are out of sight, and some tie in depth."""
+    """Params [140, 64] and two cameras. Some Gaussians are out of sight, and some tie in depth."""
     rng = np.random.default_rng(1)
     params = rng.uniform(-1, 1, (140, params_width(3)))
     params[:, MEANS] *= 3

@@ -21,7 +21,7 @@ from splatapp.simd.threads import run_tasks, task_count, thread_count
 
 TILE_WIDTH, TILE_HEIGHT = WIDTH * WIDTH, 32  # a strip's lines are the bits of a uint32
 
-# A splat is a row rewritten for blending, in one cache line. With (dx, dy) from its centre to a pixel,
+# A splat is a row of splats2d, rewritten for blending, in one cache line. With (dx, dy) from its centre to a pixel,
 #   log2(alpha) = PEAK - CURVE * dx^2 - t^2, where t = STEEPNESS * (dy + SHEAR * dx).
 # X, Y, the colour and DEPTH keep their columns. REACH is how far log2(alpha) may fall before the cut-off,
 # HALF_WIDTH is the ellipse's, and TIP is the dx of its lowest point. From one line to the next, alpha's
@@ -43,26 +43,26 @@ class Bins(NamedTuple):
     schedule: np.ndarray  # [tiles] fullest first, so that no thread starts a long one last
 
 
-def bin_splats(rows: np.ndarray, width: int, height: int) -> Bins:  # [m, SPLAT2D_WIDTH]
+def bin_splats(splats2d: np.ndarray, width: int, height: int) -> Bins:  # [m, SPLAT2D_WIDTH]
     """Each tile's pairs come out in row order, however the rows are divided among threads."""
     across = task_count(width, TILE_WIDTH)
     tiles = across * task_count(height, TILE_HEIGHT)
-    per_task = max(1024, task_count(len(rows), 4 * thread_count()))
-    tasks = task_count(len(rows), per_task)
-    splats = recycled("splats", (len(rows), SPLAT_WIDTH))
-    boxes = recycled("boxes", (len(rows), 4), np.int32)
+    per_task = max(1024, task_count(len(splats2d), 4 * thread_count()))
+    tasks = task_count(len(splats2d), per_task)
+    splats = recycled("splats", (len(splats2d), SPLAT_WIDTH))
+    boxes = recycled("boxes", (len(splats2d), 4), np.int32)
     counts = np.zeros((tasks, tiles), np.int64)
-    run_tasks(_measure, tasks, per_task, rows, width, height, splats, boxes, counts)
+    run_tasks(_measure, tasks, per_task, splats2d, width, height, splats, boxes, counts)
 
     per_tile, per_chunk = counts.sum(0), counts.sum(1)
     tile_starts = np.append(0, per_tile.cumsum())
     total = int(tile_starts[-1])
-    dtype = numpy_index_dtype(max(total, len(rows)))
+    dtype = numpy_index_dtype(max(total, len(splats2d)))
     cursors = tile_starts[:-1] + counts.cumsum(0) - counts
-    pairs, slot_starts = (recycled("pairs", (total, 3), dtype), recycled("slot starts", (len(rows) + 1,), dtype))
+    pairs, slot_starts = (recycled("pairs", (total, 3), dtype), recycled("slot starts", (len(splats2d) + 1,), dtype))
     slot_starts[-1] = total
     first_slots = per_chunk.cumsum() - per_chunk
-    run_tasks(_deal, tasks, per_task, rows, boxes, across, cursors, first_slots, pairs, slot_starts)
+    run_tasks(_deal, tasks, per_task, splats2d, boxes, across, cursors, first_slots, pairs, slot_starts)
     return Bins(splats, tile_starts.astype(dtype), pairs, slot_starts, np.argsort(-per_tile).astype(dtype))
 
 
@@ -79,7 +79,7 @@ def _measure(
     counter: np.ndarray,
     tasks: int,
     per_task: int,
-    rows: np.ndarray,  # [m, SPLAT2D_WIDTH]
+    splats2d: np.ndarray,  # [m, SPLAT2D_WIDTH]
     width: int,
     height: int,
     splats: np.ndarray,  # [m, SPLAT_WIDTH]
@@ -92,11 +92,11 @@ def _measure(
         task = next_task(counter)
         if task >= tasks:
             return
-        stop, tally = min((task + 1) * per_task, len(rows)), at(counts, task * counts.shape[1])
+        stop, tile_counts = min((task + 1) * per_task, len(splats2d)), at(counts, task * counts.shape[1])
         for first in range(task * per_task, stop, WIDTH):
             count = min(WIDTH, stop - first)
             point_at_run(places, first, count, SPLAT2D_WIDTH)
-            read_block(at(rows, 0), places, SPLAT2D_WIDTH, block)
+            read_block(at(splats2d, 0), places, SPLAT2D_WIDTH, block)
             a, b, c, peak = block[CONIC_A], block[CONIC_B], block[CONIC_C], log2(block[OPACITY])
             shear, steepness = b / c, sqrt(HALF_LOG2_E * c)
             curve = maximum(HALF_LOG2_E * (a - b * shear), 1e-20)
@@ -121,7 +121,7 @@ def _measure(
                     own[side] = np.int32(sides[side * WIDTH + lane])
                 for y in range(own[2], own[3]):
                     for x in range(own[0], own[1]):
-                        tally[y * across + x] += 1
+                        tile_counts[y * across + x] += 1
 
 
 @kernel
@@ -129,7 +129,7 @@ def _deal(
     counter: np.ndarray,
     tasks: int,
     per_task: int,
-    rows: np.ndarray,  # [m, SPLAT2D_WIDTH]
+    splats2d: np.ndarray,  # [m, SPLAT2D_WIDTH]
     boxes: np.ndarray,  # [m, 4]
     across: int,
     cursors: np.ndarray,  # [tasks, tiles]
@@ -137,13 +137,13 @@ def _deal(
     pairs: np.ndarray,  # [pairs, 3]
     slot_starts: np.ndarray,  # [m + 1]
 ) -> None:
-    depth_bits = viewed_as(at(rows, DEPTH), np.int32)  # positive floats sort as their bits do
+    depth_bits = viewed_as(at(splats2d, DEPTH), np.int32)  # positive floats sort as their bits do
     while True:
         task = next_task(counter)
         if task >= tasks:
             return
         slot, cursor = first_slots[task], at(cursors, task * cursors.shape[1])
-        for row in range(task * per_task, min((task + 1) * per_task, len(rows))):
+        for row in range(task * per_task, min((task + 1) * per_task, len(splats2d))):
             slot_starts[row], box = slot, at(boxes, row * 4)
             for y in range(box[2], box[3]):
                 for x in range(box[0], box[1]):

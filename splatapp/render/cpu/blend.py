@@ -49,9 +49,9 @@ class SavedBlend(NamedTuple):
 
 
 def blend(
-    rows: np.ndarray, ids: np.ndarray, width: int, height: int, background: np.ndarray, with_depth: bool
+    splats2d: np.ndarray, ids: np.ndarray, width: int, height: int, background: np.ndarray, with_depth: bool
 ) -> SavedBlend:
-    bins = bin_splats(rows, width, height)
+    bins = bin_splats(splats2d, width, height)
     lines = recycled("lines", (len(bins.pairs), WIDTH), np.uint32)
     tile_stops = np.empty_like(bins.schedule)
     image = recycled("image", (4, height, width))

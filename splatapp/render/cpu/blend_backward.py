@@ -60,7 +60,7 @@ from splatapp.simd.memory import (
 from splatapp.simd.threads import run_tasks, task_count
 
 # A slot's first half holds sums over pixels of q, the gradient of ln(alpha), times 1, dx, dx^2, t, t dx and t^2,
-# then the absolute pulls on x and y. Its second half holds the gradients of colour and depth, and the weight.
+# then the absolute gradients of x and y. Its second half holds the gradients of colour and depth, and the weight.
 _SLOT_WIDTH = 2 * WIDTH
 _STATE_VECTORS = 5 * TILE_VECTORS  # transmittance, what is to come, and the gradient of red, green and blue
 _ROWS_PER_TASK = 4096
@@ -78,7 +78,7 @@ def blend_backward(
     run_tasks(
         _blend_backward, len(bins.schedule), bins.splats, *tiles, saved.image, grad_color, grad_alpha, *depths, slots
     )
-    result = recycled("row gradients", (len(bins.splats), SPLAT2D_WIDTH))
+    result = recycled("splats2d gradients", (len(bins.splats), SPLAT2D_WIDTH))
     tasks = task_count(len(result), _ROWS_PER_TASK)
     run_tasks(_sum_slots, tasks, bins.splats, bins.slot_starts, slots, width, height, result)
     return result
@@ -213,7 +213,7 @@ def _sum_slots(
 ) -> None:
     """Sum each row's slots, and turn moments in (dx, t) into the gradients of centre, conic and opacity."""
     grad_splats2d, sums = stack_block(_SLOT_WIDTH), stack_block(_SLOT_WIDTH)
-    splat, row = stack_block(SPLAT_WIDTH), stack_block(SPLAT2D_WIDTH)
+    splat, grad = stack_block(SPLAT_WIDTH), stack_block(SPLAT2D_WIDTH)
     places = viewed_as(stack_block(2), np.int64)
     while True:
         task = next_task(counter)
@@ -235,16 +235,16 @@ def _sum_slots(
 
             shear, steepness, per_t = splat[SHEAR], splat[STEEPNESS], splat[INVERSE_STEEPNESS]
             sum_qxy = sums[4] * per_t - shear * sums[2]  # dy = t / steepness - shear * dx
-            row[X] = (splat[CURVE] * sums[1] + steepness * shear * sums[3]) * (1 / HALF_LOG2_E)
-            row[Y] = steepness * sums[3] * (1 / HALF_LOG2_E)
-            row[CONIC_A], row[CONIC_B] = -0.5 * sums[2], -sum_qxy
-            row[CONIC_C] = -0.5 * ((sums[5] * per_t - shear * sums[4]) * per_t - shear * sum_qxy)
-            row[OPACITY] = sums[0] * exp(splat[PEAK] * -_LN_2)
-            row[RED], row[GREEN], row[BLUE], row[DEPTH] = sums[8], sums[9], sums[10], sums[11]
+            grad[X] = (splat[CURVE] * sums[1] + steepness * shear * sums[3]) * (1 / HALF_LOG2_E)
+            grad[Y] = steepness * sums[3] * (1 / HALF_LOG2_E)
+            grad[CONIC_A], grad[CONIC_B] = -0.5 * sums[2], -sum_qxy
+            grad[CONIC_C] = -0.5 * ((sums[5] * per_t - shear * sums[4]) * per_t - shear * sum_qxy)
+            grad[OPACITY] = sums[0] * exp(splat[PEAK] * -_LN_2)
+            grad[RED], grad[GREEN], grad[BLUE], grad[DEPTH] = sums[8], sums[9], sums[10], sums[11]
             absgrad_x, absgrad_y = sums[6] * width, sums[7] * steepness * height
-            row[WEIGHT], row[ABSGRAD] = (
+            grad[WEIGHT], grad[ABSGRAD] = (
                 sums[12],
                 sqrt(absgrad_x * absgrad_x + absgrad_y * absgrad_y) * (0.5 / HALF_LOG2_E),
             )
             point_at_run(places, first, count, SPLAT2D_WIDTH)
-            write_block(at(result, 0), places, SPLAT2D_WIDTH, row)
+            write_block(at(result, 0), places, SPLAT2D_WIDTH, grad)

@@ -1,4 +1,4 @@
-"""Adds what one view measured to each Gaussian's running sums."""
+"""Adds what one view measured to each Gaussian's densify stats."""
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from splatapp.simd.memory import at
 
 
 @kernel
-def tally(
-    sums: np.ndarray,  # [N, STATS_WIDTH]
+def accumulate_stats(
+    stats: np.ndarray,  # [N, STATS_WIDTH]
     index: np.ndarray,  # [m]
     grad_splats2d: np.ndarray,  # [m, SPLAT2D_WIDTH]
     width: int,
@@ -28,7 +28,7 @@ def tally(
     repeated: bool,
 ) -> None:
     for row in range(len(index)):
-        own, weight = at(sums, index[row] * STATS_WIDTH), grad_splats2d[row, WEIGHT] * np.float32(pixel_area)
+        own, weight = at(stats, index[row] * STATS_WIDTH), grad_splats2d[row, WEIGHT] * np.float32(pixel_area)
         grad2d_x, grad2d_y = grad_splats2d[row, X] * np.float32(width), grad_splats2d[row, Y] * np.float32(height)
         own[VIEWS] += np.float32(1)
         own[ABSGRAD_SUM] += grad_splats2d[row, ABSGRAD]

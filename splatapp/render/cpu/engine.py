@@ -11,10 +11,22 @@ from splatapp.core.camera import Camera
 from splatapp.render.cpu.adam import adam
 from splatapp.render.cpu.blend import blend
 from splatapp.render.cpu.blend_backward import blend_backward
-from splatapp.render.cpu.densify_stats import tally
+from splatapp.render.cpu.densify_stats import accumulate_stats
 from splatapp.render.cpu.loss import loss
 from splatapp.render.cpu.project import project, project_backward
-from splatapp.render.engine import BLACK, AdamStep, Color, Engine, Frame, LossWeights, Projection
+from splatapp.render.engine import (
+    BLACK,
+    RGBA,
+    AdamStep,
+    Channel,
+    Color,
+    Engine,
+    Frame,
+    LossWeights,
+    Projection,
+    check_same_size,
+)
+from splatapp.simd.buffers import release_idle
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -33,21 +45,20 @@ class CpuEngine(Engine):
     def project_backward(self, projection: Projection, grad_splats2d: Tensor, scale: float = 1.0) -> Tensor:
         return project_backward(projection, grad_splats2d, scale)
 
-    def blend(
-        self, rows: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, depth: bool = False
+    def rasterise(
+        self, splats2d: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, channels: Channel = RGBA
     ) -> tuple[Frame, Any]:
         backdrop = np.array(background, np.float32)
-        saved = blend(_array(rows), _array(ids), camera.width, camera.height, backdrop, depth)
+        saved = blend(_array(splats2d), _array(ids), camera.width, camera.height, backdrop, Channel.DEPTH in channels)
         image = torch.from_numpy(saved.image)
         return Frame(image[:3], image[3], None if saved.depth is None else torch.from_numpy(saved.depth)), saved
 
-    def blend_backward(self, saved: Any, gradient: Frame) -> Tensor:
-        grad_alpha, grad_depth = (None if x is None else _array(x) for x in (gradient.alpha, gradient.depth))
-        return torch.from_numpy(blend_backward(saved, _array(gradient.color), grad_alpha, grad_depth))
+    def rasterise_backward(self, saved: Any, grad_frame: Frame) -> Tensor:
+        grad_alpha, grad_depth = (None if x is None else _array(x) for x in (grad_frame.alpha, grad_frame.depth))
+        return torch.from_numpy(blend_backward(saved, _array(grad_frame.color), grad_alpha, grad_depth))
 
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
-        if color.shape != photo.shape:
-            raise ValueError(f"an image of {tuple(color.shape)} against a photo of {tuple(photo.shape)}")
+        check_same_size(color, photo)
         value, gradient = loss(_array(color), _array(photo), weights)
         return torch.tensor(value), torch.from_numpy(gradient)
 
@@ -55,9 +66,9 @@ class CpuEngine(Engine):
         if step.gate is None or step.gate:
             adam(params.numpy(), moments.numpy(), _array(index), _array(gradients), step)
 
-    def tally(
+    def accumulate_stats(
         self,
-        sums: Tensor,
+        stats: Tensor,
         index: Tensor,
         grad_splats2d: Tensor,
         camera: Camera,
@@ -67,4 +78,7 @@ class CpuEngine(Engine):
     ) -> None:
         if gate is None or gate:
             size = camera.width, camera.height
-            tally(sums.numpy(), _array(index), _array(grad_splats2d), *size, pixel_area, repeated)
+            accumulate_stats(stats.numpy(), _array(index), _array(grad_splats2d), *size, pixel_area, repeated)
+
+    def release_buffers(self) -> None:
+        release_idle()

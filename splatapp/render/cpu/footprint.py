@@ -146,15 +146,15 @@ def footprint(gaussian: Block, camera: Pointer) -> Footprint:
 
 
 @inlined
-def footprint_backward(seen: Footprint, camera: Pointer, row: Block, result: Block) -> None:
-    """From the gradient of a `row`, write that of the geometry and opacity columns of `result`."""
+def footprint_backward(seen: Footprint, camera: Pointer, splat2d: Block, result: Block) -> None:
+    """From the gradient of a `splat2d`, write that of the geometry and opacity columns of `result`."""
     # With conic K and its gradient G, the gradient of (u, v) is -2 K G K (u, v), applied from the right.
     a, b, c = seen.conic
     first_u, first_v = _mix(seen.u, a, seen.v, b), _mix(seen.u, b, seen.v, c)
-    second_u = _mix(first_u, -2.0 * row[CONIC_A], first_v, -row[CONIC_B])
-    second_v = _mix(first_u, -row[CONIC_B], first_v, -2.0 * row[CONIC_C])
+    second_u = _mix(first_u, -2.0 * splat2d[CONIC_A], first_v, -splat2d[CONIC_B])
+    second_v = _mix(first_u, -splat2d[CONIC_B], first_v, -2.0 * splat2d[CONIC_C])
     grad_u, grad_v = _mix(second_u, a, second_v, b), _mix(second_u, b, second_v, c)
-    grad_log_opacity = row[OPACITY] * seen.opacity
+    grad_log_opacity = splat2d[OPACITY] * seen.opacity
     if camera[_ANTIALIASED]:  # the opacity follows the root of the determinant before the blur over that after
         normal, one = _cross(seen.u, seen.v), fill(1.0)
         sharp = grad_log_opacity / dot(normal, normal)
@@ -182,10 +182,10 @@ def footprint_backward(seen: Footprint, camera: Pointer, row: Block, result: Blo
     slope_x, slope_y = seen.slopes
     free_x = (slope_x >= camera[_LEFT]) & (slope_x <= camera[_RIGHT])
     free_y = (slope_y >= camera[_TOP]) & (slope_y <= camera[_BOTTOM])
-    grad_slope_x = camera[_FX] * (row[X] - where(free_x, dot(grad_jacobian_x, view[2]) * inverse_depth, 0.0))
-    grad_slope_y = camera[_FY] * (row[Y] - where(free_y, dot(grad_jacobian_y, view[2]) * inverse_depth, 0.0))
+    grad_slope_x = camera[_FX] * (splat2d[X] - where(free_x, dot(grad_jacobian_x, view[2]) * inverse_depth, 0.0))
+    grad_slope_y = camera[_FY] * (splat2d[Y] - where(free_y, dot(grad_jacobian_y, view[2]) * inverse_depth, 0.0))
     grad_size = result[LOG_SCALE] + result[LOG_SCALE + 1] + result[LOG_SCALE + 2]  # nearer is larger
-    grad_depth = row[DEPTH] - (grad_size + grad_slope_x * slope_x + grad_slope_y * slope_y) * inverse_depth
+    grad_depth = splat2d[DEPTH] - (grad_size + grad_slope_x * slope_x + grad_slope_y * slope_y) * inverse_depth
     grad_point = grad_slope_x * inverse_depth, grad_slope_y * inverse_depth, grad_depth
     result[MEAN], result[MEAN + 1], result[MEAN + 2] = _from_axes(view, grad_point)
     result[LOGIT_OPACITY] = grad_log_opacity * (1.0 - seen.own_opacity)

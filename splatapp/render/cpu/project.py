@@ -1,4 +1,4 @@
-"""Culling, projection and shading of a table for a batch of cameras, eight Gaussians at a time."""
+"""Culling, projection and shading of the Gaussians for a batch of cameras, eight Gaussians at a time."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -58,14 +58,14 @@ def project(params: Tensor, cameras: Sequence[Camera], sh_degree: int, antialias
 
     offsets = Offsets.from_counts(counts.sum(1).tolist(), params.device)
     starts = np.append(0, counts.cumsum()).astype(numpy_index_dtype(offsets.total))
-    rows = recycled("rows", (offsets.total, SPLAT2D_WIDTH))
+    splats2d = recycled("splats2d", (offsets.total, SPLAT2D_WIDTH))
     ids = recycled("row ids", (offsets.total,), numpy_index_dtype(size))
     bands = sh_count(sh_degree), params_width(sh_degree)
-    run_tasks(_project, counts.size, parameters, packed, visible, starts, *bands, ids, rows)
+    run_tasks(_project, counts.size, parameters, packed, visible, starts, *bands, ids, splats2d)
 
     index = (RowIndex.of_distinct if len(cameras) == 1 else RowIndex.of)(torch.from_numpy(ids), size)
     saved = SavedProjection(parameters, packed, starts, sh_degree)
-    return Projection(Jagged(torch.from_numpy(rows), offsets), index, saved)
+    return Projection(Jagged(torch.from_numpy(splats2d), offsets), index, saved)
 
 
 def project_backward(projection: Projection, grad_splats2d: Tensor, scale: float) -> Tensor:
@@ -130,7 +130,7 @@ def _project(
     coefficients: int,
     columns: int,
     ids: np.ndarray,  # [M]
-    rows: np.ndarray,  # [M, SPLAT2D_WIDTH]
+    splats2d: np.ndarray,  # [M, SPLAT2D_WIDTH]
 ) -> None:
     gaussian, basis, row = stack_block(MAX_PARAMS_WIDTH), stack_block(16), stack_block(SPLAT2D_WIDTH)
     places = viewed_as(stack_block(2), np.int64)
@@ -155,7 +155,7 @@ def _project(
             row[RED], row[GREEN], row[BLUE] = maximum(red, 0.0), maximum(green, 0.0), maximum(blue, 0.0)
             row[RADIUS_X], row[RADIUS_Y] = seen.radius_x, seen.radius_y
             point_at_run(places, first, min(WIDTH, stop - first), SPLAT2D_WIDTH)
-            write_block(at(rows, 0), places, SPLAT2D_WIDTH, row)
+            write_block(at(splats2d, 0), places, SPLAT2D_WIDTH, row)
 
 
 @kernel

@@ -33,14 +33,14 @@ def shade(gaussian: Block, camera: Pointer, coefficients: int, b: Block) -> Vect
 
 
 @inlined
-def shade_backward(gaussian: Block, camera: Pointer, coefficients: int, row: Block, result: Block) -> None:
+def shade_backward(gaussian: Block, camera: Pointer, coefficients: int, splat2d: Block, result: Block) -> None:
     """Write the colour columns of `result`, and add the view direction's part to its mean."""
     basis, g = stack_block(16), stack_block(16)  # g is the gradient of the basis
     red, green, blue = shade(gaussian, camera, coefficients, basis)
     grad_color = (
-        where(red >= 0.0, row[RED], 0.0),
-        where(green >= 0.0, row[GREEN], 0.0),
-        where(blue >= 0.0, row[BLUE], 0.0),
+        where(red >= 0.0, splat2d[RED], 0.0),
+        where(green >= 0.0, splat2d[GREEN], 0.0),
+        where(blue >= 0.0, splat2d[BLUE], 0.0),
     )
     for k in range(coefficients):
         sh, grad_sh = at(gaussian, SH + 3 * k), at(result, SH + 3 * k)

@@ -1,1 +1,1 @@
-"""Internal: the CUDA engine, on gsplat's low-level ops."""
+"""Internal: the two engines for NVIDIA GPUs. Both sort and rasterise with gsplat."""

@@ -1,4 +1,4 @@
-"""Blending, on gsplat's tile sort and rasteriser.
+"""Rasterising, on gsplat's tile sort and rasteriser.
 
 The rasteriser's forward and backward are called directly. Through autograd the backward would hop to another
 thread, and hand over the absolute gradients as an attribute.
@@ -12,8 +12,8 @@ from gsplat.cuda._wrapper import _make_lazy_cuda_func
 from torch import Tensor
 
 from splatapp.core.camera import Camera
+from splatapp.core.devices import uploaded
 from splatapp.core.errors import SplatError
-from splatapp.core.jagged import uploaded
 from splatapp.render.conventions import SPLAT2D_WIDTH
 from splatapp.render.cuda import splats as in_torch
 from splatapp.render.engine import Color, Frame
@@ -41,48 +41,48 @@ def check_limit(count: int, what: str) -> None:
         )
 
 
-def blend(
-    rows: Tensor, ids: Tensor, camera: Camera, background: Color, depth: bool, fused: Any
+def rasterise(
+    splats2d: Tensor, ids: Tensor, camera: Camera, background: Color, depth: bool, kernels: Any
 ) -> tuple[Frame, _Saved | None]:
-    """`fused` is the module of Triton kernels that lay rows out and break ties, or None."""
+    """`kernels` is the module of Triton kernels that lay splats out and break ties, or None to do that in torch."""
     channels, order = 4 + depth, None
     backdrop = torch.tensor([[*background, 0.0, 0.0][:channels]], dtype=torch.float32, device="cpu")
-    if len(rows) == 0:
-        image = uploaded(backdrop, rows.device).repeat(camera.height, camera.width, 1)
+    if len(splats2d) == 0:
+        image = uploaded(backdrop, splats2d.device).repeat(camera.height, camera.width, 1)
         return _frame(image, torch.zeros_like(image[..., 0])), None
-    check_limit(channels * len(rows), "colours in one view")
-    if not fused:
+    check_limit(channels * len(splats2d), "colours in one view")
+    if not kernels:
         # gsplat's sort is stable, so rows in the order of their ids break ties in depth by id.
         order = ids.argsort(stable=True).int()
-        rows = rows.index_select(0, order)
-    splats = (fused or in_torch).split_rows(rows, channels)
-    backgrounds = uploaded(backdrop, rows.device) if any(background) else None
+        splats2d = splats2d.index_select(0, order)
+    splats = (kernels or in_torch).split_columns(splats2d, channels)
+    backgrounds = uploaded(backdrop, splats2d.device) if any(background) else None
 
     across, down = -(-camera.width // _TILE), -(-camera.height // _TILE)
     # The view's one wait for the device, to learn the number of pairs.
     _, keys, pair_rows = gsplat.isect_tiles(splats.centres, splats.radii, splats.depths, _TILE, across, down)
     check_limit(len(pair_rows), "(splat, tile) pairs in one view")
-    if fused:
-        pair_rows = fused.ties_by_id(keys, pair_rows, ids)
+    if kernels:
+        pair_rows = kernels.ties_by_id(keys, pair_rows, ids)
     tile_starts = gsplat.isect_offset_encode(keys, 1, across, down)
     arguments = *splats[:4], backgrounds, None, int(camera.width), int(camera.height), _TILE, tile_starts, pair_rows
     images, alphas, last_pairs = _rasterise(*arguments)
     return _frame(images[0], alphas[0, :, :, 0]), _Saved(camera, order, arguments, alphas, last_pairs)
 
 
-def blend_backward(saved: _Saved | None, gradient: Frame, fused: Any) -> Tensor:
+def rasterise_backward(saved: _Saved | None, grad_frame: Frame, kernels: Any) -> Tensor:
     if saved is None:
-        return gradient.color.new_zeros(0, SPLAT2D_WIDTH)
+        return grad_frame.color.new_zeros(0, SPLAT2D_WIDTH)
     camera, order, arguments, alphas, last_pairs = saved
     channels = arguments[2].shape[2]
     grad_image, grad_alpha = alphas.new_ones(*alphas.shape[:3], channels), torch.zeros_like(alphas)
-    grad_image[0, :, :, :3] = gradient.color.permute(1, 2, 0)
+    grad_image[0, :, :, :3] = grad_frame.color.permute(1, 2, 0)
     if channels == 5:
-        grad_image[0, :, :, 4] = 0.0 if gradient.depth is None else gradient.depth
-    if gradient.alpha is not None:
-        grad_alpha[0, :, :, 0] = gradient.alpha
+        grad_image[0, :, :, 4] = 0.0 if grad_frame.depth is None else grad_frame.depth
+    if grad_frame.alpha is not None:
+        grad_alpha[0, :, :, 0] = grad_frame.alpha
     parts = in_torch.SplatGradients(*_rasterise_backward(*arguments, alphas, last_pairs, grad_image, grad_alpha, True))
-    grad_splats2d = (fused or in_torch).join_gradients(parts, camera)
+    grad_splats2d = (kernels or in_torch).join_gradients(parts, camera)
     return grad_splats2d if order is None else torch.zeros_like(grad_splats2d).index_add_(0, order, grad_splats2d)
 
 

@@ -1,4 +1,4 @@
-"""Projected rows as the separate arrays of gsplat's rasteriser, and back, in plain torch."""
+"""Converts splats2d to the separate arrays that gsplat's rasteriser takes, and its gradients back, in plain torch."""
 
 from typing import NamedTuple
 
@@ -28,11 +28,19 @@ class SplatGradients(NamedTuple):
     opacities: Tensor
 
 
-def split_rows(rows: Tensor, channels: int) -> Splats:
-    rows = rows[None]
-    shades = [rows[..., c.COLORS], torch.zeros_like(rows[..., :1]), rows[..., c.DEPTH, None]][: channels - 2]
-    floats = rows[..., c.CENTRES], rows[..., c.CONICS], torch.cat(shades, 2), rows[..., c.OPACITY], rows[..., c.DEPTH]
-    radii = rows[..., c.RADII].clamp(max=c.LARGEST_RADIUS).to(torch.int32)
+def split_columns(splats2d: Tensor, channels: int) -> Splats:
+    splats2d = splats2d[None]
+    shades = [splats2d[..., c.COLORS], torch.zeros_like(splats2d[..., :1]), splats2d[..., c.DEPTH, None]][
+        : channels - 2
+    ]
+    floats = (
+        splats2d[..., c.CENTRES],
+        splats2d[..., c.CONICS],
+        torch.cat(shades, 2),
+        splats2d[..., c.OPACITY],
+        splats2d[..., c.DEPTH],
+    )
+    radii = splats2d[..., c.RADII].clamp(max=c.LARGEST_RADIUS).to(torch.int32)
     # Not `contiguous`, which would leave a single row's slices unaligned.
     return Splats._make(part.clone(memory_format=torch.contiguous_format) for part in (*floats, radii))
 

@@ -1,4 +1,4 @@
-"""What the reference and CUDA engines share: stages whose backward comes from autograd."""
+"""What the reference and gsplat engines share: stages whose backward comes from autograd."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
+from splatapp.core.devices import uploaded
 from splatapp.core.gaussians import Gaussians
-from splatapp.core.jagged import Jagged, Offsets, joined, uploaded
+from splatapp.core.jagged import Jagged, Offsets, joined
 from splatapp.core.params import params_width, sh_columns, sh_count
 from splatapp.render.conventions import SPLAT2D_WIDTH
-from splatapp.render.engine import AdamStep, Engine, LossWeights, Projection
+from splatapp.render.engine import AdamStep, Engine, LossWeights, Projection, check_same_size
 from splatapp.render.reference.ops import accumulate_stats, adam_rows, photometric_loss
 from splatapp.render.scatter import RowIndex
 
@@ -25,7 +26,7 @@ class Geometry(NamedTuple):
     radii: Tensor  # [m, 2]
 
 
-class TorchEngine(Engine):
+class AutogradEngine(Engine):
     """Culls without gradients, then gathers the visible rows and projects those alone.
 
     Autograd then sees one row per (camera, Gaussian) and never a repeated index.
@@ -59,14 +60,16 @@ class TorchEngine(Engine):
         with torch.enable_grad():
             gathered.requires_grad_()
             segments = zip(Jagged(gathered, offsets), cameras, strict=True)
-            rows = joined([self._rows(segment, camera, sh_degree, antialiased) for segment, camera in segments])
-        return Projection(Jagged(rows.detach(), offsets), index, (gathered, rows))
+            splats2d = joined([self._splats2d(segment, camera, sh_degree, antialiased) for segment, camera in segments])
+        return Projection(Jagged(splats2d.detach(), offsets), index, (gathered, splats2d))
 
-    def _rows(self, params: Tensor, camera: Camera, sh_degree: int, antialiased: bool) -> Tensor:  # [m, SPLAT2D_WIDTH]
+    def _splats2d(
+        self, params: Tensor, camera: Camera, sh_degree: int, antialiased: bool
+    ) -> Tensor:  # [m, SPLAT2D_WIDTH]
         if len(params) == 0:
             return params.new_zeros(0, SPLAT2D_WIDTH)
         padding = params.shape[1] - sh_columns(sh_degree).stop
-        # One split, whose backward is one concatenation. That of each slice would be a table of zeros.
+        # One split, whose backward is one concatenation. Each slice's backward would fill a tensor with zeros.
         means, log_scales, quats, logits, sh, _ = params.split([3, 3, 4, 1, 3 * sh_count(sh_degree), padding], dim=1)
         gaussians = Gaussians(
             means=means, log_scales=log_scales, quats=quats, logit_opacities=logits[:, 0], sh=sh.unflatten(1, (-1, 3))
@@ -78,12 +81,13 @@ class TorchEngine(Engine):
         return torch.cat([*columns, radii.detach().to(self.dtype)], dim=1)
 
     def project_backward(self, projection: Projection, grad_splats2d: Tensor, scale: float = 1.0) -> Tensor:
-        gathered, rows = projection.saved
-        if len(rows) == 0:
+        gathered, splats2d = projection.saved
+        if len(splats2d) == 0:
             return torch.zeros_like(gathered)
-        return torch.autograd.grad(rows, gathered, grad_splats2d * scale, retain_graph=True)[0]
+        return torch.autograd.grad(splats2d, gathered, grad_splats2d * scale, retain_graph=True)[0]
 
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
+        check_same_size(color, photo)
         target = uploaded(photo, self.device).to(self.dtype) / 255
         with torch.enable_grad():
             color = color.detach().requires_grad_()
@@ -93,9 +97,9 @@ class TorchEngine(Engine):
     def adam(self, params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
         adam_rows(params, moments, index, gradients, step)
 
-    def tally(
+    def accumulate_stats(
         self,
-        sums: Tensor,
+        stats: Tensor,
         index: Tensor,
         grad_splats2d: Tensor,
         camera: Camera,
@@ -103,4 +107,4 @@ class TorchEngine(Engine):
         repeated: bool,
         gate: Tensor | None = None,
     ) -> None:
-        accumulate_stats(sums, index, grad_splats2d, camera, pixel_area, repeated, gate)
+        accumulate_stats(stats, index, grad_splats2d, camera, pixel_area, repeated, gate)

@@ -10,23 +10,23 @@ from torch import Tensor
 from splatapp.core.camera import Camera
 from splatapp.core.gaussians import Gaussians, from_params, rotation_matrices
 from splatapp.render import conventions as c
-from splatapp.render.engine import BLACK, Color, Frame
+from splatapp.render.engine import BLACK, RGBA, Channel, Color, Frame
 from splatapp.render.harmonics import sh_basis
-from splatapp.render.reference.autograd_engine import Geometry, TorchEngine
+from splatapp.render.reference.autograd_engine import AutogradEngine, Geometry
 
 _PATCH = 16  # pixels a side, which only bounds memory
 
 
 class Patch(NamedTuple):
-    """A square of p pixels, and the n rows that may reach it, front to back."""
+    """A square of p pixels, and the n splats that may reach it, front to back."""
 
     window: tuple[slice, slice]
-    places: Tensor  # [n] among all rows
-    rows: Tensor  # [n, SPLAT2D_WIDTH]
+    places: Tensor  # [n] among all splats
+    splats2d: Tensor  # [n, SPLAT2D_WIDTH]
     offsets: Tensor  # [p, n, 2] from each pixel to each centre
 
 
-class ReferenceEngine(TorchEngine):
+class ReferenceEngine(AutogradEngine):
     name = "reference"
     device = torch.device("cpu")
     dtype = torch.float64
@@ -63,24 +63,26 @@ class ReferenceEngine(TorchEngine):
         basis = torch.stack(sh_basis(*torch.nn.functional.normalize(directions).unbind(1)), dim=1)
         return (basis[:, : sh.shape[1], None] * sh).sum(1)
 
-    def blend(
-        self, rows: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, depth: bool = False
+    def rasterise(
+        self, splats2d: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, channels: Channel = RGBA
     ) -> tuple[Frame, Any]:
-        image = rows.new_zeros(camera.height, camera.width, 5)
-        for patch in patches(rows, ids, camera):
+        image = splats2d.new_zeros(camera.height, camera.width, 5)
+        for patch in patches(splats2d, ids, camera):
             pixels = image[patch.window]
             pixels.copy_(composite(patch, background)[0].view_as(pixels))
-        frame = Frame(image[..., :3].permute(2, 0, 1), image[..., 3], image[..., 4] if depth else None)
-        return frame, (rows, ids, camera, background)
+        frame = Frame(
+            image[..., :3].permute(2, 0, 1), image[..., 3], image[..., 4] if Channel.DEPTH in channels else None
+        )
+        return frame, (splats2d, ids, camera, background)
 
-    def blend_backward(self, saved: Any, gradient: Frame) -> Tensor:
-        rows, ids, camera, background = saved
-        zeros = torch.zeros_like(gradient.color[0])
-        extra = [zeros if plane is None else plane for plane in (gradient.alpha, gradient.depth)]
-        upstream = torch.stack([*gradient.color, *extra], dim=2)  # [H, W, 5]
-        result, absgrads = torch.zeros_like(rows), rows.new_zeros(len(rows), 2)
-        for patch in patches(rows, ids, camera):
-            inputs = patch.rows.requires_grad_(), patch.offsets.requires_grad_()
+    def rasterise_backward(self, saved: Any, grad_frame: Frame) -> Tensor:
+        splats2d, ids, camera, background = saved
+        zeros = torch.zeros_like(grad_frame.color[0])
+        extra = [zeros if plane is None else plane for plane in (grad_frame.alpha, grad_frame.depth)]
+        upstream = torch.stack([*grad_frame.color, *extra], dim=2)  # [H, W, 5]
+        result, absgrads = torch.zeros_like(splats2d), splats2d.new_zeros(len(splats2d), 2)
+        for patch in patches(splats2d, ids, camera):
+            inputs = patch.splats2d.requires_grad_(), patch.offsets.requires_grad_()
             with torch.enable_grad():
                 pixels, weights = composite(patch, background)
             grad_splats2d, grad_offset = torch.autograd.grad(pixels, inputs, upstream[patch.window].flatten(0, 1))
@@ -91,23 +93,23 @@ class ReferenceEngine(TorchEngine):
         return result
 
 
-def patches(rows: Tensor, ids: Tensor, camera: Camera) -> Iterator[Patch]:
+def patches(splats2d: Tensor, ids: Tensor, camera: Camera) -> Iterator[Patch]:
     order = ids.argsort(stable=True)
-    order = order[rows[order, c.DEPTH].argsort(stable=True)]
-    centres, radii = rows[order, c.CENTRES], rows[order, c.RADII]
+    order = order[splats2d[order, c.DEPTH].argsort(stable=True)]
+    centres, radii = splats2d[order, c.CENTRES], splats2d[order, c.RADII]
     (left, top), (right, bottom) = (centres - radii).T.contiguous(), (centres + radii).T.contiguous()
     for y, x in product(range(0, camera.height, _PATCH), range(0, camera.width, _PATCH)):
         index = order[(right > x) & (left < x + _PATCH) & (bottom > y) & (top < y + _PATCH)]
         ys, xs = (torch.arange(y, min(y + _PATCH, camera.height)), torch.arange(x, min(x + _PATCH, camera.width)))
-        pixels = torch.cartesian_prod(ys, xs).flip(1).to(rows.dtype) + 0.5  # [p, 2]
-        offsets = rows[index, c.CENTRES] - pixels[:, None]
-        yield Patch((slice(y, y + _PATCH), slice(x, x + _PATCH)), index, rows[index], offsets)
+        pixels = torch.cartesian_prod(ys, xs).flip(1).to(splats2d.dtype) + 0.5  # [p, 2]
+        offsets = splats2d[index, c.CENTRES] - pixels[:, None]
+        yield Patch((slice(y, y + _PATCH), slice(x, x + _PATCH)), index, splats2d[index], offsets)
 
 
 def _alphas(patch: Patch) -> tuple[Tensor, Tensor, Tensor]:
     """Alpha before and after its limits, and the transmittance behind each splat; [p, n] each."""
-    (dx, dy), (xx, xy, yy) = patch.offsets.unbind(2), patch.rows[:, c.CONICS].unbind(1)
-    raw = patch.rows[:, c.OPACITY] * torch.exp(-0.5 * (xx * dx * dx + yy * dy * dy) - xy * dx * dy)
+    (dx, dy), (xx, xy, yy) = patch.offsets.unbind(2), patch.splats2d[:, c.CONICS].unbind(1)
+    raw = patch.splats2d[:, c.OPACITY] * torch.exp(-0.5 * (xx * dx * dx + yy * dy * dy) - xy * dx * dy)
     alphas = torch.where(raw >= c.MIN_ALPHA, raw.clamp(max=c.MAX_ALPHA), 0.0)
     return raw, alphas, (1 - alphas).cumprod(1)
 
@@ -117,23 +119,23 @@ def composite(patch: Patch, background: Color) -> tuple[Tensor, Tensor]:
     _, alphas, behind = _alphas(patch)
     weights = torch.where(behind > c.MIN_TRANSMITTANCE, alphas * behind / (1 - alphas), 0.0)
     alpha = weights.sum(1, keepdim=True)
-    color = weights @ patch.rows[:, c.COLORS] + (1 - alpha) * alpha.new_tensor(background)
-    return torch.cat([color, alpha, weights @ patch.rows[:, c.DEPTH, None]], dim=1), weights
+    color = weights @ patch.splats2d[:, c.COLORS] + (1 - alpha) * alpha.new_tensor(background)
+    return torch.cat([color, alpha, weights @ patch.splats2d[:, c.DEPTH, None]], dim=1), weights
 
 
-def borderline_pixels(rows: Tensor, ids: Tensor, camera: Camera, rounding: float) -> Tensor:  # [H, W] bool
+def borderline_pixels(splats2d: Tensor, ids: Tensor, camera: Camera, rounding: float) -> Tensor:  # [H, W] bool
     """Where a relative error of `rounding` in alpha, or float32's in depth, could flip a decision."""
     marks = torch.zeros(camera.height, camera.width, dtype=torch.bool)
-    for patch in patches(rows, ids, camera):
+    for patch in patches(splats2d, ids, camera):
         raw, alphas, behind = _alphas(patch)
         reached = behind / (1 - alphas) > c.MIN_TRANSMITTANCE
         near = ((raw / c.MIN_ALPHA - 1).abs() < rounding) | ((raw / c.MAX_ALPHA - 1).abs() < rounding / 100)
         # An alpha near 1 magnifies its error in 1 - alpha; a clamped one has none.
         drift = torch.where(raw < c.MAX_ALPHA, alphas / (1 - alphas), 0.0).cumsum(1) * rounding / 10
         near |= (behind / c.MIN_TRANSMITTANCE - 1).abs() < drift
-        depths = patch.rows[:, c.DEPTH]
+        depths = patch.splats2d[:, c.DEPTH]
         gaps = (depths[:, None] - depths).abs()
-        tied = ((gaps > 0) & (gaps < 1e-6 * depths.clamp(min=1))).to(rows.dtype)  # [n, n]
+        tied = ((gaps > 0) & (gaps < 1e-6 * depths.clamp(min=1))).to(splats2d.dtype)  # [n, n]
         near |= (alphas > 0) & (alphas @ tied > 0)
         marks[patch.window] = (near & reached).any(1).view_as(marks[patch.window])
     return marks

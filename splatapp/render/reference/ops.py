@@ -1,4 +1,4 @@
-"""The loss, Adam and the tally in plain torch: the definition that fused kernels are tested against."""
+"""The loss, Adam and the densify stats in plain torch: the definition that the kernels are tested against."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch.nn.functional import conv2d
 
 from splatapp.core import densify_stats as t
 from splatapp.core.camera import Camera
-from splatapp.core.jagged import uploaded
+from splatapp.core.devices import uploaded
 from splatapp.render.conventions import ABSGRAD, LARGEST_GRADIENT, SSIM_C1, SSIM_C2, SSIM_SIGMA, SSIM_TAPS, WEIGHT, X, Y
 from splatapp.render.engine import AdamStep, LossWeights
 
@@ -52,7 +52,7 @@ def _gated(gate: Tensor | None, changed: Tensor, unchanged: Tensor | float) -> T
 
 
 def accumulate_stats(
-    sums: Tensor,
+    stats: Tensor,
     index: Tensor,
     grad_splats2d: Tensor,
     camera: Camera,
@@ -60,7 +60,7 @@ def accumulate_stats(
     repeated: bool,
     gate: Tensor | None = None,
 ) -> None:
-    weights, before = grad_splats2d[:, WEIGHT] * pixel_area, sums.index_select(0, index)
+    weights, before = grad_splats2d[:, WEIGHT] * pixel_area, stats.index_select(0, index)
     updated = before.clone()
     updated[:, t.VIEWS] += 1
     updated[:, t.ABSGRAD_SUM] += grad_splats2d[:, ABSGRAD]
@@ -69,4 +69,4 @@ def accumulate_stats(
     if not repeated:
         updated[:, t.EPOCH_VIEW_DEGREE] += weights >= t.SEEN_WEIGHT
         updated[:, t.EPOCH_VISIBILITY] += weights
-    sums.index_copy_(0, index.long(), _gated(gate, updated, before))
+    stats.index_copy_(0, index.long(), _gated(gate, updated, before))

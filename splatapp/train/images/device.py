@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from splatapp.core.jagged import uploaded
+from splatapp.core.devices import uploaded
 from splatapp.core.photo import Photo
 
 

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from splatapp.core.jagged import uploaded
+from splatapp.core.devices import uploaded
 from splatapp.core.params import MAX_PARAMS_WIDTH
 from splatapp.render import conventions as c
 from splatapp.render.cuda.kernels.common import eighths, gate_or_open, launch, program_rows, programs

@@ -41,7 +41,7 @@ def programs(count: int, each: int = THREADS) -> int:
 
 
 def eighths(rows: Tensor) -> int:
-    """The width of a table. A kernel that multiplies it by 8 again knows that each row is aligned."""
+    """The width of `rows` divided by 8. A kernel that multiplies it by 8 again knows that each row is aligned."""
     assert rows.is_contiguous() and rows.shape[1] % 8 == 0
     return rows.shape[1] // 8
 

@@ -1,4 +1,4 @@
-"""Adds what one view measured to each Gaussian's running sums."""
+"""Adds what one view measured to each Gaussian's densify stats."""
 
 import triton
 import triton.language as tl
@@ -13,7 +13,7 @@ _ROWS = 64
 
 
 def accumulate_stats(
-    sums: Tensor,
+    stats: Tensor,
     index: Tensor,
     grad_splats2d: Tensor,
     camera: Camera,
@@ -21,17 +21,17 @@ def accumulate_stats(
     repeated: bool,
     gate: Tensor | None = None,
 ) -> None:
-    assert sums.is_contiguous() and grad_splats2d.shape == (len(index), c.SPLAT2D_WIDTH)
+    assert stats.is_contiguous() and grad_splats2d.shape == (len(index), c.SPLAT2D_WIDTH)
     launch(
-        _tally, (programs(len(index), _ROWS),), sums, index.contiguous(), grad_splats2d.contiguous(),
-        gate_or_open(gate, sums.device), len(index), camera.width / 2, camera.height / 2, float(pixel_area),
+        _accumulate, (programs(len(index), _ROWS),), stats, index.contiguous(), grad_splats2d.contiguous(),
+        gate_or_open(gate, stats.device), len(index), camera.width / 2, camera.height / 2, float(pixel_area),
         float(not repeated), block=_ROWS,
     )  # fmt: skip
 
 
 @triton.jit(do_not_specialize=["index", "gate", "count"])
-def _tally(
-    sums: tl.tensor,  # [N, STATS_WIDTH]
+def _accumulate(
+    stats: tl.tensor,  # [N, STATS_WIDTH]
     index: tl.tensor,  # [count]
     grad_splats2d: tl.tensor,  # [count, SPLAT2D_WIDTH]
     gate: tl.tensor,
@@ -39,7 +39,7 @@ def _tally(
     half_width: tl.tensor,
     half_height: tl.tensor,
     pixel_area: tl.tensor,
-    in_pass: tl.tensor,  # 1.0 or 0.0
+    in_epoch: tl.tensor,  # 1.0 or 0.0
     block: tl.constexpr,
     digest: tl.constexpr,
 ) -> None:
@@ -52,10 +52,10 @@ def _tally(
     added = tl.where(columns == t.ABSGRAD_SUM, tl.load(measured + c.ABSGRAD, mask=live, other=0.0), 0.0)
     added = tl.where(columns == t.VIEWS, 1.0, added)
     added = tl.where(columns == t.GRAD2D_SUM, tl.sqrt(grad2d_x * grad2d_x + grad2d_y * grad2d_y), added)
-    added = tl.where((columns == t.EPOCH_VIEW_DEGREE) & (weight >= t.SEEN_WEIGHT), in_pass, added)
-    added = tl.where(columns == t.EPOCH_VISIBILITY, weight * in_pass, added)
+    added = tl.where((columns == t.EPOCH_VIEW_DEGREE) & (weight >= t.SEEN_WEIGHT), in_epoch, added)
+    added = tl.where(columns == t.EPOCH_VISIBILITY, weight * in_epoch, added)
 
     mask = live & (columns < t.STATS_WIDTH)
-    places = sums + tl.load(index + rows, mask=live, other=0).to(tl.int64) * t.STATS_WIDTH + columns
+    places = stats + tl.load(index + rows, mask=live, other=0).to(tl.int64) * t.STATS_WIDTH + columns
     before = tl.load(places, mask=mask, other=0.0)
     tl.store(places, tl.where(columns == t.WEIGHT_PEAK, tl.maximum(before, weight), before + added), mask=mask)

@@ -1,6 +1,6 @@
-"""Culling, projection and shading of a table for a batch of cameras, straight from the table.
+"""Culling, projection and shading for a batch of cameras, straight from the params.
 
-gsplat's ops would need a contiguous, activated copy of each parameter, and autograd a zero-filled table for each
+gsplat's ops would need a contiguous, activated copy of each parameter, and autograd a zero-filled tensor for each
 of them. Here nothing is copied or saved: working out an ellipse again is cheaper than storing it.
 """
 
@@ -14,8 +14,9 @@ import triton.language as tl
 from torch import Tensor
 
 from splatapp.core.camera import Camera
+from splatapp.core.devices import uploaded
 from splatapp.core.indices import index_dtype
-from splatapp.core.jagged import Jagged, Offsets, uploaded
+from splatapp.core.jagged import Jagged, Offsets
 from splatapp.core.params import params_width, sh_columns
 from splatapp.render import conventions as c
 from splatapp.render import harmonics as h
@@ -38,13 +39,15 @@ class SavedProjection(NamedTuple):
 
 
 def project(params: Tensor, cameras: Sequence[Camera], sh_degree: int, antialiased: bool) -> Projection:
-    """For N > 0."""
     params, size = params.detach().contiguous(), len(params)
     assert params_width(sh_degree) <= params.shape[1]
     packed = uploaded(
         torch.from_numpy(np.stack([pack_camera(camera, antialiased) for camera in cameras])), params.device
     )
-    grid = programs(size), len(cameras)
+    saved, grid = SavedProjection(params, packed, sh_degree), (programs(size), len(cameras))
+    if size == 0:
+        nothing = Jagged(params.new_empty(0, c.SPLAT2D_WIDTH), Offsets.from_counts([0] * len(cameras), params.device))
+        return Projection(nothing, RowIndex.of_distinct(params.new_empty(0, dtype=index_dtype(0)), 0), saved)
     visible = params.new_empty(len(cameras), size, dtype=torch.bool)
     counts = params.new_empty(grid[0] * grid[1], dtype=index_dtype(visible.numel()))
     launch(_cull, grid, params, packed, visible, counts, size, eighths(params), block=THREADS)
@@ -56,17 +59,17 @@ def project(params: Tensor, cameras: Sequence[Camera], sh_degree: int, antialias
         distinct_count = bounds[0]
     else:
         *bounds, distinct_count = torch.cat([ends[grid[0] - 1 :: grid[0]], visible.any(0).sum()[None]]).tolist()
-    rows, ids = params.new_empty(bounds[-1], c.SPLAT2D_WIDTH), params.new_empty(bounds[-1], dtype=index_dtype(size))
-    if len(rows):
+    splats2d, ids = params.new_empty(bounds[-1], c.SPLAT2D_WIDTH), params.new_empty(bounds[-1], dtype=index_dtype(size))
+    if len(splats2d):
         stop = sh_columns(sh_degree).stop
-        launch(_project, grid, params, packed, visible, ends, rows, ids, size, eighths(params), stop, block=THREADS)
+        launch(_project, grid, params, packed, visible, ends, splats2d, ids, size, eighths(params), stop, block=THREADS)
     offsets = Offsets.from_counts([b - a for a, b in zip([0, *bounds], bounds, strict=False)], params.device)
     index = RowIndex.of_visible(visible, offsets, distinct_count, ids)
-    return Projection(Jagged(rows, offsets), index, SavedProjection(params, packed, sh_degree))
+    return Projection(Jagged(splats2d, offsets), index, saved)
 
 
 def project_backward(projection: Projection, grad_splats2d: Tensor, scale: float) -> Tensor:
-    (params, cameras, sh_degree), offsets = projection.saved, projection.rows.offsets
+    (params, cameras, sh_degree), offsets = projection.saved, projection.splats2d.offsets
     assert grad_splats2d.shape == (offsets.total, c.SPLAT2D_WIDTH)
     result = params.new_empty(offsets.total, params_width(sh_degree))
     launch(
@@ -101,7 +104,7 @@ def _project(
     cameras: tl.tensor,
     visible: tl.tensor,  # [B, size]
     ends: tl.tensor,  # [B, programs] the row after each program's last
-    rows: tl.tensor,  # [M, SPLAT2D_WIDTH]
+    splats2d: tl.tensor,  # [M, SPLAT2D_WIDTH]
     row_ids: tl.tensor,  # [M]
     size: tl.tensor,
     params_eighths: tl.tensor,
@@ -119,7 +122,7 @@ def _project(
         geometry = load_geometry(starts, seen)
         _, x, y, depth, conic, opacity, radius_x, radius_y = ellipse(geometry, camera)
         red, green, blue = shade(geometry[0], load_coefficients(starts, tl.where(seen, stop, 0)), camera)
-        target = rows + places * c.SPLAT2D_WIDTH
+        target = splats2d + places * c.SPLAT2D_WIDTH
         store_quad(target, seen, (x, y, conic[0], conic[1]))
         store_quad(target + 4, seen, (conic[2], opacity, tl.maximum(red, 0.0), tl.maximum(green, 0.0)))
         store_quad(target + 8, seen, (tl.maximum(blue, 0.0), depth, radius_x, radius_y))

@@ -1,4 +1,4 @@
-"""Between projected rows and the separate arrays of gsplat's rasteriser."""
+"""Converts splats2d to the separate arrays that gsplat's rasteriser takes, and its gradients back."""
 
 import torch
 import triton
@@ -13,19 +13,19 @@ from splatapp.render.cuda.splats import SplatGradients, Splats
 _PAIRS = 512
 
 
-def split_rows(rows: Tensor, channels: int) -> Splats:
-    count = len(rows)
-    floats = (rows.new_empty(1, count, *shape) for shape in ((2,), (3,), (channels,), (), ()))
-    splats = Splats._make([*floats, rows.new_empty(1, count, 2, dtype=torch.int32)])
-    launch(_split, (programs(count),), rows.contiguous(), *splats, count, channels, block=THREADS)
+def split_columns(splats2d: Tensor, channels: int) -> Splats:
+    count = len(splats2d)
+    floats = (splats2d.new_empty(1, count, *shape) for shape in ((2,), (3,), (channels,), (), ()))
+    splats = Splats._make([*floats, splats2d.new_empty(1, count, 2, dtype=torch.int32)])
+    launch(_split, (programs(count),), splats2d.contiguous(), *splats, count, channels, block=THREADS)
     return splats
 
 
 def join_gradients(gradients: SplatGradients, camera: Camera) -> Tensor:  # [m, SPLAT2D_WIDTH]
     _, count, channels = gradients.channels.shape
-    rows, half_size = gradients.channels.new_empty(count, c.SPLAT2D_WIDTH), (camera.width / 2, camera.height / 2)
-    launch(_join, (programs(count),), rows, *gradients, count, channels, *half_size, block=THREADS)
-    return rows
+    splats2d, half_size = gradients.channels.new_empty(count, c.SPLAT2D_WIDTH), (camera.width / 2, camera.height / 2)
+    launch(_join, (programs(count),), splats2d, *gradients, count, channels, *half_size, block=THREADS)
+    return splats2d
 
 
 def ties_by_id(keys: Tensor, pair_rows: Tensor, ids: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ def ties_by_id(keys: Tensor, pair_rows: Tensor, ids: Tensor) -> Tensor:
 
 @triton.jit(do_not_specialize=["count", "channel_count"])
 def _split(
-    rows: tl.tensor,
+    splats2d: tl.tensor,
     centres: tl.tensor,
     conics: tl.tensor,
     channels: tl.tensor,
@@ -55,7 +55,7 @@ def _split(
     digest: tl.constexpr,
 ) -> None:
     row = program_rows(block)
-    live, source, shades = row < count, rows + row * c.SPLAT2D_WIDTH, channels + row * channel_count
+    live, source, shades = row < count, splats2d + row * c.SPLAT2D_WIDTH, channels + row * channel_count
     x, y, conic_a, conic_b = load_quad(source, live)
     conic_c, opacity, red, green = load_quad(source + 4, live)
     blue, depth, radius_x, radius_y = load_quad(source + 8, live)
@@ -77,7 +77,7 @@ def _split(
 
 @triton.jit(do_not_specialize=["count", "channel_count"])
 def _join(
-    rows: tl.tensor,
+    splats2d: tl.tensor,
     absgrads: tl.tensor,
     centres: tl.tensor,
     conics: tl.tensor,
@@ -91,7 +91,7 @@ def _join(
     digest: tl.constexpr,
 ) -> None:
     row = program_rows(block)
-    live, target, shades = row < count, rows + row * c.SPLAT2D_WIDTH, channels + row * channel_count
+    live, target, shades = row < count, splats2d + row * c.SPLAT2D_WIDTH, channels + row * channel_count
     x, y = tl.load(centres + 2 * row, mask=live), tl.load(centres + 2 * row + 1, mask=live)
     conic_a, conic_b = tl.load(conics + 3 * row, mask=live), tl.load(conics + 3 * row + 1, mask=live)
     conic_c, opacity = tl.load(conics + 3 * row + 2, mask=live), tl.load(opacities + row, mask=live)
