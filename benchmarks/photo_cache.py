@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.stepping import take_step
 from splatapp.capture.capture import open_capture
 from splatapp.capture.images.loader import load_photos
 from splatapp.config.options import Config
@@ -27,8 +28,7 @@ from splatapp.simd.threads import using_threads
 from splatapp.system.folders import CACHE_VARIABLE
 from splatapp.system.memory import peak_memory_bytes
 from splatapp.train.plan import make_plan
-from splatapp.train.start import prepare
-from splatapp.train.step import settle, take_step
+from splatapp.train.setup.trainer import build_trainer
 
 STEPS_A_TURN, UNTIMED_STEPS = 50, 5  # a turn's first photos were fetched while the others had theirs
 
@@ -60,8 +60,10 @@ def take_turns(config: Config) -> None:
     with using_threads(config.threads):
         engine, group, capture = choose_engine(config.device, print), Group(), open_capture(config.capture)
         group.connect(engine.device, config.timeout_seconds)
-        training = prepare(make_plan(config, capture, engine.name, 1), engine, group, capture, lambda _: None)
-        photos, held = training.scene.photos, 0
+        trainer = build_trainer(
+            make_plan(config, capture, engine.device_kind, 1), capture, engine, group, lambda _: None
+        )
+        photos, held = trainer.runtime.images.host, 0
         if photos._disk and hasattr(os, "posix_fadvise"):  # so that reads reach the disk, as on a machine that is full
             os.fsync(photos._disk._file.fileno())
             os.posix_fadvise(photos._disk._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -70,9 +72,9 @@ def take_turns(config: Config) -> None:
             for step in range(STEPS_A_TURN):
                 if step == UNTIMED_STEPS:
                     started = time.perf_counter()
-                take_step(training)
-                training.counters.progress = training.counters.step / config.steps
-            settle(training)
+                take_step(trainer)
+                trainer.state.counters.progress = trainer.state.counters.step / config.steps
+            trainer.runner.flush(trainer.state)
             seconds, held = time.perf_counter() - started, max(held, photos.memory_bytes)
             sizes = {"held": held, "disk": photos.disk_bytes, "peak": peak_memory_bytes()}
             time.sleep(0.5)  # until its threads are idle

@@ -5,14 +5,17 @@ vector operations, at the measured rate of multiply-adds.
 """
 
 import argparse
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.stepping import take_step
 from splatapp.capture.capture import open_capture
 from splatapp.parallel.group import Group
 from splatapp.render.cpu import blend
@@ -24,9 +27,8 @@ from splatapp.simd.memory import load, next_task, store
 from splatapp.simd.threads import run_tasks, thread_count, using_threads
 from splatapp.system.cores import available_cores
 from splatapp.train.plan import make_plan
-from splatapp.train.start import prepare
-from splatapp.train.state import Training
-from splatapp.train.step import take_step
+from splatapp.train.setup.existing_run import ExistingRun
+from splatapp.train.setup.trainer import Trainer, build_trainer
 
 # Vector operations in the inner loops, counted from their source: per line of a strip, and per vector of pixels.
 _BLEND_OPS, _BLEND_BACKWARD_OPS, _LOSS_OPS = 16, 36, 200
@@ -72,7 +74,7 @@ def machine_limits() -> tuple[float, float]:
     return 2 * memory.nbytes / moving, 10 * turns * threads / computing
 
 
-def time_stages(training: Training, steps: int) -> tuple[dict[str, float], dict[str, float]]:
+def time_stages(trainer: Trainer, steps: int) -> tuple[dict[str, float], dict[str, float]]:
     """Mean seconds by stage, and the mean amounts of work."""
     seconds: dict[str, float] = defaultdict(float)
     work: dict[str, float] = defaultdict(float)
@@ -85,7 +87,7 @@ def time_stages(training: Training, steps: int) -> tuple[dict[str, float], dict[
             result = function(*arguments, **keywords)
             ended = time.perf_counter()
             seconds[name] += (ended - started) / steps
-            if name == "blend":
+            if name == "rasterise":
                 saved = result[1]
                 used = [saved.lines[a:b] for a, b in zip(saved.bins.tile_starts, saved.tile_stops, strict=False)]
                 work["lines"] += sum(int(np.bitwise_count(lines).sum()) for lines in used) / steps
@@ -97,34 +99,29 @@ def time_stages(training: Training, steps: int) -> tuple[dict[str, float], dict[
 
         setattr(owner, name, timed)
 
-    for stage in ("project", "blend", "loss", "blend_backward", "project_backward", "tally", "adam"):
-        watch(training.engine, stage)
+    for stage in ("project", "rasterise", "loss", "rasterise_backward", "project_backward", "accumulate_stats", "adam"):
+        watch(trainer.runtime.engine, stage)
     watch(blend, "bin_splats")
     started = time.perf_counter()
     for _ in range(steps):
-        take_step(training)
+        take_step(trainer)
     whole = (time.perf_counter() - started) / steps
-    seconds["blend"] -= seconds["bin_splats"]
+    seconds["rasterise"] -= seconds["bin_splats"]
     seconds["the rest"] = whole - sum(seconds.values())
     del seconds["counting"]
     return seconds, work
 
 
-def reopened(run: Path, group: Group, **changes: Any) -> Training:
-    """A run at its newest checkpoint."""
+def reopened(run: Path, group: Group, pixels: float = 1, **changes: Any) -> Trainer:
+    """A run at its newest checkpoint, with its photos enlarged to so many times their `pixels`."""
     checkpoint, config = RunFolder(run).newest_checkpoint(print), RunFolder(run).read_config()
     assert checkpoint and config.capture
     capture = open_capture(config.capture)
     plan = make_plan(config.model_copy(update=changes), capture, "cpu", group.size)
-    return prepare(
-        plan,
-        CpuEngine(),
-        group,
-        capture,
-        print,
-        checkpoint.manifest.as_stored(),
-        checkpoint if group.rank == 0 else None,
-    )
+    zoom = math.sqrt(pixels)
+    plan = replace(plan, cameras=tuple(k.resized(round(k.width * zoom), round(k.height * zoom)) for k in plan.cameras))
+    existing = ExistingRun(manifest=checkpoint.manifest, checkpoint=checkpoint if group.rank == 0 else None)
+    return build_trainer(plan, capture, CpuEngine(), group, print, existing=existing)
 
 
 def main() -> None:
@@ -133,21 +130,24 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=available_cores())
     options = parser.parse_args()
     with using_threads(options.threads):
-        training = reopened(options.run, Group())
+        trainer = reopened(options.run, Group())
         bandwidth, rate = machine_limits()
         for _ in range(10):
-            take_step(training)
-        seconds, work = time_stages(training, 2 * training.scene.queues.epoch_steps)
+            take_step(trainer)
+        seconds, work = time_stages(trainer, 2 * trainer.sampler.epoch_steps)
     rows, pairs, lines, pixels = (work[name] for name in ("rows", "pairs", "lines", "pixels"))
-    count, params_row = len(training.shard), 4 * training.shard.params.shape[1]
+    count, params_row = len(trainer.state.shard), 4 * trainer.state.shard.params.shape[1]
     needs = {  # bytes, operations
         "project": (64 * count + rows * (params_row + _ROW), 0),
         "bin_splats": (rows * (_ROW + _SPLAT) + pairs * _PAIR, 0),
-        "blend": (pairs * (_SPLAT + 2 * _PAIR + _LINES) + 16 * pixels, lines * _BLEND_OPS),
+        "rasterise": (pairs * (_SPLAT + 2 * _PAIR + _LINES) + 16 * pixels, lines * _BLEND_OPS),
         "loss": (27 * pixels, 3 * pixels / WIDTH * _LOSS_OPS),
-        "blend_backward": (pairs * (_SPLAT + _PAIR + _LINES + 2 * _SLOT) + 24 * pixels, lines * _BLEND_BACKWARD_OPS),
+        "rasterise_backward": (
+            pairs * (_SPLAT + _PAIR + _LINES + 2 * _SLOT) + 24 * pixels,
+            lines * _BLEND_BACKWARD_OPS,
+        ),
         "project_backward": (rows * (2 * params_row + _ROW), 0),
-        "tally": (rows * 2 * _ROW, 0),
+        "accumulate_stats": (rows * 2 * _ROW, 0),
         "adam": (rows * 7 * params_row, 0),
     }
     print(f"{options.threads} threads: {bandwidth / 1e9:.1f} GB/s, {rate / 1e9:.1f} G vector multiply-adds/s")

@@ -6,26 +6,22 @@ they multiply every stage's work.
 
 import argparse
 import json
-import math
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from benchmarks.profile import reopened
+from benchmarks.stepping import take_step
 from splatapp.core.params import LOG_SCALES, MEANS
 from splatapp.parallel.environment import placement_from_environment
 from splatapp.parallel.group import joined_group
 from splatapp.parallel.launch import run_ranks
 from splatapp.simd.threads import using_threads
 from splatapp.system.memory import peak_memory_bytes
-from splatapp.train.corrections import Corrections
-from splatapp.train.scene import load_scene
-from splatapp.train.state import Training
-from splatapp.train.step import take_step
+from splatapp.train.setup.trainer import Trainer
 
 BASE = {"ranks": 1, "threads": 2, "batch_size": 1, "gaussians": 0, "pixels": 1, "steps": 85}
 CASES = {
@@ -41,37 +37,25 @@ CASES = {
 }
 
 
-def multiply_gaussians(training: Training, count: int) -> None:
-    shard, group = training.shard, training.group
-    own = round(count * len(shard) / training.counters.gaussians)
+def multiply_gaussians(trainer: Trainer, count: int) -> None:
+    shard, group = trainer.state.shard, trainer.runtime.group
+    own = round(count * len(shard) / trainer.state.counters.gaussians)
     shard.take(torch.arange(own) * len(shard) // own)
     shard.params[:, MEANS] += torch.randn(own, 3) * shard.params[:, LOG_SCALES].amin(1, keepdim=True).exp()
     shard.ids.copy_(torch.arange(own) * group.size + group.rank)
 
 
-def multiply_pixels(training: Training, factor: float) -> None:
-    zoom, scene = math.sqrt(factor), training.scene
-    cameras = tuple(k.resized(round(k.width * zoom), round(k.height * zoom)) for k in training.plan.cameras)
-    scene.close()
-    training.scene = load_scene(
-        scene.capture, replace(training.plan, cameras=cameras), scene.coordinates, training.group
-    )
-    training.corrections = Corrections(training.config, training.scene.cameras, training.plan.train_views)
-
-
 def measure(run: Path, case: dict[str, int], result: Path) -> None:
     with joined_group(placement_from_environment(), 600) as group, using_threads(case["threads"]):
-        training = reopened(run, group, batch_size=case["batch_size"])
+        trainer = reopened(run, group, case["pixels"], batch_size=case["batch_size"])
         if case["gaussians"]:
-            multiply_gaussians(training, case["gaussians"])
-        if case["pixels"] > 1:
-            multiply_pixels(training, case["pixels"])
-        take_step(training)
+            multiply_gaussians(trainer, case["gaussians"])
+        take_step(trainer)
         started, sent = time.perf_counter(), group.bytes_sent
         for _ in range(case["steps"]):
-            take_step(training)
+            take_step(trainer)
         seconds, sent = (time.perf_counter() - started) / case["steps"], (group.bytes_sent - sent) / case["steps"]
-        model = sum(column.nbytes for column in training.shard.columns.values())
+        model = sum(column.nbytes for column in trainer.state.shard.columns.values())
         everyone = group.all_gather([seconds, model, peak_memory_bytes(), sent])
         if group.rank == 0:
             result.write_text(json.dumps([max(column) for column in zip(*everyone, strict=True)]))

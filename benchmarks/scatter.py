@@ -25,10 +25,10 @@ def compare(name: str, ids: torch.Tensor, size: int, columns: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="a run, for the ids of a real step of four views")
-    training = reopened(parser.parse_args().run, Group(), batch_size=4)
-    params = training.shard.params
-    cameras = [training.scene.cameras[visit.view] for visit in training.scene.queues.batch(0)]
-    ids = training.engine.project(params, cameras, 0).index.ids
+    trainer = reopened(parser.parse_args().run, Group(), batch_size=4)
+    params = trainer.state.shard.params
+    cameras = [trainer.scene.cameras[visit.view] for visit in trainer.sampler.visits(0)]
+    ids = trainer.runtime.engine.project(params, cameras, 0).index.ids
     print(f"{len(ids):,} rows of {params.shape[1]} floats; {len(params):,} Gaussians")
     print("| Ids | Ours, ms | Backward of `x[index]` | `index_add_` |\n|---|--:|--:|--:|")
     compare("A real batch of 4", ids, *params.shape)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from splatapp.core.model import Model, Viewpoint
     from splatapp.export.splats import export_splats
     from splatapp.render.differentiable import Rendering, render_view
-    from splatapp.train.densify.user import Population
-    from splatapp.train.user_loss import Target
+    from splatapp.train.densify.population import Population
+    from splatapp.train.losses.plugin import Target
 
 __all__ = [
     "Camera",
@@ -45,10 +45,10 @@ _HOMES = {
     "Capture": "api",
     "Gaussians": "core.gaussians",
     "Model": "core.model",
-    "Population": "train.densify.user",
+    "Population": "train.densify.population",
     "Rendering": "render.differentiable",
     "Step": "api",
-    "Target": "train.user_loss",
+    "Target": "train.losses.plugin",
     "Viewpoint": "core.model",
     "export_splats": "export.splats",
     "load_capture": "api",

@@ -28,7 +28,8 @@ from splatapp.parallel.group import joined_group
 from splatapp.render.scoring import scoring_background
 from splatapp.runs.load import open_model
 from splatapp.train.events import Event, Finished, Note, Stepped
-from splatapp.train.start import Job, run_job
+from splatapp.train.job import Job
+from splatapp.train.run import run_job
 
 AnyPath = str | PathLike[str]
 
@@ -60,11 +61,11 @@ class Step:
     progress: float  # the fraction of the run that is done
     loss: float
     gaussians: int
-    _flags: ControlFlags = field(repr=False)
+    _control: ControlFlags = field(repr=False)
 
     def stop(self) -> None:
         """Save and stop within a few steps. The same call to `train_scene` resumes."""
-        self._flags.stop_signal = signal.SIGTERM
+        self._control.stop_signal = signal.SIGTERM
 
 
 def load_capture(path: AnyPath, **options: Any) -> Capture:
@@ -113,7 +114,7 @@ def train_scene(
         raise InputError("no capture is given, as an argument or in the config.")
     if merged.ranks not in (None, placement.size if placement else 1):
         raise InputError(f"train_scene starts no processes. For {merged.ranks} ranks, run this script with torchrun.")
-    job, flags, metrics = Job(config=merged, out=Path(out).expanduser(), overwrite=overwrite), ControlFlags(), None
+    job, control, metrics = Job(config=merged, out=Path(out).expanduser(), overwrite=overwrite), ControlFlags(), None
 
     def listen(event: Event) -> None:
         nonlocal metrics
@@ -123,23 +124,23 @@ def train_scene(
             case Note(text, warning=True) if group.rank == 0:
                 _warn(text)
             case Stepped(number, progress, loss, gaussians) if callback:
-                callback(Step(number=number, progress=progress, loss=loss, gaussians=gaussians, _flags=flags))
+                callback(Step(number=number, progress=progress, loss=loss, gaussians=gaussians, _control=control))
             case Finished():
                 metrics = event.metrics.model_dump()
 
     with (
         joined_group(placement, merged.timeout_seconds, keep=True) as group,
         Recorder(job.out, _warn) as recorder,
-        _saving_on_interrupt(flags),
+        _saving_on_interrupt(control),
     ):
         # The ending cannot be stopped, so a Ctrl-C during it is only recorded.
-        if signal.SIGINT in (run_job(job, group, listen, flags), flags.stop_signal):
+        if signal.SIGINT in (run_job(job, group, listen, control), control.stop_signal):
             raise KeyboardInterrupt
     return metrics
 
 
 @contextmanager
-def _saving_on_interrupt(flags: ControlFlags) -> Iterator[None]:
+def _saving_on_interrupt(control: ControlFlags) -> Iterator[None]:
     """The first Ctrl-C in training saves before it interrupts. A caller's own handler is left alone."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
@@ -147,9 +148,9 @@ def _saving_on_interrupt(flags: ControlFlags) -> Iterator[None]:
         return
 
     def interrupt(number: int, _: object) -> None:
-        if flags.stop_signal or not flags.training:
+        if control.stop_signal or not control.training:
             raise KeyboardInterrupt
-        flags.stop_signal = number
+        control.stop_signal = number
 
     signal.signal(signal.SIGINT, interrupt)
     try:

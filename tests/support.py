@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,20 @@ from splatapp.config.options import Config
 from splatapp.core.control import ControlFlags
 from splatapp.parallel.group import Group
 from splatapp.render.choose import choose_engine
+from splatapp.train.control.flags import NO_FLAGS
+from splatapp.train.densify.population import Population
 from splatapp.train.events import Stepped, Stopped
+from splatapp.train.job import Job
 from splatapp.train.plan import make_plan
-from splatapp.train.start import Job, prepare, run_job
+from splatapp.train.plugins import load_plugins
+from splatapp.train.results.evaluate import score_views
+from splatapp.train.run import run_job
+from splatapp.train.setup.trainer import build_trainer
+from splatapp.train.step.batch import make_batch
+from splatapp.train.step.collectives import StepCollectives
+from splatapp.train.step.sampler import Visit
+from splatapp.train.step.schedule import step_settings
+from splatapp.train.step.step import differentiate
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "data" / "sample"
@@ -44,13 +56,31 @@ def tiny_config(**options):
     return Config(**{"capture": SAMPLE, "device": "cpu", **TINY, **options})
 
 
-def tiny_training(engine=None, group=None, **options):
+def tiny_trainer(engine=None, group=None, **options):
     """A run that is ready for its first step."""
     engine, group = engine or choose_engine("cpu", pytest.fail), group or Group()
     config = tiny_config(**options)
     group.connect(engine.device, 60)
     capture = open_capture(config.capture, config)
-    return prepare(make_plan(config, capture, engine.name, group.size), engine, group, capture, lambda _: None)
+    plan, plugins = make_plan(config, capture, engine.device_kind, group.size), load_plugins(config, lambda _: None)
+    return build_trainer(plan, capture, engine, group, lambda _: None, plugins=plugins)
+
+
+def gradients_of(trainer, views, sh_degree):
+    """Of a batch of these views, on photos of full size."""
+    state, config = trainer.state, trainer.plan.config.model_copy(update={"coarse_until": 0})
+    batch = make_batch([Visit(view, False) for view in views], state, trainer.scene, config)
+    settings = replace(step_settings(state.counters, trainer.scene, config), sh_degree=sh_degree)
+    collectives = StepCollectives(trainer.runtime.group, NO_FLAGS, 0.0)
+    return differentiate(trainer.runtime, trainer.objective, state, batch, settings, collectives)
+
+
+def population_of(trainer, previous_progress=0.0):
+    return Population(trainer.state, trainer.runtime, trainer.plan, previous_progress)
+
+
+def psnrs_of(trainer):
+    return [view.psnr for view in score_views(trainer.state.shard, trainer.runtime, trainer.scene, trainer.plan.config)]
 
 
 def train(out, on_event=None, flags=None, overwrite=False, **options):

@@ -17,7 +17,8 @@ from splatapp.parallel.group import Group
 from splatapp.render.choose import choose_engine
 from splatapp.render.engine import Engine
 from splatapp.train.events import Event, Finished, Note
-from splatapp.train.start import Job, run_job
+from splatapp.train.job import Job
+from splatapp.train.run import run_job
 
 # A stage gives each result as soon as it has it, so that one which is cut short leaves something.
 Results = Iterator[tuple[str, Any]]

@@ -25,7 +25,7 @@ def machine(bench: Bench) -> Results:
     versions = {package: installed_version(package) for package in ("torch", "triton", "gsplat")}
     yield "versions", versions | {"cuda": torch.version.cuda, "driver": driver.version}
     with subprocess.Popen(warming_command(bench), cwd=ROOT, stdout=subprocess.DEVNULL):
-        yield "kernels", list(bench.engine.kernels)
+        yield "engine", bench.engine.name
         yield "errors_against_the_reference", reference_errors(bench.engine)
 
 

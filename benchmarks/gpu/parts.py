@@ -45,7 +45,7 @@ def _offsets(bench: Bench) -> dict[str, float]:
 
 
 def _grouped(bench: Bench, ids: Tensor) -> RowIndex:
-    return replace(RowIndex.of(ids, bench.gaussians), summer=bench.engine.summer)
+    return bench.engine.with_own_scatter(RowIndex.of(ids, bench.gaussians))
 
 
 def _scatter(bench: Bench, ids: Tensor) -> dict[str, float]:

@@ -10,14 +10,15 @@ from torch.profiler import profile
 
 from benchmarks.gpu.baseline import Baseline
 from benchmarks.gpu.bench import Bench, Results
+from benchmarks.stepping import take_step
 from splatapp.capture.capture import open_capture
 from splatapp.core.camera import Camera
 from splatapp.core.gaussians import from_params
 from splatapp.parallel.group import Group
+from splatapp.render.cuda.gsplat_engine import GsplatEngine
+from splatapp.render.engine import Engine
 from splatapp.train.plan import make_plan
-from splatapp.train.start import prepare
-from splatapp.train.state import Training
-from splatapp.train.step import take_step
+from splatapp.train.setup.trainer import Trainer, build_trainer
 
 _RATES = ("lr_means", "lr_scales", "lr_quats", "lr_opacities", "lr_colors", "lr_sh")
 _PROFILED_STEPS, _PROFILE_LINES = 10, 25
@@ -26,18 +27,18 @@ _PROFILED_STEPS, _PROFILE_LINES = 10, 25
 def step(bench: Bench) -> Results:
     steps = bench.growing_steps
     bench.train("grown", steps=steps, save_every=steps, max_gaussians=bench.gaussians, prune_unseen=False)
-    training = _frozen_training(bench)
-    yield "gaussians", len(training.shard)
+    trainer = _frozen_trainer(bench, bench.engine)
+    yield "gaussians", len(trainer.state.shard)
     yield "size", bench.size
-    warm_up = training.scene.queues.epoch_steps  # after which the photos are on the card
-    ours = _timed(bench, lambda _: take_step(training), warm_up)
+    warm_up = trainer.sampler.epoch_steps  # after which the photos are on the card
+    ours = _timed(bench, lambda _: take_step(trainer), warm_up)
     yield "ours", ours
-    kernels, training.engine.kernels = training.engine.kernels, {}
-    yield "ours_without_triton", _timed(bench, lambda _: take_step(training), 1)
-    training.engine.kernels = kernels
-
-    params, cameras, views, photos = _handed_over(training, warm_up + bench.timed_steps)
-    training = None
+    params, cameras, views, photos = _handed_over(trainer, warm_up + bench.timed_steps)
+    trainer = None  # frees its memory for what is timed next
+    trainer = _frozen_trainer(bench, GsplatEngine(bench.engine.device))
+    yield "ours_without_triton", _timed(bench, lambda _: take_step(trainer), 1)
+    trainer.runtime.images.close()
+    trainer = None
     baseline = Baseline(bench.engine, from_params(params), cameras, frozen=True)
     theirs = _timed(bench, lambda number: baseline.step(views[number], photos[views[number]]), warm_up)
     yield "baseline", theirs
@@ -46,32 +47,32 @@ def step(bench: Bench) -> Results:
     yield "meets_memory_target", ours["peak_bytes"] <= theirs["peak_bytes"]
 
     # Last, since the profiler slows every launch that follows it.
-    training = _frozen_training(bench)
+    trainer = _frozen_trainer(bench, bench.engine)
     for _ in range(warm_up):
-        take_step(training)
-    yield "our_profile", _profile(bench, lambda: take_step(training))
+        take_step(trainer)
+    yield "our_profile", _profile(bench, lambda: take_step(trainer))
     yield "baseline_profile", _profile(bench, lambda: baseline.step(views[0], photos[views[0]]))
-    training.scene.close()
+    trainer.runtime.images.close()
 
 
-def _frozen_training(bench: Bench) -> Training:
+def _frozen_trainer(bench: Bench, engine: Engine) -> Trainer:
     options = {"init": bench.work / "grown" / "splats.ply", "max_gaussians": bench.gaussians}
     config = bench.config(**options, **dict.fromkeys(_RATES, 0.0), sh_until=0, coarse_until=0)
     capture, group = open_capture(bench.capture), Group()
     group.connect(bench.engine.device, config.timeout_seconds)
-    plan = make_plan(config, capture, bench.engine.name, 1)
+    plan = make_plan(config, capture, bench.engine.device_kind, 1)
     plan = replace(plan, cameras=tuple(camera.resized(*bench.size) for camera in plan.cameras))
-    return prepare(plan, bench.engine, group, capture, print)
+    return build_trainer(plan, capture, engine, group, print)
 
 
-def _handed_over(training: Training, steps: int) -> tuple[Tensor, tuple[Camera, ...], list[int], dict[int, Tensor]]:
-    """The table on the host, the cameras, each step's view, and the photos on the card."""
-    scene = training.scene
-    training.engine.keep_photos(0)
-    views = [scene.queues.batch(number)[0].view for number in range(steps)]
-    photos = {view: scene.photo(view).color.to(training.engine.device) for view in set(views)}
-    scene.close()
-    return training.shard.params.cpu(), scene.cameras, views, photos
+def _handed_over(trainer: Trainer, steps: int) -> tuple[Tensor, tuple[Camera, ...], list[int], dict[int, Tensor]]:
+    """The params on the host, the cameras, each step's view, and the photos on the card."""
+    images = trainer.runtime.images
+    images.keep_on_device(0)
+    views = [trainer.sampler.visits(number)[0].view for number in range(steps)]
+    photos = {view: images.on_host(view).color.to(trainer.runtime.engine.device) for view in set(views)}
+    images.close()
+    return trainer.state.shard.params.cpu(), trainer.scene.cameras, views, photos
 
 
 def _timed(bench: Bench, take: Callable[[int], object], warm_up: int) -> dict[str, float]:

@@ -37,7 +37,7 @@ class Command:
     viewer: tuple[str, int] | None = None  # its host and port
 
 
-def run_command(command: Command, flags: ControlFlags) -> int:
+def run_command(command: Command, control: ControlFlags) -> int:
     """Returns the exit status."""
     placement = placement_from_environment()
     if placement and STORE_VARIABLE in os.environ:
@@ -48,11 +48,12 @@ def run_command(command: Command, flags: ControlFlags) -> int:
     if not (config.capture or command.resume):
         raise InputError("no capture is given. Try: splat train CAPTURE")
 
-    # torch and the kernels load only now that the options are known to be sound.
+    # torch and the kernels load only now that the options are known to be valid.
     with heavy_imports():
         from splatapp.parallel.group import joined_group
         from splatapp.runs.folder import RunFolder
-        from splatapp.train.start import Job, run_job
+        from splatapp.train.job import Job
+        from splatapp.train.run import run_job
 
     with joined_group(placement, config.timeout_seconds) as group:
         if resume := command.resume:
@@ -72,7 +73,7 @@ def run_command(command: Command, flags: ControlFlags) -> int:
         if placement is None and (config.ranks or 1) > 1 and not job.dry_run:
             return _launch(config)
         with ExitStack() as stack:
-            stopped_by = run_job(job, group, _listener(command, out, group.rank, flags, stack), flags)
+            stopped_by = run_job(job, group, _listener(command, out, group.rank, control, stack), control)
     return 128 + stopped_by if stopped_by else 0
 
 
@@ -86,7 +87,7 @@ def _scene_name(capture: Path) -> str:
     return path.stem if path.is_file() else path.name
 
 
-def _listener(command: Command, out: Path, rank: int, flags: ControlFlags, stack: ExitStack) -> "Listener":
+def _listener(command: Command, out: Path, rank: int, control: ControlFlags, stack: ExitStack) -> "Listener":
     """Only rank 0 shows and records."""
     from splatapp.cli.progress import Reporter
     from splatapp.experiments.recorder import Recorder
@@ -103,7 +104,7 @@ def _listener(command: Command, out: Path, rank: int, flags: ControlFlags, stack
     if command.viewer:
         from splatapp.viewer.live import LiveViewer
 
-        viewer = stack.enter_context(LiveViewer(out, flags, *command.viewer, warn))
+        viewer = stack.enter_context(LiveViewer(out, control, *command.viewer, warn))
         reporter(Note(f"Viewer    {viewer.url}"))
         listeners.append(viewer)
 
@@ -116,14 +117,15 @@ def _listener(command: Command, out: Path, rank: int, flags: ControlFlags, stack
 
 def _launch(config: Config) -> int:
     from splatapp.cli.progress import Reporter
-    from splatapp.train.start import one_time_seconds, ready_engine
+    from splatapp.train.control.clock import RunClock
+    from splatapp.train.setup.start import ready_engine
 
     assert config.ranks is not None
-    readying = time.monotonic()
-    with Reporter(Path()) as reporter:
+    clock = RunClock(_IMPORTED_AT)
+    with Reporter(Path()) as reporter, clock.one_time_work():
         if not ready_engine(config.device, config.ranks, reporter):
             os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # so that no worker tries a failed build again
-    os.environ[_HEAD_START] = str(time.monotonic() - _IMPORTED_AT - one_time_seconds(readying))
+    os.environ[_HEAD_START] = str(clock.seconds)
     # -P keeps the working folder from shadowing the installed package.
     ending = run_ranks([sys.executable, "-P", "-m", "splatapp", *sys.argv[1:]], config.ranks)
     if ending.complaint:

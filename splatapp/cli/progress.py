@@ -79,12 +79,12 @@ class Reporter:
         say(f"Photos    {split}, at {size} (downscale {plan.config.downscale:g})")
         say(
             f"Training  {length}, batch size {plan.batch_size}, "
-            f"at most {plan.max_gaussians:,} Gaussians, on {plan.engine}{ranks}"
+            f"at most {plan.max_gaussians:,} Gaussians, on {plan.device_kind}{ranks}"
         )
         memory, disk = size_in_words(plan.memory_bytes), size_in_words(plan.disk_bytes)
         say(f"Needs     about {memory} of memory{each} and {disk} of disk")
         say(f"Run       {self._run}{' (dry run: nothing is written)' if self._dry_run else ''}")
-        if plan.engine == "cpu" and plan.memory_bytes > psutil.virtual_memory().total:
+        if plan.device_kind == "cpu" and plan.memory_bytes > psutil.virtual_memory().total:
             self(Note("that is more memory than there is. Lower --max-gaussians or raise --downscale.", True))
 
     def _advance(self, event: Stepped) -> None:

@@ -6,6 +6,14 @@ by band, so the bands in use are always a prefix of the row. Rows are padded wit
 
 MEAN, LOG_SCALE, QUAT, LOGIT_OPACITY, SH = 0, 3, 6, 10, 11
 MEANS, LOG_SCALES, QUATS = slice(MEAN, LOG_SCALE), slice(LOG_SCALE, QUAT), slice(QUAT, LOGIT_OPACITY)
+# By field of `Gaussians`. The last includes the padding.
+PARAMETER_COLUMNS = {
+    "means": MEANS,
+    "log_scales": LOG_SCALES,
+    "quats": QUATS,
+    "logit_opacities": slice(LOGIT_OPACITY, SH),
+    "sh": slice(SH, None),
+}
 MAX_SH_DEGREE = 3
 MAX_PARAMS_WIDTH = 64
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from splatapp.core.gaussians import Gaussians, from_params, to_params
-from splatapp.core.params import params_sh_degree, sh_columns
+from splatapp.core.params import PARAMETER_COLUMNS, params_sh_degree, sh_columns
 from splatapp.formats import checkpoint as container
 from splatapp.runs.manifest import Manifest
 
@@ -17,7 +17,6 @@ from splatapp.runs.manifest import Manifest
 # densify `stats` [n, STATS_WIDTH], `view_degrees` [n], `visibilities` [n], and any that a strategy added.
 Columns = dict[str, Tensor]
 
-_PARAMETERS = ("means", "log_scales", "quats", "logit_opacities", "sh")
 _STORED_NAMES = {"stats": "tally", "view_degrees": "degrees"}
 
 
@@ -58,12 +57,12 @@ def _to_stored(columns: Columns) -> dict[str, Tensor]:
     stored = {_STORED_NAMES.get(name, name): values for name, values in columns.items()}
     params, moments = stored.pop("params"), stored.pop("moments")
     gaussians, used = from_params(params), sh_columns(params_sh_degree(params.shape[1])).stop
-    stored |= {name: getattr(gaussians, name).clone() for name in _PARAMETERS}
+    stored |= {name: getattr(gaussians, name).clone() for name in PARAMETER_COLUMNS}
     return stored | {"adam_moments": moments[:, :, :used]}
 
 
 def _from_stored(stored: dict[str, Tensor]) -> Columns:
-    params = to_params(Gaussians(**{name: stored.pop(name) for name in _PARAMETERS}))
+    params = to_params(Gaussians(**{name: stored.pop(name) for name in PARAMETER_COLUMNS}))
     moments = stored.pop("adam_moments")
     renamed = {name: stored.pop(stored_name) for name, stored_name in _STORED_NAMES.items()}
     padded = torch.nn.functional.pad(moments, (0, params.shape[1] - moments.shape[2]))

@@ -13,6 +13,7 @@ from splatapp.config.files import merge_options, read_options, to_yaml
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError, SplatError
 from splatapp.formats.checkpoint import DamagedCheckpointError, list_checkpoints, remove_checkpoint
+from splatapp.formats.curves import read_curves, write_curves
 from splatapp.formats.snapshots import list_snapshots
 from splatapp.runs.checkpoint import Checkpoint, read_checkpoint
 from splatapp.runs.metrics import Metrics
@@ -130,6 +131,14 @@ class RunFolder:
         for folder in damaged + intact[keep:]:
             with suppress(OSError):  # on Windows, while something is reading it
                 remove_checkpoint(folder)
+
+    def forget_after(self, step: int) -> None:
+        """Remove the curve points and snapshots that are later than the checkpoint that a run goes on from."""
+        with suppress(OSError):  # nothing depends on them
+            write_curves(self.curves, [point for point in read_curves(self.curves) if point.step <= step])
+            for later, path in list_snapshots(self.snapshots).items():
+                if later > step:
+                    path.unlink()
 
     def clear(self) -> None:
         """Remove a run's own files, and nothing else. An interruption leaves an earlier state of that run."""

@@ -1,1 +1,1 @@
-"""Internal: the training loop and all that surrounds it."""
+"""Internal: training. `loop.py` is the algorithm, `step/step.py` is one step of it, and `run.py` runs a whole job."""

@@ -9,6 +9,8 @@ from splatapp.formats.curves import CurvePoint
 from splatapp.runs.metrics import Metrics
 from splatapp.train.plan import Plan
 
+PREVIEW_GAUSSIANS = 500_000  # the most that a `Previewed` model holds
+
 
 @dataclass(frozen=True)
 class Note:
@@ -63,7 +65,7 @@ class Previewed:
 @dataclass(frozen=True)
 class Paused:
     step: int
-    paused: bool  # False on going on
+    paused: bool  # False when the pause has ended
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from splatapp.capture.capture import Capture
 from splatapp.capture.split import split_views
 from splatapp.config.options import Config
+from splatapp.config.resolved import ResolvedConfig
 from splatapp.core.camera import Camera, downscaled
 from splatapp.core.errors import InputError
 from splatapp.core.params import params_width, sh_columns
@@ -19,8 +20,10 @@ _PHOTO_SHARE = 0.25
 
 @dataclass(frozen=True)
 class _Effort:
+    """How much the `balanced` preset spends on one kind of device."""
+
     most_pixels: float  # per photo
-    passes: int  # over the photos
+    epochs: int
     photos_trained: tuple[int, int]  # the fewest and most, counting each visit
     density: float  # Gaussians per (total pixels)^(3/4): photos overlap, so detail grows slower than pixels
     gaussians: tuple[int, int]
@@ -36,20 +39,30 @@ _PRESETS = {"fast": (1 / 3, 0.5, 0.5), "balanced": (1.0, 1.0, 1.0), "quality": (
 
 @dataclass(frozen=True)
 class Plan:
-    config: Config  # with nothing that shapes the result left open
-    engine: str
+    config: ResolvedConfig
+    device_kind: str
     ranks: int
-    steps: int | None  # None when the clock ends the run
-    batch_size: int
-    max_gaussians: int
     cameras: tuple[Camera, ...]  # of every view, at training size, in the capture's coordinates
     train_views: tuple[int, ...]
     test_views: tuple[int, ...]
     photo_bytes: int  # of every view, decoded at training size
 
     @property
+    def steps(self) -> int | None:
+        """None when a time limit ends the run."""
+        return self.config.steps
+
+    @property
+    def batch_size(self) -> int:
+        return self.config.batch_size
+
+    @property
+    def max_gaussians(self) -> int:
+        return self.config.max_gaussians
+
+    @property
     def memory_bytes(self) -> int:
-        """Per rank: the libraries, the photos, one view's images, and the Gaussians with what they need."""
+        """An estimate for one rank: the libraries, the photos, one view's images, and the Gaussians."""
         pixels = [camera.width * camera.height for camera in self.cameras]
         row = 4 * params_width(self.config.sh_degree)
         per_gaussian = 5 * row + self.batch_size * (row + 100)
@@ -59,13 +72,13 @@ class Plan:
 
     @property
     def disk_bytes(self) -> int:
-        """A new checkpoint is written before an old one goes."""
+        """An estimate, with room for one checkpoint more than is kept: a new one is written before an old one goes."""
         row = 4 * sh_columns(self.config.sh_degree).stop
         return self.max_gaussians * ((self.config.keep_checkpoints + 1) * (3 * row + 36) + row + 12)
 
 
-def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan:
-    effort, count = _EFFORTS[engine], len(capture.views)
+def make_plan(config: Config, capture: Capture, device_kind: str, ranks: int) -> Plan:
+    effort, count = _EFFORTS[device_kind], len(capture.views)
     longer, denser, larger = _PRESETS[config.preset]
     holdout, test_views = split_views(config.holdout, capture)
     train_views = tuple(sorted(set(range(count)) - set(test_views)))
@@ -83,7 +96,7 @@ def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan
             )
 
     batch_size = config.batch_size or ranks
-    photos_trained = _clamp(effort.passes * len(train_views), effort.photos_trained)
+    photos_trained = _clamp(effort.epochs * len(train_views), effort.photos_trained)
     steps = None if config.time_limit else config.steps or math.ceil(longer * photos_trained / batch_size)
     pixels = sum(cameras[view].width * cameras[view].height for view in train_views)
     detail = _clamp(int(effort.density * pixels**0.75), effort.gaussians)
@@ -100,9 +113,9 @@ def make_plan(config: Config, capture: Capture, engine: str, ranks: int) -> Plan
         "prune_opacity": prune_opacity if config.prune_opacity is None else config.prune_opacity,
         "save_every": config.save_every or (steps and math.ceil(steps / 4)),
     }
-    resolved = config.model_copy(update=chosen)
+    resolved = ResolvedConfig.model_validate(dict(config) | chosen)
     photos = sum(view.planes * k.width * k.height for view, k in zip(capture.views, cameras, strict=True))
-    return Plan(resolved, engine, ranks, steps, batch_size, max_gaussians, cameras, train_views, test_views, photos)
+    return Plan(resolved, device_kind, ranks, cameras, train_views, test_views, photos)
 
 
 def photo_memory_cap(config: Config, local_ranks: int) -> int:

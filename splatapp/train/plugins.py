@@ -93,7 +93,7 @@ def _imported(file: Path) -> ModuleType:
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         if str(file.parent) not in sys.path:
-            sys.path.append(str(file.parent))  # so that it can import the files beside it
+            sys.path.append(str(file.parent))  # so that it can import the files in its folder
         try:
             with blaming(file):
                 exec(compile(source, str(file), "exec"), vars(module))

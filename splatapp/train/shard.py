@@ -11,7 +11,7 @@ from splatapp.core.errors import is_out_of_memory
 from splatapp.core.indices import index_dtype
 from splatapp.simd.threads import take_rows
 
-STATE_PREFIX = "state."  # of the columns that a user's strategy adds
+STATE_PREFIX = "state."  # of the names of the columns that a strategy adds
 
 
 class Shard:
@@ -22,14 +22,14 @@ class Shard:
         self._open_edits = 0
 
     @staticmethod
-    def fresh(params: Tensor, ids: Tensor, degrees: Tensor) -> "Shard":
+    def fresh(params: Tensor, ids: Tensor, view_degrees: Tensor) -> "Shard":
         return Shard(
             {
                 "params": params,
                 "moments": params.new_zeros(len(params), 2, params.shape[1]),
                 "ids": ids.to(params.device),
                 "stats": params.new_zeros(len(params), STATS_WIDTH),
-                "view_degrees": degrees.to(params.device, torch.int32),
+                "view_degrees": view_degrees.to(params.device, torch.int32),
                 "visibilities": params.new_zeros(len(params)),
             }
         )
@@ -42,7 +42,7 @@ class Shard:
         return self.columns["params"]
 
     @property
-    def moments(self) -> Tensor:  # [n, 2, P] Adam's
+    def moments(self) -> Tensor:  # [n, 2, P] Adam's first and second moments
         return self.columns["moments"]
 
     @property
@@ -50,19 +50,19 @@ class Shard:
         return self.columns["ids"]
 
     @property
-    def tally(self) -> Tensor:  # [n, STATS_WIDTH]
+    def stats(self) -> Tensor:  # [n, STATS_WIDTH] the densify stats
         return self.columns["stats"]
 
     @property
-    def degrees(self) -> Tensor:  # [n] from the last full pass or survey
+    def view_degrees(self) -> Tensor:  # [n] how many views saw each, in the last full epoch or the final survey
         return self.columns["view_degrees"]
 
     @property
-    def visibilities(self) -> Tensor:  # [n] likewise
+    def visibilities(self) -> Tensor:  # [n] each one's blend weight in pixels, summed over the same views
         return self.columns["visibilities"]
 
     @property
-    def is_whole(self) -> bool:
+    def is_consistent(self) -> bool:
         """False once an edit has failed part of the way. Such a shard must not be saved."""
         return self._open_edits == 0
 
@@ -79,7 +79,7 @@ class Shard:
                 self._take_column(name, rows)
 
     def grow(self, parents: Tensor, originals: Tensor, agree: Callable[[bool], bool]) -> bool:
-        """`take(parents)`, if that fits and `agree` confirms it. Otherwise keep just the `originals` among those."""
+        """`take(parents)`, if it fits in memory and `agree` confirms that. Otherwise take `parents[originals]`."""
         grown = set()
         with self.editing():
             try:
@@ -96,7 +96,7 @@ class Shard:
         return fits
 
     def _take_column(self, name: str, rows: Tensor) -> None:
-        """By way of the host if a GPU has no room for the old column beside the new."""
+        """It goes through the host if a GPU has no room for both the old column and the new."""
         try:
             self.columns[name] = take_rows(self.columns[name], rows)
             return
@@ -111,8 +111,8 @@ class Shard:
     def widen_ids(self, next_id: int) -> None:
         self.columns["ids"] = self.ids.to(index_dtype(next_id))
 
-    def end_epoch(self, trained: Tensor) -> None:  # [] bool
-        """Every view has now been counted once, unless this step was not `trained` and will be taken again."""
-        for totals, column in ((self.degrees, EPOCH_VIEW_DEGREE), (self.visibilities, EPOCH_VISIBILITY)):
-            totals.copy_(self.tally[:, column].where(trained, totals))
-            self.tally[:, column].masked_fill_(trained, 0)
+    def end_epoch(self, gate: Tensor) -> None:  # [] bool
+        """Move the epoch's sums to `view_degrees` and `visibilities`, and start them again, unless `gate` is False."""
+        for totals, column in ((self.view_degrees, EPOCH_VIEW_DEGREE), (self.visibilities, EPOCH_VISIBILITY)):
+            totals.copy_(self.stats[:, column].where(gate, totals))
+            self.stats[:, column].masked_fill_(gate, 0)

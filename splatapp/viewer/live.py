@@ -9,8 +9,18 @@ from splatapp.core.progress import Warn
 from splatapp.formats.curves import read_curves
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.runs.folder import RunFolder
-from splatapp.train.events import Began, Event, Finished, Paused, Planned, Previewed, Recorded, Stepped, Stopped
-from splatapp.train.loop import PREVIEW_GAUSSIANS
+from splatapp.train.events import (
+    PREVIEW_GAUSSIANS,
+    Began,
+    Event,
+    Finished,
+    Paused,
+    Planned,
+    Previewed,
+    Recorded,
+    Stepped,
+    Stopped,
+)
 from splatapp.viewer.app import Viewer
 from splatapp.viewer.sources.photos import RunPhotos
 from splatapp.viewer.sources.source import Snapshot, Source, TrainingStatus

@@ -8,7 +8,7 @@ from splatapp.core.errors import InputError
 from splatapp.experiments.names import file_names
 from splatapp.experiments.sweep.devices import Devices
 from splatapp.experiments.sweep.grid import read_sweep
-from splatapp.train.schedule import active_sh_degree, crosses
+from splatapp.train.step.schedule import active_sh_degree, crosses
 from tests.support import ROOT, SAMPLE
 
 CONFIGS = ROOT / "configs"

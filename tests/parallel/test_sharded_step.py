@@ -8,23 +8,23 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from benchmarks.stepping import take_step
 from splatapp.parallel.group import Group
 from splatapp.parallel.transfer import move_rows
-from splatapp.train import survey as survey_module
-from splatapp.train.rebalance import loads, rebalance
-from splatapp.train.step import differentiate, take_step
-from splatapp.train.survey import survey
+from splatapp.train.densify.rebalance import loads, rebalance
+from splatapp.train.results import survey as survey_module
+from splatapp.train.results.survey import survey
 from tests.parallel.ranks import on_ranks
-from tests.support import named_engine, tiny_training
+from tests.support import gradients_of, named_engine, tiny_trainer
 
 SMALL = {"max_gaussians": 240, "downscale": 14, "slice_bytes": 1024}
 COLLECTIVES = ["all_reduce", "all_to_all_single", "all_gather", "all_to_all", "broadcast", "barrier", "reduce", "send"]
 
 
-def gradients_by_id(training):
-    backward = differentiate(training, [visit.view for visit in training.scene.queues.batch(0)], 3)
-    dense = training.shard.params.new_zeros(training.counters.next_id, 64)
-    dense[training.shard.ids[backward.projection.index.distinct]] = backward.grad_params
+def gradients_by_id(trainer):
+    backward = gradients_of(trainer, [visit.view for visit in trainer.sampler.visits(0)], 3)
+    dense = trainer.state.shard.params.new_zeros(trainer.state.counters.next_id, 64)
+    dense[trainer.state.shard.ids[backward.projection.index.distinct]] = backward.grad_params
     return backward.loss, dense
 
 
@@ -32,11 +32,11 @@ def steps(group, engine_name):
     results = {}
     with named_engine(engine_name, group.local_rank) as engine:
         for batch_size in (1, 4):  # with 1, most ranks have no view
-            training = tiny_training(engine, group, batch_size=batch_size, **SMALL)
-            results[f"batch {batch_size}"] = gradients_by_id(training)
-        move_rows(group, training.shard.columns, torch.zeros(len(training.shard), dtype=torch.int64), 1024)
-        results["empty shards"] = gradients_by_id(training)
-        take_step(training, [])
+            trainer = tiny_trainer(engine, group, batch_size=batch_size, **SMALL)
+            results[f"batch {batch_size}"] = gradients_by_id(trainer)
+        move_rows(group, trainer.state.shard.columns, torch.zeros(len(trainer.state.shard), dtype=torch.int64), 1024)
+        results["empty shards"] = gradients_by_id(trainer)
+        take_step(trainer)
     return results
 
 
@@ -58,33 +58,36 @@ def test_loss_and_gradients_equal_one_ranks(engine_name, ranks):
 
 
 def count_collectives(group, **options):
-    training = tiny_training(None, group, **SMALL, **options)
+    trainer = tiny_trainer(None, group, **SMALL, **options)
     with ExitStack() as stack:
         spies = [stack.enter_context(mock.patch.object(dist, name, wraps=getattr(dist, name))) for name in COLLECTIVES]
-        take_step(training, [0, 0, 0])
+        take_step(trainer)
     return sum(spy.call_count for spy in spies)
 
 
-def surveyed(training):
-    found = survey(training)
-    totals = torch.zeros(training.counters.next_id, 2)
-    totals[training.shard.ids] = torch.stack([found.degrees, found.visibilities], dim=1)
-    return totals, found.ties
+def surveyed(trainer):
+    found = survey(trainer.state, trainer.runtime, trainer.scene, trainer.sampler, trainer.plan.config)
+    totals = torch.zeros(trainer.state.counters.next_id, 2)
+    totals[trainer.state.shard.ids] = torch.stack([found.view_degrees, found.visibilities], dim=1)
+    return totals, found.view_overlap
 
 
 def measurements(group):
-    training = tiny_training(None, group, batch_size=4, **SMALL)
+    trainer = tiny_trainer(None, group, batch_size=4, **SMALL)
     results = {
         "collectives": [count_collectives(group, batch_size=b, sh_degree=d, sh_until=0) for b, d in ((1, 0), (16, 3))],
-        "photos": len(training.scene.photos),
-        "dealt": int(loads(training.shard.degrees, 42).sum()),
-        "survey": surveyed(training),
+        "photos": len(trainer.runtime.images.host),
+        "dealt": int(loads(trainer.state.shard.view_degrees, 42).sum()),
+        "survey": surveyed(trainer),
     }
     with mock.patch.object(survey_module, "chunked_all_reduce", lambda _, vector, *__: vector):
-        results["unreduced"] = surveyed(training)
-    move_rows(group, training.shard.columns, torch.zeros(len(training.shard), dtype=torch.int64), 1024)
-    rebalance(training)
-    return results | {"rebalanced": int(loads(training.shard.degrees, 42).sum()), "resurveyed": surveyed(training)}
+        results["unreduced"] = surveyed(trainer)
+    move_rows(group, trainer.state.shard.columns, torch.zeros(len(trainer.state.shard), dtype=torch.int64), 1024)
+    rebalance(trainer.state.shard, group, trainer.plan, 0)
+    return results | {
+        "rebalanced": int(loads(trainer.state.shard.view_degrees, 42).sum()),
+        "resurveyed": surveyed(trainer),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +106,28 @@ def test_each_rank_loads_only_its_photos_and_carries_half_the_load(two):
 
 
 def test_the_survey_equals_one_ranks_and_needs_its_reduction(two):
-    totals, ties = surveyed(tiny_training(batch_size=4, **SMALL))
+    totals, overlap = surveyed(tiny_trainer(batch_size=4, **SMALL))
     for case in ("survey", "resurveyed"):
-        assert torch.equal(two[0][case][0] + two[1][case][0], totals) and two[0][case][1] == two[1][case][1] == ties
+        assert torch.equal(two[0][case][0] + two[1][case][0], totals) and two[0][case][1] == two[1][case][1] == overlap
     assert not torch.equal(two[0]["unreduced"][0] + two[1]["unreduced"][0], totals)
+
+
+def running_out_on_rank_1(group):
+    """By stage: the steps that report it, and whether this rank's Gaussians stayed as they were from then on."""
+    outcomes = {}
+    for stage in ("project", "rasterise", "rasterise_backward", "project_backward", "adam"):
+        trainer = tiny_trainer(None, group, batch_size=3, stereo_seeds=0, **SMALL)
+        results, error = take_step(trainer), torch.OutOfMemoryError("CUDA out of memory.")
+        failing = mock.patch.object(trainer.runtime.engine, stage, side_effect=error)
+        with failing if group.rank == 1 else ExitStack():
+            results += take_step(trainer)
+        before = trainer.state.shard.params.clone()
+        results += take_step(trainer)
+        unchanged = torch.equal(trainer.state.shard.params, before)
+        outcomes[stage] = [result.step for result in results if result.out_of_memory], unchanged
+    return outcomes
+
+
+def test_a_rank_that_runs_out_of_memory_anywhere_in_a_step_keeps_up_and_all_hear_of_it():
+    wanted = dict.fromkeys(("project", "rasterise", "rasterise_backward", "project_backward"), ([2, 3], True))
+    assert on_ranks(2, running_out_on_rank_1) == 2 * [wanted | {"adam": ([3], True)}]

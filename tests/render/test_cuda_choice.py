@@ -13,7 +13,7 @@ from splatapp.core.errors import InputError, SplatError
 from splatapp.render import choose
 from splatapp.render.cuda import build, rasteriser, selfcheck
 from splatapp.render.differentiable import render_params
-from splatapp.train import start
+from splatapp.train.setup import start
 from tests.render.gsplat_doubles import EXTENSION, doubled_engine
 from tests.render.scenes import random_camera, random_params
 from tests.support import train

@@ -12,16 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.pinhole_copy import write_pinhole_copy
+from benchmarks.stepping import take_step
 from splatapp.capture.capture import open_capture
 from splatapp.core.photo import Photo
 from splatapp.render.choose import choose_engine
-from splatapp.render.cuda.gsplat_engine import KERNELS
-from splatapp.train.densify.choose import choose_strategy
-from splatapp.train.densify.population import Population
-from splatapp.train.scene import Scene
-from splatapp.train.step import take_step
+from splatapp.train.images.cache import ImageCache
 from tests.render.gsplat_doubles import EXTENSION, doubled_engine
-from tests.support import tiny_training
+from tests.support import population_of, tiny_trainer
 
 # Their result, or its shape, depends on values.
 READS = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "unique_consecutive", "_unique2"}
@@ -96,12 +93,12 @@ def waits_of(tensors, launcher=None):
             yield watch.waits
 
 
-def stepper(training):
-    strategy = choose_strategy(training)
+def stepper(trainer):
+    strategy = trainer.strategy
 
     def step():
-        take_step(training, [0.0, 0.0], strategy.regularise)
-        strategy.after_step(Population(training), 0.0)
+        take_step(trainer)
+        strategy.after_step(population_of(trainer))
 
     return step
 
@@ -117,13 +114,13 @@ def small(sample, tmp_path_factory):
 def options(request, monkeypatch):
     if request.param == "plain":
         return {}
-    opaque = Scene.photo
+    opaque = ImageCache.on_host
 
     def photo(*arguments):
         color = opaque(*arguments).color
         return Photo(color, color.amax(0), color[0])
 
-    monkeypatch.setattr(Scene, "photo", photo)
+    monkeypatch.setattr(ImageCache, "on_host", photo)
     return EXTRAS
 
 
@@ -136,33 +133,34 @@ def test_the_watch_sees_each_kind_of_wait():
 
 def test_steps_on_the_torch_versions(small, options):
     with doubled_engine() as engine:
-        training = tiny_training(engine, **small, **options)
-        step = stepper(training)
-        with waits_of(training.shard.columns) as waits:
+        trainer = tiny_trainer(engine, **small, **options)
+        step = stepper(trainer)
+        with waits_of(trainer.state.shard.columns) as waits:
             step(), step()
-    assert waits == 2 * ["tolist", *["isect_tiles"] * training.plan.batch_size]
+    assert waits == 2 * ["tolist", *["isect_tiles"] * trainer.plan.batch_size]
 
 
 def test_a_step_on_the_triton_kernels_waits_no_more_and_ends_where_theirs_does(small):
     launcher = pytest.importorskip("triton", reason="Triton has wheels for Linux only").JITFunction
+    from splatapp.render.cuda.triton_engine import TritonEngine
     from tests.render.triton_offline import interpreted
 
-    with doubled_engine() as plain, doubled_engine(KERNELS) as engine:
-        wanted, training = (tiny_training(plain, **small, batch_size=2, sh_until=0) for _ in range(2))
-        training.engine = engine
+    with doubled_engine() as plain, doubled_engine(TritonEngine) as engine:
+        with interpreted():
+            wanted, trainer = (tiny_trainer(each, **small, batch_size=2, sh_until=0) for each in (plain, engine))
         take_step(wanted)
-        with interpreted() as launches, waits_of(training.shard.columns, launcher) as waits:
-            take_step(training)
+        with interpreted() as launches, waits_of(trainer.state.shard.columns, launcher) as waits:
+            take_step(trainer)
     assert waits == ["tolist", "isect_tiles", "isect_tiles"]
     assert len(launches) == 5 + 2 * 6  # of the batch, and of each view
     for name in ("moments", "stats", "visibilities"):
-        found, right = training.shard.columns[name], wanted.shard.columns[name]
+        found, right = trainer.state.shard.columns[name], wanted.state.shard.columns[name]
         assert right.any() and (found - right).norm() <= 1e-4 * right.norm()
 
 
 @pytest.mark.cuda
 def test_steps_on_a_gpu(small, options):
-    step = stepper(tiny_training(choose_engine("cuda", pytest.fail), **small, **options))
+    step = stepper(tiny_trainer(choose_engine("cuda", pytest.fail), **small, **options))
     step()
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")

@@ -11,11 +11,10 @@ from scipy.spatial.transform import Rotation
 from benchmarks.scorer import score_ply
 from splatapp.capture.capture import open_capture
 from splatapp.runs.folder import RunFolder
-from splatapp.train.corrections import GAINS, POSE, TURN
-from splatapp.train.step import differentiate
-from tests.support import SAMPLE, metrics_of, tiny_training, train, train_until
+from tests.support import SAMPLE, gradients_of, metrics_of, tiny_trainer, train, train_until
 from tests.train.captures import moved_sample
 
+GAINS, POSE, ROTATION = slice(0, 3), slice(3, 9), slice(3, 6)  # as checkpoints store them
 OPTIONS = {"steps": 840, "max_gaussians": 4000, "downscale": 5}
 TRAINED = [number for number in range(48) if number % 8]
 
@@ -53,7 +52,7 @@ def test_poses(tmp_path):
         return in_camera @ viewmat
 
     gain, learnt = with_and_without(tmp_path, moved_sample(tmp_path / "capture", edit_pose=turn), "refine_poses")
-    assert gain > 1 and np.linalg.norm(learnt[:, TURN] + planted[TRAINED]) < 0.5 * np.linalg.norm(planted)
+    assert gain > 1 and np.linalg.norm(learnt[:, ROTATION] + planted[TRAINED]) < 0.5 * np.linalg.norm(planted)
 
 
 def test_antialiasing_keeps_the_picture_right_at_a_third_of_the_size(tmp_path):
@@ -68,15 +67,15 @@ def test_antialiasing_keeps_the_picture_right_at_a_third_of_the_size(tmp_path):
 
 def test_gradients_match_finite_differences(engine):
     options = {"l1_weight": 0, "ssim_weight": 0, "max_gaussians": 100, "downscale": 10}
-    training = tiny_training(engine, exposure=True, refine_poses=True, **options)
-    noise = torch.randn(len(training.shard), 7, generator=torch.manual_seed(0))
-    training.shard.params[:, 3:10] += 0.4 * noise.to(engine.device)
-    training.shard.params[:, 10] = -2.0  # faint, so that a change of order in depth hardly shows
-    gradient, numeric = differentiate(training, [3], 0).correction_gradients[0].cpu().numpy(), np.zeros(9)
+    trainer = tiny_trainer(engine, exposure=True, refine_poses=True, **options)
+    noise = torch.randn(len(trainer.state.shard), 7, generator=torch.manual_seed(0))
+    trainer.state.shard.params[:, 3:10] += 0.4 * noise.to(engine.device)
+    trainer.state.shard.params[:, 10] = -2.0  # faint, so that a change of order in depth hardly shows
+    gradient, numeric = gradients_of(trainer, [3], 0).grad_corrections[0].cpu().numpy(), np.zeros(9)
     for column in range(9):
         for sign in (1, -1):
-            training.corrections.values[3] = sign * 3e-3 * np.eye(9)[column]
-            numeric[column] += sign * float(differentiate(training, [3], 0).loss) / 6e-3
+            trainer.state.corrections.values[3] = sign * 3e-3 * np.eye(9)[column]
+            numeric[column] += sign * float(gradients_of(trainer, [3], 0).loss) / 6e-3
     for part in (GAINS, POSE):
         assert np.linalg.norm(gradient[part] - numeric[part]) < 0.1 * np.linalg.norm(numeric[part])
 

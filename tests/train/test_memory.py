@@ -5,21 +5,24 @@ import math
 import pytest
 import torch
 
+from benchmarks.stepping import take_step
 from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError, SplatError
 from splatapp.core.rng import normal, normal_on_device
 from splatapp.parallel.group import Group
 from splatapp.render.cpu.engine import CpuEngine
-from splatapp.train import shard, start
+from splatapp.train import shard
 from splatapp.train.events import Note, Planned, Stepped
-from splatapp.train.step import settle, take_step
-from tests.support import checkpoint_steps, metrics_of, tiny_config, tiny_training, train
+from splatapp.train.job import Job
+from splatapp.train.run import run_job
+from splatapp.train.setup import start
+from tests.support import checkpoint_steps, metrics_of, tiny_config, tiny_trainer, train
 
 
 class LateEngine(CpuEngine):
     """Training treats it as a GPU."""
 
-    name = "cuda"
+    device_kind, asynchronous = "cuda", True
     free = None
 
     def free_memory(self):
@@ -43,23 +46,21 @@ def failing(real, when):
 
 
 def resume(run, **options):
-    start.run_job(
-        start.Job(config=tiny_config(**options), out=run, resuming=True), Group(), lambda _: None, ControlFlags()
-    )
+    run_job(Job(config=tiny_config(**options), out=run, resuming=True), Group(), lambda _: None, ControlFlags())
 
 
 @pytest.mark.parametrize("column_dimensions", [3, 1])  # an early column and a late one
-def test_growth_that_runs_out_of_memory_stops_and_training_goes_on(tmp_path, monkeypatch, column_dimensions):
+def test_densification_that_runs_out_of_memory_stops_and_training_goes_on(tmp_path, monkeypatch, column_dimensions):
     too_large = failing(shard.take_rows, lambda column, rows: column.dim() == column_dimensions and len(rows) > 1250)
     monkeypatch.setattr(shard, "take_rows", too_large)
     events = train(tmp_path)
     (warning,) = (event.text for event in events if isinstance(event, Note) and event.warning)
     most = max(event.gaussians for event in events if isinstance(event, Stepped))
-    assert warning == f"memory is short, so growth stops at {most:,} Gaussians." and 1100 < most <= 1250
+    assert warning == f"memory is short, so densification stops at {most:,} Gaussians." and 1100 < most <= 1250
     assert metrics_of(tmp_path)["steps"] == 120 and metrics_of(tmp_path)["psnr"] > 19
 
 
-@pytest.mark.parametrize("stage", ["project", "blend", "project_backward", "adam"])
+@pytest.mark.parametrize("stage", ["project", "rasterise", "project_backward", "adam"])
 def test_a_step_that_runs_out_leaves_a_checkpoint_that_a_lower_budget_resumes(tmp_path, monkeypatch, stage):
     events, small = [], {"steps": 30, "downscale": 16, "stereo_seeds": 0}
     with monkeypatch.context() as patch:
@@ -81,8 +82,8 @@ def test_a_step_that_runs_out_leaves_a_checkpoint_that_a_lower_budget_resumes(tm
 def test_steps_that_a_gpu_had_no_memory_for_are_taken_again(tmp_path, late, monkeypatch):
     options, calls = {"steps": 60, "downscale": 16, "stereo_seeds": 0, "snapshots": 0, "grow_every": 0.25}, []
     train(tmp_path / "whole", **options)
-    with monkeypatch.context() as patch:  # the first pass ends at step 42
-        patch.setattr(late, "blend", failing(late.blend, lambda *_: calls.append(1) or len(calls) == 41))
+    with monkeypatch.context() as patch:  # the first epoch ends at step 42
+        patch.setattr(late, "rasterise", failing(late.rasterise, lambda *_: calls.append(1) or len(calls) == 41))
         with pytest.raises(SplatError, match="saved at step 39"):
             train(tmp_path / "parts", **options)
     train(tmp_path / "parts", **options)
@@ -99,8 +100,8 @@ def test_a_half_made_edit_is_never_saved(tmp_path, monkeypatch):
 def test_the_default_budget_follows_free_memory_and_a_resumed_run_keeps_it(tmp_path, late):
     def budget(free, run):
         late.free, plans = free, []
-        job = start.Job(config=tiny_config(max_gaussians=None), out=run, dry_run=True)
-        start.run_job(job, Group(), plans.append, ControlFlags())
+        job = Job(config=tiny_config(max_gaussians=None), out=run, dry_run=True)
+        run_job(job, Group(), plans.append, ControlFlags())
         return next(event.plan.max_gaussians for event in plans if isinstance(event, Planned))
 
     assert 10_000 < budget(3e7, tmp_path) < 0.6 * budget(6e7, tmp_path) < 0.6 * budget(8e10, tmp_path)
@@ -111,7 +112,7 @@ def test_the_default_budget_follows_free_memory_and_a_resumed_run_keeps_it(tmp_p
     assert plan.max_gaussians == budget(3e7, tmp_path)
 
 
-def test_growth_stops_when_it_would_leave_no_room_for_a_step(tmp_path, late):
+def test_densification_stops_when_it_would_leave_no_room_for_a_step(tmp_path, late):
     late.free = 200 * 64 * 48 + 1200 * 584
     steps = [event for event in train(tmp_path) if isinstance(event, Stepped)]
     assert 1100 < max(step.gaussians for step in steps) <= 1200 and len(steps) == 120
@@ -128,13 +129,17 @@ def test_late_reports_change_nothing(tmp_path, monkeypatch, options):
 
 
 def test_reports_come_in_batches_and_a_bad_step_is_masked_before_it_is_known(monkeypatch):
-    training = tiny_training(LateEngine(), downscale=16)
-    assert [len(take_step(training)) for _ in range(10)] == [0] * 8 + [8, 0]
-    before, real = training.shard.params.clone(), training.engine.loss
-    monkeypatch.setattr(training.engine, "loss", lambda *a: (real(*a)[0] * torch.nan, real(*a)[1]))
-    assert take_step(training) == [] and torch.equal(training.shard.params, before)
-    assert [(x.step, math.isnan(x.loss)) for x in settle(training)] == [(9, False), (10, False), (11, True)]
-    assert training.counters.skipped_steps == 1
+    trainer = tiny_trainer(LateEngine(), downscale=16)
+    assert [len(take_step(trainer)) for _ in range(10)] == [0] * 8 + [8, 0]
+    before, real = trainer.state.shard.params.clone(), trainer.runtime.engine.loss
+    monkeypatch.setattr(trainer.runtime.engine, "loss", lambda *a: (real(*a)[0] * torch.nan, real(*a)[1]))
+    assert take_step(trainer) == [] and torch.equal(trainer.state.shard.params, before)
+    assert [(x.step, math.isnan(x.loss)) for x in trainer.runner.flush(trainer.state)] == [
+        (9, False),
+        (10, False),
+        (11, True),
+    ]
+    assert trainer.state.counters.skipped_steps == 1
 
 
 def test_a_run_with_late_reports_stops_and_resumes_without_a_trace(tmp_path, late):
@@ -146,6 +151,6 @@ def test_a_run_with_late_reports_stops_and_resumes_without_a_trace(tmp_path, lat
     assert (tmp_path / "parts/splats.ply").read_bytes() == (tmp_path / "whole/splats.ply").read_bytes()
 
 
-def test_draws_on_the_device_are_the_hosts():
+def test_random_numbers_on_the_device_are_the_hosts():
     ids = torch.tensor([0, 1, 7, 2**31 - 1, 2**40])
     torch.testing.assert_close(normal_on_device(2**62, 9, ids, 3), torch.from_numpy(normal(2**62, 9, ids.numpy(), 3)))

@@ -7,8 +7,9 @@ import shutil
 import pytest
 
 from splatapp.core.errors import InputError, SplatError
-from splatapp.train import ending
+from splatapp.train import run as running
 from splatapp.train.events import Finished, Note, Saved, Stepped
+from splatapp.train.results import ending
 from tests.support import SAMPLE, checkpoint_steps, metrics_of, train, train_until
 
 
@@ -47,8 +48,8 @@ def test_lost_results_are_written_again_without_training(tmp_path, wanted):
 
 def test_a_long_survey_comes_after_a_checkpoint(tmp_path, wanted, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(ending, "LONG_SURVEY_SECONDS", 0)
-        patch.setattr(ending, "survey_and_prune", lambda _: 1 / 0)
+        patch.setattr(running, "LONG_SURVEY_SECONDS", 0)
+        patch.setattr(running, "survey_and_prune", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             train(tmp_path)
     assert not any(isinstance(event, Stepped) for event in train(tmp_path))

@@ -9,9 +9,16 @@ from splatapp.cli import app
 from splatapp.config.files import merge_options, read_options
 from splatapp.core.errors import InputError
 from splatapp.train.events import Note
-from splatapp.train.plugins import load_plugins
-from splatapp.train.step import differentiate
-from tests.support import ROOT, metrics_of, splat, tiny_arguments, tiny_config, tiny_training, train, train_until
+from tests.support import (
+    ROOT,
+    gradients_of,
+    metrics_of,
+    splat,
+    tiny_arguments,
+    tiny_trainer,
+    train,
+    train_until,
+)
 
 EXAMPLES = ROOT / "configs" / "plugins"
 
@@ -27,9 +34,7 @@ def written(folder, source, name="Mine"):
 
 
 def with_loss(reference, engine=None, **options):
-    training = tiny_training(engine, max_gaussians=200, downscale=16, **options)
-    training.plugins = load_plugins(tiny_config(loss=reference), lambda _: None)
-    return training
+    return tiny_trainer(engine, max_gaussians=200, downscale=16, loss=reference, **options)
 
 
 def test_the_example_loss_trains_and_says_whose_code_runs(tmp_path):
@@ -41,17 +46,17 @@ def test_the_example_loss_trains_and_says_whose_code_runs(tmp_path):
 @pytest.mark.parametrize("exposure", [False, True])
 def test_a_loss_that_is_the_standard_one_gives_the_same_gradients(tmp_path, engine, exposure):
     source = "class Mine:\n def __call__(self, r, t): return t.standard_loss(r.color)"
-    mine = differentiate(with_loss(written(tmp_path, source), engine, exposure=exposure), [1, 2], 3)
-    built_in = differentiate(with_loss(None, engine, exposure=exposure), [1, 2], 3)
-    for name in ("loss", "grad_params", "correction_gradients"):
+    mine = gradients_of(with_loss(written(tmp_path, source), engine, exposure=exposure), [1, 2], 3)
+    built_in = gradients_of(with_loss(None, engine, exposure=exposure), [1, 2], 3)
+    for name in ("loss", "grad_params", "grad_corrections"):
         torch.testing.assert_close(getattr(mine, name), getattr(built_in, name), rtol=1e-3, atol=1e-7)
 
 
 def test_a_loss_sees_the_photo_and_depths_in_the_captures_units(tmp_path, sample):
     source = "class Mine:\n def __call__(self, r, t):\n  self.seen = r, t\n  return r.depth.mean()"
-    training = with_loss(written(tmp_path, source))
-    assert differentiate(training, [5], 0).grad_params[:, :3].any()
-    rendering, target = training.plugins.loss.instance.seen
+    trainer = with_loss(written(tmp_path, source))
+    assert gradients_of(trainer, [5], 0).grad_params[:, :3].any()
+    rendering, target = trainer.strategy.context.plugins.loss.instance.seen
     capture = splatapp.load_capture(sample, downscale=16)
     assert target.name == capture.views[5].name and torch.equal(target.color, capture.photo(capture.views[5]))
     distances = (capture.points - target.camera.position) @ target.camera.viewmat[2, :3]

@@ -15,35 +15,35 @@ from splatapp.core.params import MEANS, SH
 from splatapp.formats.splat_files import write_splat_file
 from splatapp.train.init.frusta import count_frusta
 from splatapp.train.init.stereo import FAR
-from splatapp.train.scene import training_coordinates
+from splatapp.train.setup.coordinates import training_coordinates
 from tests import support
 from tests.capture.dialects import write_ply_cloud
-from tests.support import SAMPLE, metrics_of, tiny_training, train, train_until
+from tests.support import SAMPLE, metrics_of, tiny_trainer, train, train_until
 from tests.train.captures import moved_sample
 
 
 def test_stereo_seeds_lie_on_the_true_surface_or_out_of_the_way():
-    training = tiny_training(stereo_seeds=1, max_gaussians=5000, downscale=3)
-    coordinates, means = training.scene.coordinates, training.shard.params[:, MEANS].double().numpy()
+    trainer = tiny_trainer(stereo_seeds=1, max_gaussians=5000, downscale=3)
+    coordinates, means = trainer.scene.coordinates, trainer.state.shard.params[:, MEANS].double().numpy()
     near = means[np.linalg.norm(means, axis=1) < FAR / 2]
     distances = np.abs(surface_distance(near * coordinates.unit + coordinates.centre))
     assert len(means) == 5000 and len(near) > 4000 and np.median(distances) < 0.005 * SCENE_SIZE
-    assert np.quantile(training.scene.camera_distances(means), 0.005) > 0.25
+    assert np.quantile(trainer.scene.camera_distances(means), 0.005) > 0.25
 
 
 def test_without_points_or_stereo_there_is_nothing_to_start_from(tmp_path):
     with pytest.raises(InputError, match=r"no points.*stereo_seeds"):
-        tiny_training(capture=moved_sample(tmp_path, points=0), stereo_seeds=0)
+        tiny_trainer(capture=moved_sample(tmp_path, points=0), stereo_seeds=0)
 
 
-def seeds_in_capture(training):
-    coordinates = training.scene.coordinates
-    return training.shard.params[:, MEANS].double().numpy() * coordinates.unit + coordinates.centre
+def seeds_in_capture(trainer):
+    coordinates = trainer.scene.coordinates
+    return trainer.state.shard.params[:, MEANS].double().numpy() * coordinates.unit + coordinates.centre
 
 
 def test_without_points_the_seeds_still_find_the_surface(tmp_path):
-    training = tiny_training(capture=moved_sample(tmp_path, points=0), max_gaussians=3000, downscale=7)
-    assert np.median(np.abs(surface_distance(seeds_in_capture(training)))) < 0.01 * SCENE_SIZE
+    trainer = tiny_trainer(capture=moved_sample(tmp_path, points=0), max_gaussians=3000, downscale=7)
+    assert np.median(np.abs(surface_distance(seeds_in_capture(trainer)))) < 0.01 * SCENE_SIZE
 
 
 def test_without_points_the_unit_is_the_distance_to_where_cameras_aim_or_follows_their_spacing():
@@ -65,7 +65,7 @@ def test_no_seed_lies_where_the_photos_are_transparent(tmp_path, monkeypatch):
         (tmp_path / "masks").mkdir(exist_ok=True)
         outline = np.hypot(columns - x, rows - y) < view.camera.fx * radius / depth
         Image.fromarray(outline).save(tmp_path / "masks" / f"{view.name}.png")
-    seeds = seeds_in_capture(tiny_training(capture=tmp_path, masks="empty", max_gaussians=4000, downscale=7))
+    seeds = seeds_in_capture(tiny_trainer(capture=tmp_path, masks="empty", max_gaussians=4000, downscale=7))
     assert len(seeds) > 500 and np.linalg.norm(seeds - centre, axis=1).max() < 2 * radius
 
 
@@ -79,32 +79,32 @@ def test_a_georeferenced_scan_is_cleaned_thinned_and_coloured_from_the_photos(tm
         "init": scan,
         "max_gaussians": 1000,
     }
-    training = tiny_training(**options, stereo_seeds=0.001)
-    seeds = seeds_in_capture(training) - shift
+    trainer = tiny_trainer(**options, stereo_seeds=0.001)
+    seeds = seeds_in_capture(trainer) - shift
     # One seed is from stereo. The others are means of voxels, about 0.1 wide; the strays are much farther off.
     assert len(seeds) == 401 and np.sort(np.abs(surface_distance(seeds)))[-2] < 0.1 < surface_distance(strays).min()
     true = capture.colors[np.linalg.norm(capture.points - seeds[:, None], axis=2).argmin(1)]
-    found = 0.5 + SH_DC * training.shard.params[:, SH : SH + 3].numpy()
+    found = 0.5 + SH_DC * trainer.state.shard.params[:, SH : SH + 3].numpy()
     assert np.corrcoef(true.ravel(), found.ravel())[0, 1] > 0.5
     with pytest.raises(InputError, match=r"scan\.ply: no photo faces.*\n.*same coordinates"):
-        tiny_training(init=write_ply_cloud(scan, capture.points + np.array([0, 0, 1e4])))
+        tiny_trainer(init=write_ply_cloud(scan, capture.points + np.array([0, 0, 1e4])))
 
 
 def test_a_splat_file_is_taken_whole_at_any_degree_and_origin_and_within_the_budget(tmp_path):
-    first = tiny_training(stereo_seeds=0, sh_degree=1, downscale=12)
-    params, origin = first.shard.params, (10.0, -20.0, 30.0)
+    first = tiny_trainer(stereo_seeds=0, sh_degree=1, downscale=12)
+    params, origin = first.state.shard.params, (10.0, -20.0, 30.0)
     params[:, MEANS.stop : SH + 12] += 0.1 * torch.randn(
         len(params), SH + 9, generator=torch.Generator().manual_seed(0)
     )
     gaussians = from_params(Coordinates(origin).params(params, first.scene.coordinates))
     write_splat_file(tmp_path / "old.ply", Model(gaussians=gaussians, origin=origin), pytest.fail)
-    again = from_params(tiny_training(init=tmp_path / "old.ply", downscale=12).shard.params)
+    again = from_params(tiny_trainer(init=tmp_path / "old.ply", downscale=12).state.shard.params)
     expected = from_params(params)
     rows = torch.cdist(again.sh[:, :4].flatten(1), expected.sh.flatten(1)).argmin(1)
     assert len(set(rows.tolist())) == len(params) and not again.sh[:, 4:].any()
     for name in ("means", "log_scales", "logit_opacities"):
         torch.testing.assert_close(getattr(again, name), getattr(expected, name)[rows], atol=1e-5, rtol=0)
-    assert len(tiny_training(init=tmp_path / "old.ply", max_gaussians=100, sh_degree=0, downscale=12).shard) == 100
+    assert len(tiny_trainer(init=tmp_path / "old.ply", max_gaussians=100, sh_degree=0, downscale=12).state.shard) == 100
 
     options = {"init": tmp_path / "old.ply", "steps": 10, "downscale": 12}
     train_until(tmp_path / "run", 5, **options)
@@ -116,7 +116,7 @@ def test_a_splat_file_is_taken_whole_at_any_degree_and_origin_and_within_the_bud
 @pytest.mark.parametrize(("name", "cause"), [("absent.xyz", "No such file"), ("scan.e57", "takes a point cloud or")])
 def test_a_wrong_init_is_named(tmp_path, name, cause):
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):
-        tiny_training(init=tmp_path / name, downscale=12)
+        tiny_trainer(init=tmp_path / name, downscale=12)
 
 
 @pytest.mark.parametrize(("views", "count"), [(48, 2500), (0, 3), (2, 0)])

@@ -3,62 +3,61 @@ import math
 import pytest
 import torch
 
+from benchmarks.stepping import take_step
 from splatapp.core.params import SH
 from splatapp.core.photo import Photo
-from splatapp.train.evaluate import score_views
-from splatapp.train.queues import ViewQueues
-from splatapp.train.schedule import active_sh_degree, adam_step, crosses, target_count
-from splatapp.train.step import differentiate, take_step
-from tests.support import tiny_config, tiny_training
+from splatapp.train.step.sampler import ViewSampler
+from splatapp.train.step.schedule import active_sh_degree, adam_step, crosses, target_count
+from tests.support import gradients_of, psnrs_of, tiny_config, tiny_trainer
 
 
-def dense_gradients(training, views):
-    backward = differentiate(training, views, 3)
-    dense = torch.zeros_like(training.shard.params)
+def dense_gradients(trainer, views):
+    backward = gradients_of(trainer, views, 3)
+    dense = torch.zeros_like(trainer.state.shard.params)
     dense[backward.projection.index.distinct] = backward.grad_params
     return backward.loss, dense
 
 
 def test_a_batch_of_four_gives_the_mean_of_four_views(engine):
-    training, views = tiny_training(engine, max_gaussians=300, downscale=12), [1, 2, 12, 30]
-    loss, batch = dense_gradients(training, views)
-    losses, singles = zip(*(dense_gradients(training, [view]) for view in views), strict=True)
+    trainer, views = tiny_trainer(engine, max_gaussians=300, downscale=12), [1, 2, 12, 30]
+    loss, batch = dense_gradients(trainer, views)
+    losses, singles = zip(*(dense_gradients(trainer, [view]) for view in views), strict=True)
     assert float(loss) == pytest.approx(float(sum(losses)) / 4, rel=1e-6)
     assert batch.norm() > 0 and (batch - sum(singles) / 4).norm() <= 1e-5 * batch.norm()
 
 
 def test_every_engine_learns(engine):
-    training = tiny_training(engine, steps=30, max_gaussians=200, downscale=16, batch_size=2)
-    before = [view["psnr"] for view in score_views(training)]
+    trainer = tiny_trainer(engine, steps=30, max_gaussians=200, downscale=16, batch_size=2)
+    before = psnrs_of(trainer)
     for _ in range(30):
-        take_step(training, [])
-    assert all(view["psnr"] > psnr + 1 for view, psnr in zip(score_views(training), before, strict=True))
+        take_step(trainer)
+    assert all(new > old + 1 for new, old in zip(psnrs_of(trainer), before, strict=True))
 
 
 def test_a_non_finite_step_is_skipped_and_counted(monkeypatch):
-    training = tiny_training()
-    take_step(training, [])
-    before = {name: column.clone() for name, column in training.shard.columns.items()}
-    real = training.engine.loss
-    monkeypatch.setattr(training.engine, "loss", lambda *a: (real(*a)[0], real(*a)[1] * torch.nan))
-    assert math.isnan(take_step(training, [])[0].loss)
-    assert (training.counters.step, training.counters.skipped_steps) == (2, 1)
-    torch.testing.assert_close(training.shard.columns, before, rtol=0, atol=0)
+    trainer = tiny_trainer()
+    take_step(trainer)
+    before = {name: column.clone() for name, column in trainer.state.shard.columns.items()}
+    real = trainer.runtime.engine.loss
+    monkeypatch.setattr(trainer.runtime.engine, "loss", lambda *a: (real(*a)[0], real(*a)[1] * torch.nan))
+    assert math.isnan(take_step(trainer)[0].loss)
+    assert (trainer.state.counters.step, trainer.state.counters.skipped_steps) == (2, 1)
+    torch.testing.assert_close(trainer.state.shard.columns, before, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("views", "batch_size"), [(10, 1), (10, 4), (12, 3), (3, 5)])
-def test_each_pass_counts_each_view_once(views, batch_size):
-    queues = ViewQueues(range(100, 100 + views), batch_size, seed=3)
-    passes = []
+def test_each_epoch_counts_each_view_once(views, batch_size):
+    sampler = ViewSampler(range(100, 100 + views), batch_size, seed=3)
+    epochs = []
     for number in range(4):
-        batches = [queues.batch(number * queues.epoch_steps + turn) for turn in range(queues.epoch_steps)]
-        passes.append(tuple(visit.view for batch in batches for visit in batch if not visit.repeated))
-        assert sorted(passes[-1]) == list(range(100, 100 + views))
+        batches = [sampler.visits(number * sampler.epoch_steps + turn) for turn in range(sampler.epoch_steps)]
+        epochs.append(tuple(visit.view for batch in batches for visit in batch if not visit.repeated))
+        assert sorted(epochs[-1]) == list(range(100, 100 + views))
         for ranks in (1, 2, 3):
-            assert all(v.view in queues.hosted_views(q % ranks, ranks) for b in batches for q, v in enumerate(b))
-    assert sorted(view for batch in queues.single_epoch() for view in batch) == sorted(passes[0])
-    assert len(set(passes)) > 1 or views < batch_size
-    assert ViewQueues(range(100, 100 + views), batch_size, seed=3).batch(5) == queues.batch(5)
+            assert all(v.view in sampler.hosted_views(q % ranks, ranks) for b in batches for q, v in enumerate(b))
+    assert sorted(view for batch in sampler.single_epoch() for view in batch) == sorted(epochs[0])
+    assert len(set(epochs)) > 1 or views < batch_size
+    assert ViewSampler(range(100, 100 + views), batch_size, seed=3).visits(5) == sampler.visits(5)
 
 
 @pytest.mark.parametrize("steps", [200, 2000, 30_000])
@@ -77,37 +76,37 @@ def test_batches_scale_as_in_grendel():
     assert one.rates[: SH + 3].all()
 
 
-def with_photos(training, monkeypatch, change):
-    real = type(training.scene).photo
-    monkeypatch.setattr(type(training.scene), "photo", lambda *arguments: change(real(*arguments)))
+def with_photos(trainer, monkeypatch, change):
+    real = type(trainer.runtime.images).on_host
+    monkeypatch.setattr(type(trainer.runtime.images), "on_host", lambda *arguments: change(real(*arguments)))
 
 
 def test_what_a_mask_ignores_has_no_effect_on_gradients_or_scores(monkeypatch):
-    training, outcomes = tiny_training(downscale=16, ssim_weight=0), []  # its window reaches across the mask's edge
+    trainer, outcomes = tiny_trainer(downscale=16, ssim_weight=0), []  # its window reaches across the mask's edge
     kept = torch.full((21, 28), 255, dtype=torch.uint8)
     kept[:, :10] = 0
     for fill in (0, 255):
         with monkeypatch.context() as patch:
-            with_photos(training, patch, lambda photo, x=fill: Photo(photo.color.masked_fill(kept == 0, x), mask=kept))
-            outcomes.append((dense_gradients(training, [1])[1], [view["psnr"] for view in score_views(training)]))
+            with_photos(trainer, patch, lambda photo, x=fill: Photo(photo.color.masked_fill(kept == 0, x), mask=kept))
+            outcomes.append((dense_gradients(trainer, [1])[1], psnrs_of(trainer)))
     assert outcomes[0][0].any() and torch.equal(outcomes[0][0], outcomes[1][0])
     assert outcomes[0][1] == pytest.approx(outcomes[1][1])
 
 
 @pytest.mark.parametrize("exposure", [False, True])
 def test_transparent_pixels_are_trained_empty(monkeypatch, exposure):
-    training = tiny_training(downscale=16, max_gaussians=200, exposure=exposure)
-    with_photos(training, monkeypatch, lambda photo: Photo(0 * photo.color, 0 * photo.color[0]))
-    before = score_views(training)
+    trainer = tiny_trainer(downscale=16, max_gaussians=200, exposure=exposure)
+    with_photos(trainer, monkeypatch, lambda photo: Photo(0 * photo.color, 0 * photo.color[0]))
+    before = psnrs_of(trainer)
     for _ in range(100):
-        take_step(training)
-    assert all(old["psnr"] < 15 and new["psnr"] > 25 for old, new in zip(before, score_views(training), strict=True))
+        take_step(trainer)
+    assert all(old < 15 and new > 25 for old, new in zip(before, psnrs_of(trainer), strict=True))
 
 
 @pytest.mark.parametrize("sparse", [True, False])
 def test_dense_adam_moves_what_is_out_of_view_too(sparse):
-    training = tiny_training(downscale=16, sparse_adam=sparse)
-    training.shard.moments[:] = 1
-    before = training.shard.params[:, 0].clone()
-    take_step(training)
-    assert bool((training.shard.params[:, 0] != before).all()) == (not sparse)
+    trainer = tiny_trainer(downscale=16, sparse_adam=sparse)
+    trainer.state.shard.moments[:] = 1
+    before = trainer.state.shard.params[:, 0].clone()
+    take_step(trainer)
+    assert bool((trainer.state.shard.params[:, 0] != before).all()) == (not sparse)

@@ -2,15 +2,14 @@ import pytest
 import torch
 from scipy.spatial import KDTree
 
-from splatapp.core.gaussians import rotation_matrices
+from splatapp.core.gaussians import from_params, rotation_matrices
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
-from splatapp.train import start
-from splatapp.train.densify.choose import choose_strategy
-from splatapp.train.densify.default import nearest_distances, split
-from splatapp.train.densify.mcmc import shared_ways
-from splatapp.train.densify.population import Population
+from splatapp.train.densify.strategies.default import nearest_distances, split
+from splatapp.train.densify.strategies.mcmc import relocation
+from splatapp.train.densify.strategy import opacities_of
 from splatapp.train.events import Stepped
-from tests.support import metrics_of, tiny_training, train
+from splatapp.train.setup import start
+from tests.support import metrics_of, population_of, tiny_trainer, train
 
 
 @pytest.mark.parametrize("strategy", ["default", "original", "mcmc"])
@@ -24,33 +23,33 @@ def test_each_strategy_grows_within_the_budget_on_each_engine(engine, strategy, 
 
 
 def test_the_original_resets_opacities_while_it_grows_and_not_after():
-    training, resets = tiny_training(strategy="original", grow_until=0.5, max_gaussians=50), []
-    strategy = choose_strategy(training)
+    trainer, resets = tiny_trainer(strategy="original", grow_until=0.5, max_gaussians=50), []
+    strategy = trainer.strategy
     for step in range(100, 30_000, 100):
-        training.shard.params[:, LOGIT_OPACITY], training.counters.progress = 2.0, step / 30_000
-        strategy.after_step(Population(training), (step - 1) / 30_000)
-        if Population(training).opacities().max() < 0.0101:
+        trainer.state.shard.params[:, LOGIT_OPACITY], trainer.state.counters.progress = 2.0, step / 30_000
+        strategy.after_step(population_of(trainer, (step - 1) / 30_000))
+        if opacities_of(population_of(trainer)).max() < 0.0101:
             resets.append(step)
     assert resets == [3000, 6000, 9000, 12_000]
 
 
 def test_an_edit_keeps_all_columns_together_and_gives_new_ids():
-    training = tiny_training(max_gaussians=10)
-    shard, count = training.shard, len(training.shard)
+    trainer = tiny_trainer(max_gaussians=10)
+    shard, count = trainer.state.shard, len(trainer.state.shard)
     shard.params[:, 0] = shard.moments[:, 1, 0] = torch.arange(count)
     copies = torch.tensor([0, 2, 5, 1] + [0] * (count - 4))
-    families = Population(training).edit(torch.arange(count) != 2, copies)
+    families = population_of(trainer).edit(torch.arange(count) != 2, copies, reset_adam=False)
     assert shard.params[:6, 0].tolist() == shard.moments[:6, 1, 0].tolist() == [0, 1, 1, 1, 3, 3]
     assert shard.ids[:6].tolist() == [0, 1, count, count + 1, 3, count + 2] and shard.ids.dtype == torch.int32
-    assert [part.tolist() for part in families] == [[1, 2, 3, 4, 5], [3, 3, 3, 2, 2], [0, 1, 2, 0, 1]]
+    assert [part.tolist() for part in families] == [[1, 2, 3, 4, 5], [0, 1, 2, 0, 1]]
     with pytest.raises(ValueError, match="over the budget"):
-        Population(training).edit(torch.ones(len(shard), dtype=torch.bool), torch.ones(len(shard)))
+        population_of(trainer).edit(torch.ones(len(shard), dtype=torch.bool), torch.ones(len(shard)))
 
 
 def test_ties_go_to_the_lowest_ids_and_draws_follow_the_weights():
-    training = tiny_training(max_gaussians=10)
-    training.shard.take(torch.arange(5).flip(0))
-    population, scores = Population(training), torch.tensor([1.0, 1.0, 0.0, 3.0, 1.0])
+    trainer = tiny_trainer(max_gaussians=10)
+    trainer.state.shard.take(torch.arange(5).flip(0))
+    population, scores = population_of(trainer), torch.tensor([1.0, 1.0, 0.0, 3.0, 1.0])
     assert population.highest(scores, 3).tolist() == [False, True, False, True, True]
     assert population.highest(scores, 99).tolist() == [True, True, False, True, True]
     assert population.sample(scores / 3, 60_000).tolist() == pytest.approx((scores * 10_000).tolist(), rel=0.04)
@@ -59,7 +58,8 @@ def test_ties_go_to_the_lowest_ids_and_draws_follow_the_weights():
 def test_a_split_keeps_the_mean_and_the_variance_along_the_longest_axis():
     parent = torch.randn(1, 16).double()
     parent[:, LOG_SCALES] = torch.tensor([-1.0, 0.5, -2.0])
-    halves = split(parent.repeat(2, 1), torch.tensor([1, -1]))
+    halves = parent.repeat(2, 1)
+    split(from_params(halves), torch.arange(2), torch.tensor([1, -1]))
     offsets = (halves[:, MEANS] - parent[:, MEANS]) @ rotation_matrices(parent[:, QUATS])[0]
     assert offsets.sum(0).abs().max() < 1e-12 and offsets[:, [0, 2]].abs().max() < 1e-12
     assert float(offsets[0, 1] ** 2 + (2 * halves[0, LOG_SCALES][1]).exp()) == pytest.approx(torch.e)
@@ -67,7 +67,7 @@ def test_a_split_keeps_the_mean_and_the_variance_along_the_longest_axis():
 
 @pytest.mark.parametrize("ways", [1, 2, 7, 51])
 def test_mcmc_copies_draw_the_same_peak_and_integral(ways):
-    each, shrink = shared_ways(torch.tensor([0.9]).double(), torch.tensor([ways]))
+    each, shrink = relocation(torch.tensor([0.9]).double(), torch.tensor([ways]))
     x = torch.linspace(-8, 8, 4001).double()
     together = 1 - (1 - each * (-0.5 * (x / shrink) ** 2).exp()) ** ways
     assert float(together.max()) == pytest.approx(0.9)

@@ -6,8 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from splatapp.train import clock, loop, start, state
+from splatapp.train.control import clock
 from splatapp.train.events import Stepped
+from splatapp.train.hooks import checkpoints
+from splatapp.train.job import Job
+from splatapp.train.step import runner
 from tests.support import metrics_of, train, train_until
 
 OPTIONS = {"steps": None, "time_limit": "5m"}
@@ -15,16 +18,16 @@ OPTIONS = {"steps": None, "time_limit": "5m"}
 
 @pytest.fixture
 def pretend(monkeypatch):
-    now, step, job = SimpleNamespace(seconds=0.0, per_step=1.0), loop.take_step, start.Job.__init__
-    for module in (clock, loop, start, state):
+    now, step, job = SimpleNamespace(seconds=0.0, per_step=1.0), runner.train_step, Job.__init__
+    for module in (clock, checkpoints):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now.seconds, sleep=time.sleep))
-    monkeypatch.setattr(start.Job, "__init__", lambda self, **fields: job(self, **fields, started=now.seconds))
+    monkeypatch.setattr(Job, "__init__", lambda self, **fields: job(self, **fields, started=now.seconds))
 
-    def slow_step(training, *arguments):
-        now.seconds += now.per_step * (1 + training.progress)  # steps slow down as the model grows
-        return step(training, *arguments)
+    def slow_step(runtime, objective, state, *arguments):
+        now.seconds += now.per_step * (1 + state.counters.progress)  # steps slow down as the model grows
+        return step(runtime, objective, state, *arguments)
 
-    monkeypatch.setattr(loop, "take_step", slow_step)
+    monkeypatch.setattr(runner, "train_step", slow_step)
     return now
 
 

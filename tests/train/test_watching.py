@@ -12,8 +12,10 @@ from splatapp.core.control import ControlFlags
 from splatapp.formats.curves import read_curves
 from splatapp.formats.snapshots import list_snapshots, read_snapshot
 from splatapp.runs.load import open_model
-from splatapp.train import history, loop, start
 from splatapp.train.events import Paused, Previewed, Recorded, Saved, Stepped, Stopped
+from splatapp.train.hooks import viewing
+from splatapp.train.job import Job
+from splatapp.train.run import run_job
 from tests.parallel.ranks import on_ranks
 from tests.support import metrics_of, tiny_config, train, train_until
 
@@ -40,8 +42,8 @@ def watched_run(group):
             seen.append((event.step, event.model.gaussians.means))
 
     with tempfile.TemporaryDirectory() as run:
-        job = start.Job(config=tiny_config(**OPTIONS, score_every=0.3), out=Path(run))
-        start.run_job(job, group, watch if group.rank == 0 else lambda _: None, flags)
+        job = Job(config=tiny_config(**OPTIONS, score_every=0.3), out=Path(run))
+        run_job(job, group, watch if group.rank == 0 else lambda _: None, flags)
         return seen, Path(run, "splats.ply").read_bytes() if group.rank == 0 else None
 
 
@@ -65,8 +67,8 @@ def test_a_paused_run_saves_and_stops_on_request(tmp_path):
 
 
 def test_previews_and_snapshots_are_bounded_and_lie_where_the_model_does(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "PREVIEW_GAUSSIANS", 300)
-    monkeypatch.setattr(history, "SNAPSHOT_GAUSSIANS", 200)
+    monkeypatch.setattr(viewing, "PREVIEW_GAUSSIANS", 300)
+    monkeypatch.setattr(viewing, "SNAPSHOT_GAUSSIANS", 200)
     flags = ControlFlags()
 
     def ask(event):

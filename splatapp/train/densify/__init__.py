@@ -1,1 +1,1 @@
-"""Internal: density control. A strategy says what to prune and multiply; `Population` does it on any ranks."""
+"""Densification. A strategy says what to prune and multiply, and `Population` does it on any number of ranks."""

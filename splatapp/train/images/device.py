@@ -17,10 +17,10 @@ class _Upload:
 
 
 class DevicePhotos:
-    """Copies run from pinned memory on a stream of their own, beside the step's kernels.
+    """Copies run from pinned memory on a stream of their own, while the step's kernels run.
 
-    Photos are visited in passes, where dropping the least recently used would drop each just before its turn. So
-    the first to come stay, and give way only after two passes without use, as the coarse ones do.
+    Photos are visited in epochs, where dropping the least recently used would drop each just before its turn. So
+    the first to come stay, and give way only after two epochs without use, as the half-size ones do.
     """
 
     def __init__(self, device: torch.device) -> None:

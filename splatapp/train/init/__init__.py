@@ -1,1 +1,1 @@
-"""Internal: the Gaussians that a run starts from."""
+"""The Gaussians that a run starts from."""

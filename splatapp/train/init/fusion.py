@@ -18,7 +18,7 @@ _WITNESSES, _MOST_OBJECTORS = 12, 64
 _TOLERANCE = 1.5  # planes
 _GUESS_RARITY = 12  # a pixel of unknown depth is taken as seldom as one that this many maps share
 _CLEARANCE = 0.5  # a guess stays this share of its depth away from every camera
-_RETREATS = (1.0, 0.8, 0.6, 0.4, 0.2)  # shares of a guessed inverse_depth, tried in turn before the far shell
+_RETREATS = (1.0, 0.8, 0.6, 0.4, 0.2)  # shares of a guessed inverse depth, tried in turn before the far shell
 
 
 def fuse(maps: Sequence[DepthMap], known: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -97,10 +97,10 @@ def _confirmed(own: DepthMap, witnesses: Sequence[DepthMap]) -> tuple[DepthMap, 
     rows, columns = np.indices(own.inverse_depth.shape)[:, ::_STRIDE, ::_STRIDE]
     points = _points(own, rows.ravel(), columns.ravel(), own.inverse_depth[rows, columns].ravel())
     agree, see_through = (votes.reshape(rows.shape) for votes in _votes(points, witnesses))
-    sound = agree > see_through
+    consistent = agree > see_through
     height, width = own.inverse_depth.shape
-    kept = np.where(sound.repeat(_STRIDE, 0).repeat(_STRIDE, 1)[:height, :width], own.inverse_depth, np.nan)
-    copies = np.where(sound, 1 + agree, _GUESS_RARITY)
+    kept = np.where(consistent.repeat(_STRIDE, 0).repeat(_STRIDE, 1)[:height, :width], own.inverse_depth, np.nan)
+    copies = np.where(consistent, 1 + agree, _GUESS_RARITY)
     return replace(own, inverse_depth=kept), np.where(own.solid[rows, columns], copies, np.inf)
 
 

@@ -7,7 +7,9 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from splatapp.capture.images.cache import PhotoCache
 from splatapp.capture.point_cloud import Cloud
+from splatapp.config.resolved import ResolvedConfig
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import SH_DC, Gaussians, to_params
 from splatapp.core.indices import index_dtype
@@ -19,12 +21,11 @@ from splatapp.parallel.balance import deal_by_load
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import chunked_all_reduce
 from splatapp.simd.threads import thread_count
+from splatapp.train.densify.rebalance import loads
 from splatapp.train.init.frusta import count_frusta
 from splatapp.train.init.fusion import colors_seen, fuse, outside_silhouettes
 from splatapp.train.init.given import cleaned, params_from, read_init
 from splatapp.train.init.stereo import FAR, depth_maps
-from splatapp.train.plan import Plan
-from splatapp.train.rebalance import loads
 from splatapp.train.scene import Scene
 from splatapp.train.shard import Shard
 
@@ -35,25 +36,26 @@ _LONE_SCALE = 0.1  # for a seed with no neighbour
 _SAME_FRAME = "It must be in the same coordinates as the capture's cameras."
 
 
-def seed_shard(scene: Scene, plan: Plan, group: Group, warn: Warn) -> tuple[Shard, int]:
+def initial_shard(
+    scene: Scene, photos: PhotoCache, config: ResolvedConfig, group: Group, warn: Warn
+) -> tuple[Shard, int]:
     """This rank's seeds, and the count on all ranks. Every rank derives the same points."""
-    given = read_init(plan.config.init, warn) if plan.config.init else None
+    given = read_init(config.init, warn) if config.init else None
     if isinstance(given, Model):
-        params = _given_params(given, scene, plan, warn)
+        params = _given_params(given, scene, config, warn)
         points = params[:, MEANS].double().numpy()
     else:
-        points, colors = _seed_points(given, scene, plan, group, warn)
-    degrees = torch.from_numpy(_frustum_degrees(scene, plan, points, group))
+        points, colors = _seed_points(given, scene, photos, config, group, warn)
+    degrees = torch.from_numpy(_frustum_degrees(scene, config, points, group))
     if given and not degrees.any():
-        raise InputError(f"{plan.config.init}: no photo faces any of its Gaussians.\n{_SAME_FRAME}")
-    ids = (deal_by_load(loads(degrees, len(plan.train_views)), group.size) == group.rank).nonzero()[:, 0]
-    own = params[ids] if isinstance(given, Model) else _round_seeds(points, colors, ids.numpy(), scene, plan)
+        raise InputError(f"{config.init}: no photo faces any of its Gaussians.\n{_SAME_FRAME}")
+    ids = (deal_by_load(loads(degrees, len(scene.train_views)), group.size) == group.rank).nonzero()[:, 0]
+    own = params[ids] if isinstance(given, Model) else _isotropic_params(points, colors, ids.numpy(), scene, config)
     return Shard.fresh(own.to(group.device), ids.to(index_dtype(len(points))), degrees[ids]), len(points)
 
 
-def _given_params(model: Model, scene: Scene, plan: Plan, warn: Warn) -> Tensor:  # [N, P]
-    config = plan.config
-    params = params_from(model, scene.coordinates, config.sh_degree, plan.max_gaussians, config.seed)
+def _given_params(model: Model, scene: Scene, config: ResolvedConfig, warn: Warn) -> Tensor:  # [N, P]
+    params = params_from(model, scene.coordinates, config.sh_degree, config.max_gaussians, config.seed)
     if len(params) < len(model.gaussians):
         warn(
             f"{config.init}: {len(params):,} of its {len(model.gaussians):,} Gaussians are used. "
@@ -62,9 +64,10 @@ def _given_params(model: Model, scene: Scene, plan: Plan, warn: Warn) -> Tensor:
     return params[torch.from_numpy(_morton_order(params[:, MEANS].numpy()))]
 
 
-def _round_seeds(points: np.ndarray, colors: np.ndarray, own: np.ndarray, scene: Scene, plan: Plan) -> Tensor:
-    """The table [len(own), P] of the points `own`, each as large as the gaps around it."""
-    config = plan.config
+def _isotropic_params(
+    points: np.ndarray, colors: np.ndarray, own: np.ndarray, scene: Scene, config: ResolvedConfig
+) -> Tensor:
+    """The params [len(own), P] of isotropic Gaussians at the points `own`, each as large as the gaps around it."""
     distances = KDTree(points).query(points[own], k=[2, 3, 4], workers=thread_count())[0]
     spacing = np.sqrt((np.where(np.isfinite(distances), distances, _LONE_SCALE) ** 2).mean(1))
     scales = np.minimum(config.seed_scale * spacing, config.largest_seed * scene.camera_distances(points[own]))
@@ -81,12 +84,12 @@ def _round_seeds(points: np.ndarray, colors: np.ndarray, own: np.ndarray, scene:
 
 
 def _seed_points(
-    given: Cloud | None, scene: Scene, plan: Plan, group: Group, warn: Warn
+    given: Cloud | None, scene: Scene, photos: PhotoCache, config: ResolvedConfig, group: Group, warn: Warn
 ) -> tuple[np.ndarray, np.ndarray]:  # [N, 3] each
-    config, capture = plan.config, scene.capture
-    stereo_count = math.ceil(config.stereo_seeds * plan.max_gaussians)
-    room = min(math.ceil(plan.max_gaussians * _MOST_FROM_CAPTURE), plan.max_gaussians - stereo_count)
-    cloud = _seen(given or Cloud(capture.points, capture.colors), scene, plan, group)
+    capture = scene.capture
+    stereo_count = math.ceil(config.stereo_seeds * config.max_gaussians)
+    room = min(math.ceil(config.max_gaussians * _MOST_FROM_CAPTURE), config.max_gaussians - stereo_count)
+    cloud = _seen(given or Cloud(capture.points, capture.colors), scene, config, group)
     if given:
         if len(cloud.points) == 0:
             raise InputError(f"{config.init}: no photo faces any of its {len(given.points):,} points.\n{_SAME_FRAME}")
@@ -102,8 +105,8 @@ def _seed_points(
     points, colors = cloud.points, cloud.colors_or_grey
     if stereo_count:
         if len(sample) == 0:
-            sample = _scouted(scene, plan, group)
-        maps = depth_maps(scene, plan.train_views, sample, group, config.slice_bytes)
+            sample = _rough_points(scene, photos, config, group)
+        maps = depth_maps(scene, photos, sample, group, config.slice_bytes)
         colors = colors_seen(points, maps) if cloud.colors is None else colors
         found, found_colors = fuse(maps, sample, stereo_count, config.seed)
         points, colors = np.concatenate([points, found]), np.concatenate([colors, found_colors])
@@ -115,31 +118,31 @@ def _seed_points(
     return points[order], colors[order]
 
 
-def _seen(cloud: Cloud, scene: Scene, plan: Plan, group: Group) -> Cloud:
+def _seen(cloud: Cloud, scene: Scene, config: ResolvedConfig, group: Group) -> Cloud:
     """The points that some training photo faces, in training coordinates."""
-    most = max(_FEWEST_CONSIDERED, _CONSIDERED_BUDGETS * plan.max_gaussians)
+    most = max(_FEWEST_CONSIDERED, _CONSIDERED_BUDGETS * config.max_gaussians)
     if len(cloud.points) > most:
-        cloud = cloud.take(np.sort(shuffled(plan.config.seed, 0, np.arange(len(cloud.points)), stream=3)[:most]))
+        cloud = cloud.take(np.sort(shuffled(config.seed, 0, np.arange(len(cloud.points)), stream=3)[:most]))
     cloud = Cloud(scene.coordinates.points(cloud.points), cloud.colors)
-    return cloud.take(_frustum_degrees(scene, plan, cloud.points, group) > 0)
+    return cloud.take(_frustum_degrees(scene, config, cloud.points, group) > 0)
 
 
-def _scouted(scene: Scene, plan: Plan, group: Group) -> np.ndarray:  # [K, 3]
-    """A first round of stereo, over a guessed range of depths, to tell the second where to search."""
+def _rough_points(scene: Scene, photos: PhotoCache, config: ResolvedConfig, group: Group) -> np.ndarray:  # [K, 3]
+    """Points from stereo over a guessed range of depths. They tell the real stereo where to search."""
     nothing = np.zeros((0, 3))
-    maps = depth_maps(scene, plan.train_views, nothing, group, plan.config.slice_bytes)
-    points = fuse(maps, nothing, _SAMPLED_POINTS, plan.config.seed)[0]
+    maps = depth_maps(scene, photos, nothing, group, config.slice_bytes)
+    points = fuse(maps, nothing, _SAMPLED_POINTS, config.seed)[0]
     return points[(scene.camera_distances(points) < FAR / 2) & ~outside_silhouettes(points, maps)]
 
 
-def _frustum_degrees(scene: Scene, plan: Plan, points: np.ndarray, group: Group) -> np.ndarray:  # [N]
+def _frustum_degrees(scene: Scene, config: ResolvedConfig, points: np.ndarray, group: Group) -> np.ndarray:  # [N]
     """How many training views hold each point. Each rank counts for a share of the views."""
-    degrees = count_frusta([scene.cameras[view] for view in plan.train_views[group.rank :: group.size]], points)
-    return chunked_all_reduce(group, torch.from_numpy(degrees), "sum", plan.config.slice_bytes).numpy()
+    degrees = count_frusta([scene.cameras[view] for view in scene.train_views[group.rank :: group.size]], points)
+    return chunked_all_reduce(group, torch.from_numpy(degrees), "sum", config.slice_bytes).numpy()
 
 
 def _morton_order(points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N]
-    """Neighbours in space become neighbours in memory, so a view reads long runs of the table."""
+    """Neighbours in space become neighbours in memory, so a view reads long runs of the params."""
     cells = points.argsort(0, kind="stable").argsort(0) * 1024 // len(points)  # by rank, which ignores strays
     codes = np.zeros(len(points), np.int64)
     for bit in range(10):

@@ -1,7 +1,7 @@
 """Coarse depth maps for a spread of training views. Each rank computes a share, and all get every map."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -10,12 +10,13 @@ from PIL import Image
 from scipy.ndimage import maximum_filter
 from torch import Tensor
 
+from splatapp.capture.images.cache import PhotoCache
 from splatapp.core.camera import Camera, downscaled, locate, unproject
 from splatapp.core.photo import Photo
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import shared_arrays
 from splatapp.simd.threads import thread_count
-from splatapp.train.init.sweep import PLANES, best_planes, features
+from splatapp.train.init.plane_sweep import PLANES, best_planes, features
 from splatapp.train.scene import Scene
 
 _THUMBNAIL_PIXELS = 12_000
@@ -33,14 +34,13 @@ class DepthMap:
     camera: Camera
     colors: np.ndarray  # [3, h, w] uint8
     inverse_depth: np.ndarray  # [h, w] 1 / depth; NaN where unknown
-    spacing: float  # of the planes, in inverse_depth
+    spacing: float  # of the planes, in inverse depth
     solid: np.ndarray  # [h, w] whether the photo is opaque here, and not masked
-    empty: np.ndarray  # [h, w] whether it shows that nothing is here, nor right beside
+    empty: np.ndarray  # [h, w] whether it shows that nothing is here, nor in the next pixel
 
 
-def depth_maps(
-    scene: Scene, views: Sequence[int], points: np.ndarray, group: Group, slice_bytes: int
-) -> list[DepthMap]:
+def depth_maps(scene: Scene, photos: PhotoCache, points: np.ndarray, group: Group, slice_bytes: int) -> list[DepthMap]:
+    views = scene.train_views
     cameras = {view: _thumbnail_camera(scene.cameras[view]) for view in views}
     count = min(len(views), max(_FEWEST_MAPS, min(len(views) // 2, _MOST_MAPS)))
     chosen = [views[number * len(views) // count] for number in range(count)]
@@ -50,8 +50,8 @@ def depth_maps(
     neighbours = {view: _neighbours(view, ranges[view][1], cameras, positions) for view in chosen}
 
     needed = sorted({*chosen, *(other for others in neighbours.values() for other in others)})
-    held = [view for view in needed if view in scene.photos]
-    own = {view: _thumbnail(photo, cameras[view]) for view, photo in zip(held, scene.photos.each(held), strict=True)}
+    held = [view for view in needed if view in photos]
+    own = {view: _thumbnail(photo, cameras[view]) for view, photo in zip(held, photos.each(held), strict=True)}
     thumbnails = shared_arrays(group, own, {v: (4, cameras[v].height, cameras[v].width) for v in needed}, slice_bytes)
 
     def described(view: int) -> np.ndarray:

@@ -1,0 +1,18 @@
+"""The colour that a training view's render and photo are put on."""
+
+import numpy as np
+
+from splatapp.core.photo import Photo
+from splatapp.core.rng import uniform
+from splatapp.render.engine import BLACK, Color
+
+_RNG_STREAM = 7
+
+
+def training_background(photo: Photo, view: int, seed: int, step: int) -> Color:
+    """Black, or a random colour for a photo with alpha: against one fixed colour, a floater of that colour is free."""
+    if photo.alpha is None:
+        return BLACK
+    samples = uniform(seed, step, 3 * view + np.arange(3), _RNG_STREAM)
+    red, green, blue = (np.floor(samples * 256) / 255).tolist()  # levels that 8 bits hold exactly
+    return red, green, blue

@@ -1,0 +1,68 @@
+"""Pose refinement: a small rotation and translation that is learnt for each training camera."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from splatapp.core.camera import Camera
+from splatapp.core.devices import upload_like
+from splatapp.core.jagged import Jagged
+from splatapp.core.params import MEANS, QUATS
+from splatapp.render.engine import Projection
+from splatapp.train.corrections.learnt import Correction, Corrections
+from splatapp.train.scene import Scene
+
+POSE = "pose"
+# A rotation vector about the camera's centre, in world axes, and a translation of that centre.
+ROTATION, TRANSLATION = slice(0, 3), slice(3, 6)
+_LEARNING_RATE = 2e-3
+
+
+def pose_correction(scene: Scene) -> Correction:
+    arms = scene.train_positions - scene.train_positions.mean(0)
+
+    def remove_similarity(values: np.ndarray) -> None:
+        """What rotates, moves or scales all cameras together would take the model out of the capture's frame."""
+        rotation = values[:, ROTATION].mean(0)
+        values[:, ROTATION] -= rotation
+        values[:, TRANSLATION] -= values[:, TRANSLATION].mean(0) + np.cross(rotation, arms)
+        values[:, TRANSLATION] -= arms * (arms * values[:, TRANSLATION]).sum() / max((arms * arms).sum(), 1e-12)
+
+    return Correction(POSE, 6, _LEARNING_RATE, remove_similarity)
+
+
+def refined_camera(scene: Scene, corrections: Corrections, view: int) -> Camera:
+    camera, values = scene.cameras[view], corrections.of(POSE, view)
+    if not values.any():
+        return camera
+    viewmat = np.eye(4)
+    viewmat[:3, :3] = camera.viewmat[:3, :3] @ Rotation.from_rotvec(values[ROTATION]).as_matrix().T
+    viewmat[:3, 3] = -viewmat[:3, :3] @ (camera.position + values[TRANSLATION])
+    return replace(camera, viewmat=viewmat)
+
+
+def pose_gradients(cameras: Sequence[Camera], params: Tensor, projection: Projection, grad_rows: Tensor) -> Tensor:
+    """This rank's part [B, 6] of each camera's gradient, from `params` [N, P] and each splat's `grad_rows` [M, A]."""
+    offsets, geometry = projection.splats2d.offsets, projection.index.gather(params[:, : QUATS.stop])
+    return torch.stack(list(map(_pose_gradient, cameras, Jagged(geometry, offsets), Jagged(grad_rows, offsets))))
+
+
+def _pose_gradient(camera: Camera, gaussians: Tensor, gradients: Tensor) -> Tensor:  # [m, 10+], [m, 10+] -> [6]
+    """Moving a camera is moving all that it sees the other way, so its gradient is their summed torque and force.
+
+    This is a sum over a segment, never a gather of the camera for each row. It treats view-dependent colour as
+    turning with the means, a small error.
+    """
+    forces, quats, grad_quat = gradients[:, MEANS], gaussians[:, QUATS], gradients[:, QUATS]
+    arms = gaussians[:, MEANS] - upload_like(forces, camera.position)
+    spins = (
+        quats[:, :1] * grad_quat[:, 1:]
+        - grad_quat[:, :1] * quats[:, 1:]
+        + torch.linalg.cross(quats[:, 1:], grad_quat[:, 1:])
+    )
+    # In float64, so that the order of the rows does not show in float32.
+    return -torch.cat([torch.linalg.cross(arms, forces) + spins / 2, forces], dim=1).nan_to_num(0.0).double().sum(0)

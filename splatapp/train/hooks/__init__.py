@@ -1,0 +1,1 @@
+"""Periodic work between steps. Each hook says when it is due."""

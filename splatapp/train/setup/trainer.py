@@ -1,0 +1,102 @@
+"""Builds the parts of a run from its plan: the scene, the photos, the objective, the strategy and the state."""
+
+from dataclasses import dataclass
+
+import torch
+
+from splatapp.capture.capture import Capture
+from splatapp.core.progress import Progress, Warn, unreported
+from splatapp.parallel.group import Group
+from splatapp.render.checks.trial import trial_step
+from splatapp.render.engine import Engine
+from splatapp.runs.manifest import Counters, Phase
+from splatapp.train.context import Context
+from splatapp.train.control.clock import RunClock
+from splatapp.train.corrections.learnt import Corrections
+from splatapp.train.corrections.poses import pose_correction
+from splatapp.train.densify.memory_budget import room_for_photos
+from splatapp.train.densify.population import Population
+from splatapp.train.densify.rebalance import rebalance
+from splatapp.train.densify.selection import most_visible
+from splatapp.train.densify.strategy import Strategy, make_strategy
+from splatapp.train.images.cache import load_images
+from splatapp.train.init.seeds import initial_shard
+from splatapp.train.plan import Plan
+from splatapp.train.plugins import Plugins
+from splatapp.train.scene import Scene
+from splatapp.train.setup.coordinates import training_coordinates
+from splatapp.train.setup.existing_run import ExistingRun
+from splatapp.train.setup.restore import restore_state
+from splatapp.train.state import Runtime, TrainState
+from splatapp.train.step.objective import Objective
+from splatapp.train.step.runner import StepRunner
+from splatapp.train.step.sampler import ViewSampler
+
+_QUICK_PHOTO_BYTES = 2e8  # fewer load too soon to need a progress bar
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """The parts, for the code that wires a run together. Everything else takes only the parts that it uses."""
+
+    plan: Plan
+    scene: Scene
+    sampler: ViewSampler
+    runtime: Runtime
+    objective: Objective
+    strategy: Strategy
+    runner: StepRunner
+    state: TrainState
+
+
+def build_trainer(
+    plan: Plan,
+    capture: Capture,
+    engine: Engine,
+    group: Group,
+    warn: Warn,
+    *,
+    plugins: Plugins = Plugins(),  # noqa: B008
+    existing: ExistingRun = ExistingRun(),  # noqa: B008
+    clock: RunClock | None = None,
+    progress: Progress = unreported,
+) -> Trainer:
+    """With a new model, or with the one in the `existing` run's checkpoint. It is a collective."""
+    config, manifest = plan.config, existing.manifest
+    train_cameras = [plan.cameras[view] for view in plan.train_views]
+    coordinates = manifest.coordinates if manifest else training_coordinates(train_cameras, capture.points)
+    scene = Scene(capture, coordinates, plan.cameras, plan.train_views, plan.test_views)
+    sampler = ViewSampler(plan.train_views, plan.batch_size, config.seed)
+
+    own_views = [*sampler.hosted_views(group.rank, group.size), *plan.test_views[group.rank :: group.size]]
+    images = load_images(
+        capture, plan, own_views, group, progress if plan.photo_bytes > _QUICK_PHOTO_BYTES else unreported
+    )
+    runtime = Runtime(engine, group, images)
+    with (clock or RunClock()).one_time_work():
+        trial_step(engine)
+    if (free := engine.free_memory()) is not None:
+        images.keep_on_device(room_for_photos(plan, free))
+
+    context = Context(config, scene, engine, plugins)
+    objective = Objective(context)
+    learnt = [stage.correction for stage in objective.stages if stage.correction]
+    learnt += [pose_correction(scene)] if config.refine_poses else []
+    corrections = Corrections(learnt, len(scene.cameras), scene.train_views)
+    if manifest:
+        state = restore_state(manifest, existing.checkpoint, corrections, group, config)
+        _trim_to_budget(state, runtime, plan)
+    else:
+        shard, count = initial_shard(scene, images.host, config, group, warn)
+        state = TrainState(shard, Counters(initial_gaussians=count, gaussians=count, next_id=count), corrections)
+    rebalance(state.shard, group, plan, state.counters.step)
+    runner = StepRunner(runtime, objective, sampler, feedback=bool(config.time_limit or learnt))
+    return Trainer(plan, scene, sampler, runtime, objective, make_strategy(context), runner, state)
+
+
+def _trim_to_budget(state: TrainState, runtime: Runtime, plan: Plan) -> None:
+    """A run that is resumed with a lower `max_gaussians` loses its least visible Gaussians."""
+    if state.counters.gaussians > plan.max_gaussians:
+        keep = most_visible(state.shard, plan.max_gaussians, runtime.group, plan.config.slice_bytes)
+        Population(state, runtime, plan).edit(keep, copies=torch.zeros_like(keep))
+        state.phase, state.counters.view_overlap = Phase.TRAINING, {}  # its survey, if it had one, is out of date

@@ -1,0 +1,1 @@
+"""One training step: its batch, its settings, its collectives and its result."""

@@ -1,0 +1,68 @@
+"""The four collectives of one step: splat counts, splats, their gradients, and the packed status."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from splatapp.core.jagged import Jagged, Offsets
+from splatapp.parallel.exchange import Exchange
+from splatapp.parallel.group import Group
+from splatapp.render.conventions import SPLAT2D_WIDTH
+from splatapp.train.control.flags import StepFlags
+from splatapp.train.state import TrainState
+from splatapp.train.step.exchange import Arrival, deliver
+from splatapp.train.step.status import StepStatus, pack
+
+
+class StepCollectives:
+    """It remembers how far the step has come, so that a rank that fails can still make the rest with `abandon`."""
+
+    def __init__(self, group: Group, flags: StepFlags, clock_share: float) -> None:
+        self._group, self._flags, self._clock_share = group, flags, clock_share
+        self._exchange: Exchange | None = None
+        self._arrived_counts: list[int] = []
+        self._sent_back = False
+        self._status: StepStatus | None = None
+        self.interrupted = False  # a collective has begun and not ended, so the ranks may be out of step
+
+    def deliver(self, splats2d: Jagged, ids: Tensor) -> list[Arrival]:  # [M, SPLAT2D_WIDTH], [M]
+        self.interrupted = True
+        exchange = Exchange(self._group, splats2d.offsets)
+        arrivals = deliver(exchange, splats2d.values, ids)
+        self._exchange, self._arrived_counts = exchange, [len(arrival.ids) for arrival in arrivals]
+        self.interrupted = False
+        return arrivals
+
+    def send_back(self, gradients: Sequence[Tensor], like: Tensor) -> Tensor:
+        """From the gradient of each arrival's splats, those of this rank's own splats, which are `like` [M, C]."""
+        assert self._exchange is not None
+        self.interrupted = True
+        grad_splats2d = self._exchange.send_back(gradients, like)
+        self._sent_back, self.interrupted = True, False
+        return grad_splats2d
+
+    def all_reduce(
+        self, loss: Tensor, checksum: Tensor, grad_corrections: Tensor, out_of_memory: bool = False
+    ) -> StepStatus:
+        own = pack(
+            loss=loss,
+            checksum=checksum,
+            out_of_memory=out_of_memory,
+            clock_share=self._clock_share,
+            flags=self._flags,
+            grad_corrections=grad_corrections,
+        )
+        self.interrupted = True
+        self._status, self.interrupted = StepStatus(self._group.all_reduce(own)), False
+        return self._status
+
+    def abandon(self, state: TrainState, batch_size: int) -> StepStatus:
+        """Make the collectives that are left with nothing but zeros, and report that this rank is out of memory."""
+        zeros, no_splats = state.shard.params.new_zeros, state.shard.params.new_zeros(0, SPLAT2D_WIDTH)
+        if self._exchange is None:
+            self.deliver(
+                Jagged(no_splats, Offsets.from_counts([0] * batch_size, no_splats.device)), state.shard.ids[:0]
+            )
+        if not self._sent_back:
+            self.send_back([zeros(count, SPLAT2D_WIDTH) for count in self._arrived_counts], no_splats)
+        return self._status or self.all_reduce(zeros(()), zeros(()), zeros(batch_size, state.corrections.width), True)

@@ -1,0 +1,79 @@
+"""What changes over a run, as pure functions of the fraction of it that is done."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from splatapp.config.options import Config
+from splatapp.config.resolved import ResolvedConfig
+from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, params_width, sh_columns
+from splatapp.render.engine import AdamStep
+from splatapp.runs.manifest import Counters
+from splatapp.train.scene import Scene
+
+_BETAS, _EPSILON = (0.9, 0.999), 1e-15
+_SMALLEST_SIDE_TO_HALVE = 100
+
+
+@dataclass(frozen=True)
+class StepSettings:
+    sh_degree: int
+    antialiased: bool
+    sparse_adam: bool
+    adam: AdamStep
+
+
+def step_settings(counters: Counters, scene: Scene, config: ResolvedConfig) -> StepSettings:
+    """The settings of the step that is next."""
+    adam = adam_step(config, counters.progress, counters.step + 1, config.batch_size, means_unit(config, scene))
+    return StepSettings(active_sh_degree(config, counters.progress), config.antialiased, config.sparse_adam, adam)
+
+
+def active_sh_degree(config: Config, progress: float) -> int:
+    if progress >= config.sh_until:
+        return config.sh_degree
+    return int(config.sh_degree * progress / config.sh_until)
+
+
+def shrink_factor(config: Config, progress: float, smallest_side: int) -> int:
+    """The factor by which the photos' sides are divided."""
+    return 2 if progress < config.coarse_until and smallest_side >= _SMALLEST_SIDE_TO_HALVE else 1
+
+
+def means_unit(config: Config, scene: Scene) -> float:
+    """The length, in training coordinates, that `lr_means` is a multiple of."""
+    return scene.extent if config.lr_means_unit == "extent" else 1.0
+
+
+def means_rate(config: Config, progress: float) -> float:
+    return config.lr_means * config.lr_means_final**progress
+
+
+def adam_step(config: Config, progress: float, updates: int, batch_size: int, unit: float = 1.0) -> AdamStep:
+    """Adam's settings for update number `updates`, counted from 1. `unit` is that of `lr_means`.
+
+    As in Grendel, a batch of B acts like B single steps: rates grow by the root of B, and betas are raised to B.
+    """
+    degree = active_sh_degree(config, progress)
+    rates = torch.zeros(params_width(degree), dtype=torch.float64)
+    rates[LOG_SCALES], rates[QUATS], rates[LOGIT_OPACITY] = (config.lr_scales, config.lr_quats, config.lr_opacities)
+    rates[sh_columns(degree)], rates[SH : SH + 3] = config.lr_sh, config.lr_colors
+    rates *= config.lr_others_final**progress
+    rates[MEANS] = means_rate(config, progress) * unit
+    beta1, beta2 = (beta**batch_size for beta in _BETAS)
+    unbias = math.sqrt(1 - beta2**updates) / (1 - beta1**updates)
+    return AdamStep(rates * (unbias * math.sqrt(batch_size)), beta1, beta2, _EPSILON / math.sqrt(batch_size))
+
+
+def crosses(interval: float, before: float, after: float) -> bool:
+    """Whether a step from `before` to `after` reaches a multiple of `interval`. The last step never does."""
+    return math.floor(after / interval + 1e-9) > math.floor(before / interval + 1e-9) and after < 1
+
+
+def target_count(config: Config, progress: float, initial: int, budget: int) -> int:
+    """How many Gaussians a densification step at `progress` should leave; 0 once densification is over."""
+    # One densification step more, since a step seldom ends exactly on `grow_until`.
+    if progress >= config.grow_until + config.grow_every - 1e-9 or config.grow_until == 0:
+        return 0
+    return min(budget, round(initial + (budget - initial) * progress / config.grow_until))

@@ -1,0 +1,77 @@
+"""What an earlier release stored must open, whole, and go on."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from splatapp.cli import app
+from splatapp.core.control import ControlFlags
+from splatapp.formats.checkpoint import open_checkpoint
+from splatapp.formats.curves import read_curves
+from splatapp.formats.snapshots import list_snapshots, read_snapshot
+from splatapp.parallel.group import Group
+from splatapp.runs.checkpoint import write_checkpoint
+from splatapp.runs.coverage import describe_run
+from splatapp.runs.folder import RunFolder
+from splatapp.runs.load import open_model
+from splatapp.runs.manifest import Phase
+from splatapp.train.events import Saved, Stepped
+from splatapp.train.job import Job
+from splatapp.train.run import run_job
+from tests.support import ROOT, SAMPLE, metrics_of
+
+
+def test_a_version_1_run_opens_and_finishes(tmp_path):
+    run = shutil.copytree(ROOT / "tests" / "fixtures" / "run-v1", tmp_path / "run")
+    report = describe_run(run, pytest.fail)
+    assert (report["step"], report["finished"], report["train_views"]) == (50, False, 42)
+    (columns,) = RunFolder(run).newest_checkpoint(pytest.fail).read_parts()
+    assert columns["params"].shape == (report["gaussians"], 24) and torch.all(columns["moments"][:, 1, :3] > 0)
+
+    config, events = RunFolder(run).read_config().model_copy(update={"capture": SAMPLE}), []
+    run_job(Job(config=config, out=run), Group(), events.append, ControlFlags())
+    assert [event.step for event in events if isinstance(event, Stepped)] == list(range(51, 61))
+    assert metrics_of(run)["psnr"] > 16
+
+
+def test_a_finished_version_1_run_opens_whole(tmp_path):
+    folder = RunFolder(ROOT / "tests" / "fixtures" / "run-v1-finished")
+    metrics, model = folder.read_metrics(), open_model(folder.path, pytest.fail)
+    assert (len(model.gaussians), len(model.views)) == (metrics.gaussians, 48)
+    assert torch.equal(open_model(folder.splats, pytest.fail).gaussians.means, model.gaussians.means)
+    assert folder.read_config().strategy.endswith("patient_growth.py:PatientGrowth")
+    checkpoint = folder.newest_checkpoint(pytest.fail)
+    assert next(checkpoint.read_parts())["state.pull"].any() and checkpoint.manifest.corrections
+    assert [read_snapshot(path).gaussians.sh_degree for path in list_snapshots(folder.snapshots).values()] == [0, 0]
+    assert read_curves(folder.curves)[-1].psnr == metrics.psnr
+    assert CliRunner().invoke(app, ["eval", str(folder.path), "--out", str(tmp_path)]).exit_code == 0
+    assert json.loads((tmp_path / "scores.json").read_text())["psnr"] == pytest.approx(metrics.psnr, abs=0.01)
+
+
+def test_a_finished_version_1_run_writes_its_results_again_from_its_checkpoint(tmp_path):
+    fixture = ROOT / "tests" / "fixtures" / "run-v1-finished"
+    run, events = shutil.copytree(fixture, tmp_path / "run"), []
+    (run / "splats.ply").unlink()
+    moved = {"capture": SAMPLE, "strategy": f"{ROOT / 'configs' / 'plugins' / 'patient_growth.py'}:PatientGrowth"}
+    job = Job(config=RunFolder(run).read_config().model_copy(update=moved), out=run, resuming=True)
+    run_job(job, Group(), events.append, ControlFlags())
+    assert not any(isinstance(event, Stepped | Saved) for event in events)
+    again, released = (open_model(folder / "splats.ply", pytest.fail).gaussians for folder in (run, fixture))
+    torch.testing.assert_close(vars(again), vars(released))
+
+
+@pytest.mark.parametrize(("name", "phase"), [("run-v1", Phase.TRAINING), ("run-v1-finished", Phase.SURVEYED)])
+def test_a_version_1_checkpoint_is_written_back_with_every_key_and_tensor(tmp_path, name, phase):
+    checkpoint = RunFolder(ROOT / "tests" / "fixtures" / name).newest_checkpoint(pytest.fail)
+    assert checkpoint.manifest.phase == phase
+    old, new = map(
+        open_checkpoint, (checkpoint.folder, write_checkpoint(tmp_path, checkpoint.manifest, checkpoint.read_parts()))
+    )
+
+    def holds(whole, part):
+        return all(holds(whole[key], part[key]) for key in part) if isinstance(part, dict) else whole == part
+
+    assert holds(new.state, old.state) and new.parts == old.parts
