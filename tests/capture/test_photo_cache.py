@@ -7,14 +7,14 @@ import torch
 from PIL import Image
 from torch.nn.functional import avg_pool2d
 
+from benchmarks.stepping import take_step
 from splatapp.capture.images.cache import PhotoCache, held_bytes
 from splatapp.capture.images.loader import PhotoLoader
 from splatapp.core.errors import InputError
 from splatapp.core.params import MEANS
-from splatapp.train.step import take_step
 from tests.capture.builders import CameraSpec, noise, write_capture
 from tests.capture.dialects import opened, photos_of
-from tests.support import tiny_training
+from tests.support import tiny_trainer
 
 
 @pytest.fixture
@@ -85,8 +85,8 @@ def test_a_cache_folder_that_cannot_be_written_only_costs_time(capture, tmp_path
 
 
 def test_training_is_the_same_under_tight_caps():
-    free, capped = tiny_training(downscale=12), tiny_training(downscale=12, photo_memory_gb=6e-5, photo_disk_gb=5e-5)
-    for training in [free, capped] * 10:
-        take_step(training)
-    assert torch.equal(free.shard.params[:, MEANS], capped.shard.params[:, MEANS])
-    assert 0 < capped.scene.photos.disk_bytes <= 5e4 and capped.plan.memory_bytes < free.plan.memory_bytes
+    free, capped = tiny_trainer(downscale=12), tiny_trainer(downscale=12, photo_memory_gb=6e-5, photo_disk_gb=5e-5)
+    for trainer in [free, capped] * 10:
+        take_step(trainer)
+    assert torch.equal(free.state.shard.params[:, MEANS], capped.state.shard.params[:, MEANS])
+    assert 0 < capped.runtime.images.host.disk_bytes <= 5e4 and capped.plan.memory_bytes < free.plan.memory_bytes

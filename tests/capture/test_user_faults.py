@@ -28,7 +28,7 @@ from tests.capture.builders import (
     write_model,
 )
 from tests.capture.dialects import frames_of, opened, photos_of, tagged, write_transforms, write_video
-from tests.support import tiny_training, train
+from tests.support import tiny_trainer, train
 from tests.train.captures import moved_sample
 
 
@@ -204,19 +204,21 @@ def test_14_a_fragment_is_passed_over_or_refused(tmp_path):
 
 @pytest.mark.parametrize("points", [0, None], ids=["none", "too many"])
 def test_15_seeds_fit_the_budget_whatever_the_cloud(tmp_path, points):
-    training = tiny_training(capture=moved_sample(tmp_path, points=points), max_gaussians=500, downscale=12)
-    means = training.shard.params[:, MEANS].double().numpy()
-    assert 100 <= len(means) <= 500 and len(training.scene.capture.points) in (0, 4032)
-    assert np.any([locate(camera, means)[2] for camera in training.scene.cameras], axis=0).all()
+    trainer = tiny_trainer(capture=moved_sample(tmp_path, points=points), max_gaussians=500, downscale=12)
+    means = trainer.state.shard.params[:, MEANS].double().numpy()
+    assert 100 <= len(means) <= 500 and len(trainer.scene.capture.points) in (0, 4032)
+    assert np.any([locate(camera, means)[2] for camera in trainer.scene.cameras], axis=0).all()
 
 
 def test_16_coordinates_in_the_millions_are_recentred_before_any_rounding(tmp_path):
     shift = np.array([4.2e5, 5.3e6, 310.0])
     local, far = (
-        tiny_training(capture=moved_sample(tmp_path / name, shift=offset), stereo_seeds=0, downscale=12)
+        tiny_trainer(capture=moved_sample(tmp_path / name, shift=offset), stereo_seeds=0, downscale=12)
         for name, offset in (("local", np.zeros(3)), ("far", shift))
     )
-    torch.testing.assert_close(far.shard.params.sort(0).values, local.shard.params.sort(0).values, atol=1e-5, rtol=0)
+    torch.testing.assert_close(
+        far.state.shard.params.sort(0).values, local.state.shard.params.sort(0).values, atol=1e-5, rtol=0
+    )
     assert np.abs(far.scene.coordinates.for_files().centre - shift).max() < SCENE_SIZE
     frames = frames_of()
     for frame in frames:
@@ -246,9 +248,9 @@ def test_18_the_sharpest_frame_of_each_window_is_taken_every_time(tmp_path):
 
 
 def test_19_photos_wait_on_the_host_as_bytes_within_a_cap():
-    scene = tiny_training(photo_memory_gb=1e-4, photo_disk_gb=0, stereo_seeds=0).scene
-    photos = [scene.photo(view) for view in range(48)]
-    assert sum(photo.nbytes for photo in photos) > 4e5 and scene.photos.memory_bytes <= 1e5
+    images = tiny_trainer(photo_memory_gb=1e-4, photo_disk_gb=0, stereo_seeds=0).runtime.images
+    photos = [images.on_host(view) for view in range(48)]
+    assert sum(photo.nbytes for photo in photos) > 4e5 and images.host.memory_bytes <= 1e5
     assert {(photo.color.dtype, photo.color.device.type) for photo in photos} == {(torch.uint8, "cpu")}
 
 

@@ -16,10 +16,12 @@ from splatapp.core.model import Model
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, params_width, sh_columns
 from splatapp.core.progress import Warn
 from splatapp.core.rng import uniform
+from splatapp.formats.registry import splat_formats
 from splatapp.formats.splat_files import read_splat_file
 from splatapp.system.open3d_loader import import_open3d
 
-_SPLAT_SUFFIXES = (".spz", ".splat")
+# A PLY may be a point cloud or a splat file, so it is told by its content.
+_SPLAT_SUFFIXES = tuple(suffix for suffix, kind in splat_formats().items() if kind.read and not suffix.endswith(".ply"))
 _NEIGHBOURS, _DEVIATIONS = 16, 3.0
 _HALVINGS = 10
 _FINEST_VOXEL, _COARSEST_VOXEL = 1e-4, 1.0  # in viewing distances
@@ -64,7 +66,7 @@ def cleaned(cloud: Cloud, count: int) -> Cloud:
 
 
 def params_from(model: Model, coordinates: Coordinates, sh_degree: int, budget: int, seed: int) -> Tensor:  # [N, P]
-    """In training coordinates, at the run's degree. Over the budget, the large and opaque are likeliest to stay."""
+    """In training coordinates and at `sh_degree`. Over the budget, the large and opaque are likeliest to stay."""
     params = coordinates.params(to_params(model.gaussians), Coordinates(model.origin))
     params = params[:, : sh_columns(min(sh_degree, model.gaussians.sh_degree)).stop]
     if len(params) > budget:
