@@ -1,4 +1,4 @@
-# What each part of the default recipe is worth on the sample: 6 variants x 3 seeds.
+# Measures what each part of the default recipe adds on the sample capture: 6 variants x 3 seeds.
 #
 #   splat sweep configs/ablation.yaml --dry-run
 #   splat sweep configs/ablation.yaml

@@ -1,5 +1,5 @@
 # The 30,000-step recipe of "3D Gaussian Splatting for Real-Time Radiance Field Rendering" (Kerbl et al. 2023), with
-# every extra of ours turned off. It is meant for a GPU. docs/experiments.md sets the published results beside it.
+# splatapp's additions turned off. It is meant for a GPU. docs/experiments.md lists the published results.
 #
 #   splat train CAPTURE --config configs/paper.yaml
 steps: 30_000
@@ -9,17 +9,17 @@ downscale: 1
 max_gaussians: 10_000_000  # the paper has no limit; its largest Mip-NeRF 360 scene has about 6 million
 sh_degree: 3
 
-# Seeds are the capture's points alone, each as large as the distance to its neighbours.
+# The initial Gaussians are the capture's points alone, each as large as the distance to its neighbours.
 stereo_seeds: 0
 seed_opacity: 0.1
 seed_scale: 1
-largest_seed: 1e9
+max_seed_scale: 1e9  # no limit
 
 l1_weight: 0.8
 l2_weight: 0
 ssim_weight: 0.2
 
-# Only the rate of positions falls, to a hundredth.
+# Only the learning rate of positions falls, to a hundredth of its initial value.
 lr_means: 1.6e-4
 lr_means_unit: extent
 lr_means_final: 0.01
@@ -32,12 +32,12 @@ lr_others_final: 1
 sparse_adam: false
 
 # Schedules are fractions of the run.
-sh_until: 0.1  # one more band every 1,000 steps
+sh_until: 0.1  # the SH degree rises by one every 1,000 steps
 coarse_until: 0  # full-size photos throughout
-strategy: original  # which also resets opacities every 3,000 steps
-grow_from: 0.0167  # after step 500,
-grow_every: 0.00333333333333  # every 100 steps,
-grow_until: 0.499  # and before step 15,000
+strategy: original  # this also resets opacities every 3,000 steps
+densify_from: 0.0167  # after step 500
+densify_every: 0.00333333333333  # every 100 steps
+densify_until: 0.499  # until step 15,000
 prune_opacity: 0.005
 prune_unseen: false
 

@@ -1,8 +1,8 @@
-# The sample capture, as a whole experiment:
+# Trains on the sample capture:
 #
 #   splat train --config configs/sample.yaml
 #
-# Whatever is left out is chosen from the capture and the device. docs/options.md lists every option.
+# Other options take defaults, some of which follow the capture and the device. docs/options.md lists every option.
 capture: ../data/sample  # relative to this file
 preset: balanced
 holdout: 8  # every 8th photo is kept out of training, and scored

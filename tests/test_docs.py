@@ -1,4 +1,4 @@
-"""The docs against the code. Run as a module, it rewrites the table of options."""
+"""Checks the docs against the code. `python -m tests.test_docs` rewrites the tables of docs/options.md."""
 
 import re
 import shutil
@@ -6,22 +6,39 @@ import shutil
 import pytest
 
 import splatapp
-from splatapp.config.options import Config
-from splatapp.config.resume import OPERATIONAL
+from splatapp.config.groups.base import OnResume
+from splatapp.config.options import ALIASES, GROUPS
+from splatapp.config.resume import RESUME_RULES
 from tests.support import ROOT, SAMPLE
 
 OPTIONS = ROOT / "docs" / "options.md"
-HEADING = "\n## Options that shape the result\n"
+HEADING = "\n## What a resumed run may change\n"  # the page is generated from here to its end
+RESUME_CHANGES = {
+    OnResume.FREE: "Any value",
+    OnResume.LOWER: "A lower value, only with `--resume`",
+    OnResume.HIGHER: "A higher value, only with `--resume`",
+    OnResume.MOVED: "The same class and file name in another folder, only with `--resume`",
+}
 
 
 def option_tables():
-    tables = {False: "", True: ""}
-    for name, field in Config.model_fields.items():
-        default = "chosen" if field.default is None else f"`{str(field.default).lower()}`"
-        default = "none" if name in ("capture", "time_limit", "init", "loss") else default
-        tables[name in OPERATIONAL] += f"| `{name}` | {default} | {field.description} |\n"
-    header = "\n| Option | Default | Meaning |\n|---|---|---|\n"
-    return f"{HEADING}{header}{tables[False]}\n## Options that a resumed run may change\n{header}{tables[True]}"
+    aliases = {name: alias for alias, name in ALIASES.items()}
+    lines = [
+        HEADING,
+        "An unfinished run can go on with the changes below, and refuses any other. `capture` may name another path,",
+        "but its content must be the same.",
+        "\n| Options | Allowed change |\n|---|---|",
+    ]
+    for rule, change in RESUME_CHANGES.items():
+        names = [f"`{aliases.get(name, name)}`" for name in RESUME_RULES if RESUME_RULES[name] is rule]
+        lines.append(f"| {', '.join(names)} | {change} |")
+    for group in GROUPS:
+        lines.append(f"\n## {group.heading}\n\n{group.__doc__}\n\n| Option | Default | Meaning |\n|---|---|---|")
+        for name, field in group.model_fields.items():
+            spellings = f"`{aliases[name]}`, stored as `{name}`" if name in aliases else f"`{name}`"
+            default = "unset" if field.default is None else f"`{str(field.default).lower()}`"
+            lines.append(f"| {spellings} | {default} | {field.description} |")
+    return "\n".join(lines) + "\n"
 
 
 def test_the_options_page_is_current():

@@ -1,4 +1,4 @@
-"""`splat sweep`."""
+"""`splat sweep`: trains a grid of runs from one file, and writes the table that compares them."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -16,19 +16,22 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A config with a `sweep:` key.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A YAML config whose `sweep` key lists the values to try.")
+    ],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The folder of the runs. Default: runs/ and the file's name.")
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder to put the runs in. Default: runs/NAME for NAME.yaml."),
     ] = None,
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set an option in every run. Repeatable.")
     ] = None,
     index: Annotated[
-        int | None, typer.Option(metavar="I", help="Train only run I, counted from 0: for a job array.")
+        int | None, typer.Option(metavar="I", help="Train only run I, counted from 0, as one task of a job array.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs, and stop.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs without training them.")] = False,
 ) -> None:
-    """Train every combination in a file, and compare them. The same command again resumes it."""
+    """Train a run for each combination of options in a file, and compare them. Repeat the command to resume."""
     from splatapp.cli.terminal import Bars, say
     from splatapp.config.files import parse_assignments
     from splatapp.experiments.sweep.grid import read_sweep
@@ -50,24 +53,25 @@ def sweep(
             return
         failed = _train(left, len(cells), out, flags) if left else []
         if flags.stop_signal:
-            say("Stopped. The same command again goes on from here.")
+            say("Stopped. Repeat the command to go on from here.")
             raise typer.Exit(128 + flags.stop_signal)
         if index is None and len(failed) < len(cells):
             _tabulate([out / cell.name for cell in cells if cell.name not in failed], out)
     if failed:
         raise SplatError(
-            f"{len(failed)} of {len(chosen)} runs failed: {', '.join(failed)}. The same command again retries them."
+            f"{len(failed)} of {len(chosen)} runs failed: {', '.join(failed)}. Repeat the command to retry them."
         )
 
 
 def _train(cells: Sequence["Cell"], total: int, out: Path, flags: ControlFlags) -> list[str]:
-    """Returns the names of those that failed."""
+    """Trains `cells`, out of `total` in the sweep, and returns the names of those that failed."""
     from splatapp.cli.terminal import Bars, say, warn
     from splatapp.experiments.sweep.devices import Devices, usable_gpus
     from splatapp.experiments.sweep.runner import Started, run_cells
 
     gpus, failed, warn_once = usable_gpus([cell.config for cell in cells], warn), [], cache(warn)
-    first = cells[0].index * (cells[0].config.ranks or 1) % (len(gpus) or 1)  # spreads an array that shares a machine
+    # Tasks of a job array that share a machine each begin at a different GPU.
+    first = cells[0].index * (cells[0].config.ranks or 1) % (len(gpus) or 1)
     with Bars() as bars:
         for event in run_cells(cells, out, Devices(gpus[first:] + gpus[:first], total), flags, bars):
             name = event.cell.name
@@ -86,6 +90,7 @@ def _train(cells: Sequence["Cell"], total: int, out: Path, flags: ControlFlags) 
 
 
 def _tabulate(runs: Sequence[Path], out: Path) -> None:
+    """Prints the table that compares the runs, and writes it and its plot into `out`."""
     from splatapp.cli.terminal import say, warn
     from splatapp.experiments.compare.comparison import compare_runs
     from splatapp.experiments.compare.files import write_comparison

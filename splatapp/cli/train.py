@@ -1,4 +1,4 @@
-"""`splat train`: its flags."""
+"""`splat train`: declares its flags, and hands them to `splatapp.cli.job` as layers of options."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,34 +15,65 @@ def train(
     capture: Annotated[
         Path | None, typer.Argument(metavar="CAPTURE", help="A folder of photos, with or without poses, or a video.")
     ] = None,
-    out: Annotated[Path | None, flag("RUN", "The run folder. Default: runs/ and the capture's name.")] = None,
-    config: Annotated[Path | None, flag("FILE", "A YAML file of options. Flags win over it.")] = None,
-    preset: Annotated[str | None, flag("fast|balanced|quality", "How much to spend. Default: balanced.")] = None,
-    assignments: Annotated[list[str] | None, flag("KEY=VALUE", "Set any option. Repeatable.", "--set")] = None,
-    steps: Annotated[int | None, flag("N", "Optimiser steps. Default: by capture and device.")] = None,
-    time_limit: Annotated[str | None, flag("5m", "End on time instead, with a finished model.")] = None,
-    max_gaussians: Annotated[int | None, flag("N", "A hard limit. Default: by capture and device.")] = None,
-    downscale: Annotated[float | None, flag("F", "Shrink photos by this factor. Default: by device.")] = None,
+    out: Annotated[Path | None, flag("RUN", "The run folder to write. Default: runs/NAME for a capture NAME.")] = None,
+    config: Annotated[Path | None, flag("FILE", "A YAML file of options. Flags and --set override it.")] = None,
+    preset: Annotated[
+        str | None,
+        flag("fast|balanced|quality", "Scales the default steps, Gaussians and photo size. Default: balanced."),
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        flag("KEY=VALUE", "Set any option in docs/options.md, such as sh_degree=2. Repeatable.", "--set"),
+    ] = None,
+    steps: Annotated[
+        int | None, flag("N", "Train for N optimiser steps. Default: about 30 epochs on a CPU or 60 on a GPU.")
+    ] = None,
+    time_limit: Annotated[
+        str | None, flag("5m", "Finish after this time, such as 90s, 5m or 1h30m, instead of after --steps.")
+    ] = None,
+    max_gaussians: Annotated[
+        int | None, flag("N", "Never exceed N Gaussians. Default: chosen from the photos' pixels and the device.")
+    ] = None,
+    downscale: Annotated[
+        float | None, flag("F", "Divide photos' sides by F. Default: down to 0.6 megapixels on a CPU or 2.1 on a GPU.")
+    ] = None,
     holdout: Annotated[
-        int | None, flag("K", "Score on every K-th photo; 0 trains on all. Default: its own split, or 8.")
+        int | None,
+        flag(
+            "K",
+            "Keep every K-th photo out of training, for scores; 0 trains on all. "
+            "Default: the capture's own split, or else 8 (more with over 400 photos).",
+        ),
     ] = None,
     seed: Annotated[int | None, flag("S", "The random seed. Default: 0.", "--seed")] = None,
-    device: Annotated[str | None, flag("auto|cpu|cuda", "Default: auto, a GPU if one works.")] = None,
-    threads: Annotated[int | None, flag("T", "CPU threads per rank. Default: all cores, shared.")] = None,
-    ranks: Annotated[int | None, flag("R", "Shard over R local processes, one per GPU.")] = None,
-    batch_size: Annotated[int | None, flag("B", "Photos per step. Default: one per rank.")] = None,
-    save_every: Annotated[int | None, flag("N", "Steps between checkpoints. Default: a quarter run.")] = None,
-    keep_checkpoints: Annotated[int | None, flag("N", "Checkpoints to keep. Default: 2.")] = None,
-    init: Annotated[Path | None, flag("FILE", "Start from this point cloud or splat file.")] = None,
-    viewer: Annotated[bool, typer.Option("--viewer", help="Watch in a browser while it trains.")] = False,
+    device: Annotated[
+        str | None, flag("auto|cpu|cuda", "Where to train. Default: auto, an NVIDIA GPU if one works and else the CPU.")
+    ] = None,
+    threads: Annotated[
+        int | None, flag("T", "CPU threads for each rank. Default: all cores, divided among the ranks.")
+    ] = None,
+    ranks: Annotated[
+        int | None, flag("R", "Shard the Gaussians over R processes (ranks), one for each GPU. Default: 1.")
+    ] = None,
+    batch_size: Annotated[int | None, flag("B", "Photos in each step. Default: one for each rank.")] = None,
+    save_every: Annotated[int | None, flag("N", "Steps between checkpoints. Default: a quarter of the run.")] = None,
+    keep_checkpoints: Annotated[int | None, flag("N", "Keep the newest N checkpoints. Default: 2.")] = None,
+    init: Annotated[
+        Path | None, flag("FILE", "Start from this point cloud or splat file, in the capture's coordinates.")
+    ] = None,
+    viewer: Annotated[bool, typer.Option("--viewer", help="Watch the model in a browser while it trains.")] = False,
     host: Annotated[str | None, flag("H", "The viewer's address. Default: 127.0.0.1, this machine only.")] = None,
     port: Annotated[int | None, flag("P", "The viewer's port. Default: 8080, or the next free one.")] = None,
-    resume: Annotated[Path | None, flag("RUN", "Continue this run with the options it began with.")] = None,
-    moved: Annotated[Path | None, flag("MOVED", "With --resume: where the capture is now.", "--capture")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and its cost, and stop.")] = False,
+    resume: Annotated[Path | None, flag("RUN", "Continue this run with the options that it began with.")] = None,
+    moved: Annotated[
+        Path | None, flag("MOVED", "With --resume, the new path of a capture that has moved.", "--capture")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --out.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the plan with its memory and disk needs, without training.")
+    ] = False,
 ) -> None:
-    """Train a splat scene from a capture. The same command again resumes it."""
+    """Train a splat scene from a capture. Repeat the command to resume."""
     if capture and moved:
         raise InputError("the capture is given twice, as an argument and with --capture.")
     if resume and (out or config or overwrite):

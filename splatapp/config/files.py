@@ -1,4 +1,4 @@
-"""Reads options from YAML files and from `--set`, and writes them."""
+"""Reads layers of options from YAML files, `--set` and Python keywords, and writes a config as YAML."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,35 +6,37 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from yaml import MappingNode, Node, ScalarNode
+from ruamel.yaml import MappingNode, Node, ScalarNode
 
 from splatapp.config.layers import NESTED, Options, merge_options, stack_options, unknown_option
-from splatapp.config.options import SCHEMA_VERSION, Config, split_plugin
+from splatapp.config.options import SCHEMA_VERSION, Config, split_plugin, stored_name
 from splatapp.config.yaml_nodes import dump, entries, is_null, items, json_value, parse_nodes, place, read_nodes
 from splatapp.core.errors import InputError
 
-__all__ = ["ConfigFile", "ConfigReader", "Options", "merge_options", "parse_assignments", "read_options", "to_yaml"]
+__all__ = ["Options", "keyword_options", "merge_options", "parse_assignments", "read_options", "to_yaml"]
 
 EXPECTED = "lines of `option: value`, such as `steps: 2000`"
-_PATHS = ("capture", "init")
-_LONGEST_CHAIN = 32
+_PATH_OPTIONS = ("capture", "init")
+_MAX_EXTENDS_DEPTH = 32
 
 
 class ConfigFile(NamedTuple):
+    """What a file says, including what it inherits through `extends`."""
+
     options: Options
-    sweep: Node | None
+    sweep: Node | None  # the value of its `sweep` key
 
 
 class ConfigReader:
-    """Follows `extends`, and reads each file once however many ways lead to it."""
+    """Reads config files and the files that they extend. Each is parsed once, however many others extend it."""
 
     def __init__(self) -> None:
         self._read: dict[str, ConfigFile] = {}
-        self._reading: dict[str, Path] = {}
+        self._reading: dict[str, Path] = {}  # the chain of `extends` that is being followed
 
     def file(self, path: Path) -> ConfigFile:
         identity = os.path.realpath(path)
-        if identity in self._reading or len(self._reading) > _LONGEST_CHAIN:
+        if identity in self._reading or len(self._reading) > _MAX_EXTENDS_DEPTH:
             chain = " -> ".join(file.name for file in (*self._reading.values(), path))
             raise InputError(f"{path}: extends forms a cycle, or too long a chain: {chain}. Remove one link.")
         if identity not in self._read:
@@ -56,11 +58,11 @@ class ConfigReader:
         return ConfigFile(options, None if is_null(sweep) else sweep)
 
     def section(self, nodes: Mapping[str, Node], source: str) -> ConfigFile:
-        """Options on top of those of the files that they extend."""
+        """The options in `nodes`, stacked on those of the files that its `extends` key names."""
         named = [] if is_null(nodes.get("extends")) else items(nodes["extends"])
         parents = [self._parent(node) for node in named]
         own = [_option(key, node) for key, node in nodes.items() if key != "extends"]
-        options = stack_options(*(parent.options for parent in parents), _as_one(source, own))
+        options = stack_options(*(parent.options for parent in parents), _one_layer(source, own))
         return ConfigFile(options, next((parent.sweep for parent in reversed(parents) if parent.sweep), None))
 
     def _parent(self, node: Node) -> ConfigFile:
@@ -81,7 +83,7 @@ def read_options(path: Path) -> Options:
 
 
 def parse_assignments(assignments: Iterable[str]) -> Options:
-    """Paths are relative to the working folder."""
+    """The layer that `--set KEY=VALUE` arguments make. Paths are relative to the working folder."""
     layers = []
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -94,38 +96,42 @@ def parse_assignments(assignments: Iterable[str]) -> Options:
             value = _nested(inner, node and json_value(node))
         else:
             name += dot + inner
-            value = None if text == "null" else _anchored(name, text, Path(), "--set")
+            value = None if text == "null" else _with_absolute_path(name, text, Path(), "--set")
         layers.append(Options("--set", {name: value}))
-    return _as_one("--set", layers)
+    return _one_layer("--set", layers)
 
 
 def keyword_options(source: str, values: Mapping[str, Any]) -> Options:
-    """From a Python call. Paths are relative to the working folder."""
+    """The layer that the keyword arguments of the function `source` make. Paths are relative to the working folder."""
     texts = {key: os.fspath(value) for key, value in values.items() if isinstance(value, str | os.PathLike)}
-    return Options(source, {**values, **{key: _anchored(key, text, Path(), source) for key, text in texts.items()}})
+    absolute = {key: _with_absolute_path(key, text, Path(), source) for key, text in texts.items()}
+    return Options(source, {**values, **absolute})
 
 
 def to_yaml(config: Config) -> str:
+    """Every option under its stored name. `schema_version` comes first, which marks the file as a run's config."""
     return dump({"schema_version": SCHEMA_VERSION, **config.model_dump(mode="json")})
 
 
 def _option(key: str, node: Node) -> Options:
-    """A plain option stays as it was typed, for `Config` to convert: YAML would read 010 as 8 and `off` as false."""
+    """A layer of one option. Its value stays text for `Config` to convert, since YAML would read `off` as false."""
     name, _, inner = key.partition(".")
     if name in NESTED:
         return Options(place(node), {name: _nested(inner, json_value(node))})
-    if key not in Config.model_fields:
+    if stored_name(key) not in Config.model_fields:
         raise unknown_option(place(node), key, {"extends", "sweep", "variants"} - {key})
     if not isinstance(node, ScalarNode):
         raise InputError(
             f"{place(node)}: an option takes one value, not a list or a mapping. To try several, put {key} in `sweep:`."
         )
     folder = Path(node.start_mark.name).parent
-    return Options(place(node), {key: None if is_null(node) else _anchored(key, node.value, folder, place(node))})
+    return Options(
+        place(node), {key: None if is_null(node) else _with_absolute_path(key, node.value, folder, place(node))}
+    )
 
 
-def _as_one(source: str, singles: list[Options]) -> Options:
-    """Options that stand side by side, so that none overrides another of a different name."""
+def _one_layer(source: str, singles: list[Options]) -> Options:
+    """Joins layers of one option each. Unlike in a stack, `steps` does not unset `time_limit`, so a clash is seen."""
     values: dict[str, Any] = {}
     places = {}
     for single in singles:
@@ -136,13 +142,15 @@ def _as_one(source: str, singles: list[Options]) -> Options:
 
 
 def _nested(dotted: str, value: Any) -> Any:
+    """Turns "a.b" and 1 into {"a": {"b": 1}}."""
     for key in reversed(dotted.split(".") if dotted else []):
         value = {key: value}
     return value
 
 
-def _anchored(key: str, text: str, folder: Path, where: str) -> Any:
-    if key in _PATHS:
+def _with_absolute_path(key: str, text: str, folder: Path, where: str) -> Any:
+    """The value `text` of the option `key`, with any path in it made absolute from `folder`."""
+    if key in _PATH_OPTIONS:
         return _absolute(text, folder, f"{where}: {key}")
     if key in NESTED.values():
         with suppress(ValueError):  # a built-in name, or a mistake for `Config` to explain
@@ -152,7 +160,7 @@ def _anchored(key: str, text: str, folder: Path, where: str) -> Any:
 
 
 def _absolute(text: str, folder: Path, what: str) -> Path:
-    """One spelling for each file, so that a run is recognised from any folder. A link keeps its own name."""
+    """Resolves the folders in a path, so that a run is recognised from anywhere. A link at its end keeps its name."""
     if not text or "\0" in text:
         raise InputError(f"{what} is {text!r}, but it should be a path.")
     path = folder / os.path.expanduser(text)  # noqa: PTH111

@@ -1,4 +1,7 @@
-"""Merges layers of options into a config, and explains what is wrong with them."""
+"""Merges layers of options into a `Config`, and turns its validation errors into messages that name the source.
+
+A layer is the options from one source: a file, the `--set` arguments, the flags or a Python call.
+"""
 
 import difflib
 import re
@@ -8,39 +11,54 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
-from splatapp.config.options import Config, same_plugin
+from splatapp.config.options import ALIASES, Config, same_plugin, stored_name
 from splatapp.core.errors import InputError
 
-# The options that are mappings, and the plugin that each is for.
+# The options whose value is a mapping, each with the option that names the plugin it is passed to.
 NESTED = {"loss_options": "loss", "strategy_options": "strategy"}
-ENDINGS = ("steps", "time_limit")  # the two ways to say when a run ends
+# The two options that say when a run ends. Only one of them can be set.
+ENDINGS = ("steps", "time_limit")
 
 
 class Options(NamedTuple):
-    """Values, and where they came from."""
+    """One layer: values that have not been validated yet, keyed as the user spelled them, and where they came from."""
 
     source: str
     values: Mapping[str, Any]
-    places: Mapping[str, str] = MappingProxyType({})  # by option, where more is known than `source`
+    places: Mapping[str, str] = MappingProxyType({})  # by key, where more is known than `source`, such as a line
+
+    def place_of(self, key: str) -> str:
+        return self.places.get(key, self.source)
 
 
 def stack_options(*layers: Options) -> Options:
-    """Later layers win, and a plugin's options merge key by key.
+    """Combines layers into one. Later layers win, and a plugin's options merge key by key.
 
-    A layer that says when the run ends, by steps or by time, also overrides the other way. One that names another
-    plugin drops the options of the one before.
+    A layer that sets `steps` unsets an earlier `time_limit`, and the reverse. A layer that names another plugin drops
+    the options of the earlier plugin. Either spelling of an option overrides the other.
     """
     values: dict[str, Any] = {}
     places: dict[str, str] = {}
     for layer in layers:
+        _refuse_both_spellings(layer)
         if any(layer.values.get(key) is not None for key in ENDINGS):
             values |= {key: None for key in ENDINGS if key in values}
         for key, plugin in NESTED.items():
             if values.get(plugin) and not same_plugin(layer.values.get(plugin, values[plugin]), values[plugin]):
                 values.pop(key, None)
+        for alias, name in ALIASES.items():
+            if alias in layer.values or name in layer.values:
+                values.pop(name if alias in layer.values else alias, None)
         values = _merged(values, layer.values)
-        places |= {key: layer.places.get(key, layer.source) for key in layer.values}
+        places |= {key: layer.place_of(key) for key in layer.values}
     return Options(layers[-1].source if layers else "", values, places)
+
+
+def _refuse_both_spellings(layer: Options) -> None:
+    for alias, name in ALIASES.items():
+        if alias in layer.values and name in layer.values:
+            where = " and ".join(dict.fromkeys(map(layer.place_of, (alias, name))))
+            raise InputError(f"{where}: {alias} and {name} are two spellings of one option. Give one of them.")
 
 
 def _merged(earlier: Any, later: Any) -> Any:
@@ -50,31 +68,39 @@ def _merged(earlier: Any, later: Any) -> Any:
 
 
 def merge_options(*layers: Options) -> Config:
-    _, values, places = stack_options(*layers)
+    """Stacks the layers and validates the result. Raises InputError for the first mistake."""
+    given = stack_options(*layers)
+    values = {stored_name(key): x for key, x in given.values.items() if x is not None or key not in NESTED}
     try:
-        return Config.model_validate({key: x for key, x in values.items() if x is not None or key not in NESTED})
+        return Config.model_validate(values)
     except ValidationError as error:
-        problem = error.errors()[0]
+        raise _explained(error, given) from None
+
+
+def _explained(error: ValidationError, given: Options) -> InputError:
+    problem, spelled = error.errors()[0], {stored_name(key): key for key in given.values}
     cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     cause += "" if cause.endswith("?") else "."
-    if not problem["loc"]:
-        involved = dict.fromkeys(places[word] for word in re.findall(r"\w+", cause) if word in places)
-        raise InputError(f"{' and '.join(involved)}: {cause}")
-    key = str(problem["loc"][0])
+    if not problem["loc"]:  # the options are each valid, but not together
+        places = [given.place_of(spelled[word]) for word in re.findall(r"\w+", cause) if word in spelled]
+        return InputError(f"{' and '.join(dict.fromkeys(places))}: {cause}")
+    name = str(problem["loc"][0])
+    key = spelled[name]
     if problem["type"] == "extra_forbidden":
-        raise unknown_option(places[key], key)
-    given = "empty" if values[key] is None else repr(values[key])
-    choices = {"literal_error": get_args(Config.model_fields[key].annotation), "bool_parsing": ("true", "false")}
-    if problem["type"] in choices and values[key] is not None:
-        cause += f" Did you mean {_nearest(str(values[key]), choices[problem['type']])}?"
-    raise InputError(f"{places[key]}: {key} is {given}, but {cause}")
+        return unknown_option(given.place_of(key), key)
+    value = given.values[key]
+    choices = {"literal_error": get_args(Config.model_fields[name].annotation), "bool_parsing": ("true", "false")}
+    if problem["type"] in choices and value is not None:
+        cause += f" Did you mean {_nearest(str(value), choices[problem['type']])}?"
+    return InputError(f"{given.place_of(key)}: {key} is {'empty' if value is None else repr(value)}, but {cause}")
 
 
 def unknown_option(place: str, key: str, also_valid: Iterable[str] = ()) -> InputError:
-    nearest = _nearest(key, [*Config.model_fields, *also_valid])
+    nearest = _nearest(key, [*Config.model_fields, *ALIASES, *also_valid])
     return InputError(f"{place}: there is no option {key!r}. Did you mean {nearest}?")
 
 
 def _nearest(word: str, choices: Iterable[str]) -> str:
+    """The choice that is spelled most like `word`, or that other tools call by that word."""
     word = word.lower()[:100]
     return difflib.get_close_matches({"gpu": "cuda", "iterations": "steps"}.get(word, word), choices, n=1, cutoff=0)[0]

@@ -1,13 +1,17 @@
-"""Which options may differ when a run is resumed."""
+"""Which options may differ when a run is resumed, according to the `on_resume` that each option or group declares."""
 
-from splatapp.config.options import Config, same_plugin
+from typing import Any
 
-_NAMES = list(Config.model_fields)
-OPERATIONAL = frozenset(["capture", *_NAMES[_NAMES.index("device") :]])
+from splatapp.config.groups.base import OnResume
+from splatapp.config.options import GROUPS, Config, same_plugin
+
+RESUME_RULES = {name: rule for group in GROUPS for name, rule in group.resume_rules().items()}
+# These say how a run is carried out. All the others are its recipe, and shape the result.
+OPERATIONAL = frozenset(name for name, rule in RESUME_RULES.items() if rule is OnResume.FREE)
 
 
 def recipe_differences(old: Config, new: Config) -> list[str]:
-    """The options that differ and that shape the result."""
+    """A phrase for each option that shapes the result and differs, such as "seed 0 there, 1 here"."""
     return [
         f"{name} {getattr(old, name)} there, {getattr(new, name)} here"
         for name in Config.model_fields
@@ -16,10 +20,19 @@ def recipe_differences(old: Config, new: Config) -> list[str]:
 
 
 def as_resumed(stored: Config, wanted: Config) -> Config:
-    """With --resume, a run may go on with fewer Gaussians or smaller photos, and its plugins may have moved."""
-    moved = [key for key in ("loss", "strategy") if same_plugin(getattr(stored, key), getattr(wanted, key))]
-    lighter = {
-        "max_gaussians": min(stored.max_gaussians or 0, wanted.max_gaussians or 0),
-        "downscale": max(stored.downscale or 1, wanted.downscale or 1),
-    }
-    return stored.model_copy(update=lighter | wanted.model_dump(include=set(moved)))
+    """`stored`, with those changes to its recipe that `wanted` asks for and that --resume allows."""
+    allowed = {name: new for name, new in wanted if _allows(RESUME_RULES[name], getattr(stored, name), new)}
+    return stored.model_copy(update=allowed)
+
+
+def _allows(rule: OnResume, old: Any, new: Any) -> bool:
+    if new is None:
+        return False
+    match rule:
+        case OnResume.LOWER:
+            return new < (old or 0)
+        case OnResume.HIGHER:
+            return new > (old or 0)
+        case OnResume.MOVED:
+            return same_plugin(old, new)
+    return False

@@ -51,6 +51,15 @@ def test_plugins_and_their_options_can_be_swept(tmp_path):
     }
 
 
+@pytest.mark.parametrize("spelling", ["grow_until", "densify_until"])
+def test_either_spelling_of_an_axis_gives_the_same_runs(tmp_path, spelling):
+    cells = cells_of(tmp_path, f"grow_until: 0.9\nsweep: {{{spelling}: [0.25, 0.5]}}")
+    assert {name: x.grow_until for name, x in cells.items()} == {"grow_until-0.25": 0.25, "grow_until-0.5": 0.5}
+    for fixed in ("grow_until=0", "densify_until=0"):
+        with pytest.raises(InputError, match=f"{spelling} is swept, so --set cannot"):
+            cells_of(tmp_path, f"sweep: {{{spelling}: [0.25]}}", fixed)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -64,6 +73,9 @@ def test_plugins_and_their_options_can_be_swept(tmp_path):
         ("sweep: {variants: [{steps: 5}]}", "needs a `name`"),
         ("sweep: {variants: {a: {stepz: 5}}}", "Did you mean steps"),
         ("sweep: {seed: [1], variants: {a: {seed: 5}}}", "seed is also set"),
+        ("sweep: {densify_from: [0.1, 1e-1]}", "densify_from lists 0.1 twice"),
+        ("sweep: {densify_from: [0], grow_from: [0]}", "two spellings"),
+        ("sweep: {densify_from: [0], variants: {a: {grow_from: 0}}}", "two spellings"),
         ("sweep: {capture: [{images: small}]}", "names no capture"),
         ("sweep: {variants: {a: {capture: null}}}", "a has no capture"),
         ("sweep: {threads: [1, 2]}", "threads is swept, so --set cannot"),

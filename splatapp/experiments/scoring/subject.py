@@ -1,4 +1,4 @@
-"""What is to be scored: a model, and the photos to hold it against."""
+"""Opens what `splat eval` scores: a model, and the held-out photos that its renders are compared with."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from splatapp.capture.capture import Capture, View, open_capture
 from splatapp.capture.split import split_views
 from splatapp.config.files import Options, merge_options
+from splatapp.config.groups.inputs import CaptureOptions, PhotoOptions
 from splatapp.config.layers import stack_options
 from splatapp.config.options import Config
 from splatapp.core.camera import downscaled
@@ -14,24 +15,16 @@ from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.runs.load import open_model, run_of
 
-# The options that bear on scoring. Those of a run that say where it ran do not carry over.
-_OF_THE_RUN = (
-    "capture",
-    "holdout",
-    "downscale",
-    "images",
-    "masks",
-    "exif_rotation",
-    "background",
-    "frames",
-    "matching",
-)
-_SETTABLE = (*_OF_THE_RUN, "antialiased", "device", "threads")
+# A run is scored with its own values of these options. Its device and threads are not reused.
+_FROM_THE_RUN = (*CaptureOptions.model_fields, *PhotoOptions.model_fields)
+_SETTABLE = (*_FROM_THE_RUN, "antialiased", "device", "threads")
 
 
 @dataclass(frozen=True)
 class Subject:
-    source: Path
+    """A model, and the views to score it on."""
+
+    source: Path  # the run folder, checkpoint or splat file that the model came from
     model: Model
     config: Config
     capture: Capture
@@ -39,14 +32,19 @@ class Subject:
 
     @property
     def smallest_side(self) -> int:
+        """The shortest side of any view, in pixels at the size at which it is scored."""
         cameras = [downscaled(view.camera, self.config.downscale or 1) for view in self.views]
         return min(min(camera.width, camera.height) for camera in cameras)
 
 
 def open_subject(source: Path, layers: list[Options], warn: Warn) -> Subject:
-    """A run, or a file of one, is scored as it was trained. Any other file is scored on full-size photos."""
+    """Opens a run, a checkpoint or a splat file, with its capture.
+
+    A run, or a file inside one, is scored on the capture, photo size and split that it was trained with. Any other
+    file is scored on full-size photos. Options in `layers` override both.
+    """
     run = run_of(source)
-    stored = run.read_config().model_dump(include=set(_OF_THE_RUN)) if run else {}
+    stored = run.read_config().model_dump(include=set(_FROM_THE_RUN)) if run else {}
     config, given = merge_options(Options(str(source), stored), *layers), stack_options(*layers)
     for key in given.values:
         if key not in _SETTABLE:

@@ -1,1 +1,1 @@
-"""Many runs from one file: the grid, its checks, and the processes that train it."""
+"""`splat sweep`: expands a file into a grid of runs (its cells), checks them, and trains each in a process."""

@@ -1,4 +1,4 @@
-"""`splat` as a sweep starts it: the same command, but it cannot outlive the sweep, however that ends."""
+"""The process that a sweep starts for each run. It is `splat`, made to exit when the sweep exits or is killed."""
 
 import runpy
 

@@ -1,4 +1,4 @@
-"""Finds what would stop any cell of a sweep, before the first one starts."""
+"""Checks every run of a sweep before the first one starts, and finds which are already trained."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -8,6 +8,7 @@ from typing import Literal
 from splatapp.capture.capture import Capture, open_capture
 from splatapp.capture.describe import open_as_it_is
 from splatapp.config.files import read_options
+from splatapp.config.groups.inputs import CaptureOptions
 from splatapp.config.layers import NESTED
 from splatapp.config.options import Config
 from splatapp.config.resume import recipe_differences
@@ -21,13 +22,15 @@ from splatapp.train.plan import make_plan
 from splatapp.train.plugins import load_plugins
 
 State = Literal["new", "unfinished", "finished"]
-_CAPTURE_OPTIONS = {"capture", "images", "masks", "exif_rotation", "frames", "matching"}
 
 
 def check_cells(
     cells: Sequence[Cell], out: Path, say: Callable[[str], None], progress: Progress, *, prepare: bool
 ) -> list[State]:
-    """What `out` holds of each. With `prepare`, a capture without poses gets them here, once for all its cells."""
+    """The state of each cell's run folder in `out`. Raises InputError if any cell could not be trained.
+
+    With `prepare`, a capture without poses has them recovered here, once for all of its cells.
+    """
     if out.exists() and not out.is_dir():
         raise InputError(f"{out}: this is a file. Give --out a folder.")
     if RunFolder(out).config.exists():
@@ -42,7 +45,7 @@ def check_cells(
         if (plugins := config.model_dump_json(include={*NESTED, *NESTED.values()})) not in plugins_checked:
             plugins_checked.add(plugins)
             load_plugins(config, say_once)
-        by_capture.setdefault(config.model_dump_json(include=_CAPTURE_OPTIONS), []).append(cell)
+        by_capture.setdefault(config.model_dump_json(include=set(CaptureOptions.model_fields)), []).append(cell)
     states: dict[int, State] = {}
     for group in by_capture.values():
         config = group[0].config
@@ -53,7 +56,7 @@ def check_cells(
 
 
 def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
-    # Open options are chosen by device, and a run may have begun on another machine.
+    # Unset options depend on the device, and the run may have begun on another machine, so either device's will do.
     wanted = [make_plan(cell.config, capture, engine, cell.config.ranks or 1).config for engine in ("cpu", "cuda")]
     if not folder.path.exists() or (folder.path.is_dir() and folder.is_empty()):
         return "new"
@@ -72,5 +75,8 @@ def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
 
 
 def _gpu_chose_budget(stored: Config, options: Path) -> bool:
-    """A budget left open is cut to what the GPU holds. The run's config cannot tell that from one that was given."""
+    """Whether the run's `max_gaussians` may have been cut to fit a GPU's memory, and not set by the user.
+
+    The run's own config holds a number either way, so this reads `options`, the file that the run was started with.
+    """
     return stored.device != "cpu" and not (options.is_file() and read_options(options).values.get("max_gaussians"))

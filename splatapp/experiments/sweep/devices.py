@@ -1,4 +1,4 @@
-"""Deals this machine's GPUs, or else its CPU, to the cells of a sweep."""
+"""Assigns this machine's GPUs, or else its CPU, to the runs of a sweep."""
 
 import os
 from collections.abc import Sequence
@@ -15,14 +15,14 @@ VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def visible_gpus() -> list[str]:
-    """By the names that a child process can be given, which keeps to what a scheduler has allotted."""
+    """The GPUs as CUDA_VISIBLE_DEVICES names them, so that a child process stays on those a scheduler allotted."""
     count = torch.cuda.device_count()
     named = [name.strip() for name in os.environ.get(VISIBLE_GPUS, "").split(",") if name.strip()]
     return named[:count] if named else [str(number) for number in range(count)]
 
 
 def usable_gpus(configs: Sequence[Config], warn: Warn) -> list[str]:
-    """Builds the GPU kernels now, or each cell would race to."""
+    """The GPUs that these runs can train on. The kernels are built here, so that the runs do not race to do it."""
     devices, gpus = {config.device for config in configs}, visible_gpus()
     if devices <= {"cpu"} or not (gpus or "cuda" in devices):
         return []
@@ -31,20 +31,22 @@ def usable_gpus(configs: Sequence[Config], warn: Warn) -> list[str]:
 
 @dataclass(frozen=True)
 class Lease:
-    gpus: tuple[str, ...]  # none for the CPU
-    threads: int | None  # per rank, where the cores are shared with other cells
+    """The hardware that one run has to itself until it ends."""
+
+    gpus: tuple[str, ...]  # empty when it trains on the CPU
+    threads: int | None  # per rank; None when no other run shares the cores
 
 
 class Devices:
-    """A cell has a GPU to itself for each rank, or the whole CPU, so that the cells' times can be compared."""
+    """Gives each run a GPU for each of its ranks, or the whole CPU, so that the runs' times can be compared."""
 
     def __init__(self, gpus: Sequence[str], cells: int) -> None:
-        """`cells` counts the finished ones too, so that each gets the same threads whenever it starts."""
+        """`cells` is the size of the whole sweep, so that a run gets the same threads however many are finished."""
         self._count, self._free, self._cpu_taken = len(gpus), list(gpus), False
         self._cells = cells
 
     def take(self, config: Config) -> Lease | None:
-        """None until more is free."""
+        """Reserves hardware for a run, or returns None if too little is free at present."""
         ranks = config.ranks or 1
         if self._cpu_taken:
             return None

@@ -1,4 +1,4 @@
-"""Expands a sweep file into its cells: one config for each combination."""
+"""Expands a sweep file into a grid. Each key under `sweep` is an axis, and each cell of the grid is one run."""
 
 import itertools
 import math
@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from yaml import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from splatapp.config.files import EXPECTED, ConfigReader, Options, merge_options
 from splatapp.config.layers import ENDINGS, NESTED
-from splatapp.config.options import Config, split_plugin
+from splatapp.config.options import Config, split_plugin, stored_name
 from splatapp.config.strategies import STRATEGIES
 from splatapp.config.yaml_nodes import entries, items, json_value, place
 from splatapp.core.errors import InputError
@@ -24,32 +24,37 @@ _MOST_CELLS = 10_000
 
 @dataclass(frozen=True)
 class Cell:
+    """One run of a sweep."""
+
     index: int
-    name: str  # of its run folder: made of its values, so it stays the same when a list grows
+    name: str  # the name of its run folder, which is made of its values and so stays the same when an axis grows
     config: Config
 
 
 @dataclass(frozen=True)
 class _Choice:
+    """One point on an axis: its part of a run's name, and the options that it sets."""
+
     label: str
     nodes: Mapping[str, Node]  # by option
 
 
 def started_with(run: Path) -> Path:
-    """The config that a sweep last gave to this run of it, with the open options still open."""
+    """The config file that a sweep last started this run with. Unlike the run's own, it leaves unset options unset."""
     return run.parent / LOGS / f"{run.name}.yaml"
 
 
 def read_sweep(path: Path, overrides: Options) -> list[Cell]:
-    """The last option under `sweep` varies fastest."""
+    """The cells of a sweep file, with `overrides` applied to each. The last axis varies fastest."""
     reader = ConfigReader()
     base, sweep = reader.file(path)
     lists = entries(sweep, "options with lists of values, such as `seed: [0, 1]`") if sweep else {}
     if not lists:
         raise InputError(f"{path}: nothing is swept. Add `sweep: {{seed: [0, 1]}}`, or: splat train --config {path}")
+    fixed = {stored_name(key): value for key, value in overrides.values.items()}
     for key, node in lists.items():
-        ends_otherwise = key in ENDINGS and any(overrides.values.get(ending) for ending in ENDINGS)
-        if ends_otherwise or _lookup(overrides.values, key) is not _ABSENT:
+        ends_otherwise = key in ENDINGS and any(fixed.get(ending) for ending in ENDINGS)
+        if ends_otherwise or _lookup(fixed, stored_name(key)) is not _ABSENT:
             raise InputError(f"{place(node)}: {key} is swept, so {overrides.source} cannot fix it too.")
     axes = [_axis(key, node, reader) for key, node in lists.items()]
     if (count := math.prod(map(len, axes))) > _MOST_CELLS:
@@ -76,13 +81,13 @@ def _axis(key: str, node: Node, reader: ConfigReader) -> list[_Choice]:
     seen = set()
     for choice in choices:
         if choice.label in seen:
-            raise InputError(f"{place(node)}: {key} lists {choice.label.removeprefix(key + '-')} twice.")
+            raise InputError(f"{place(node)}: {key} lists {choice.label.removeprefix(_prefix(key))} twice.")
         seen.add(choice.label)
     return choices
 
 
 def _variants(node: Node) -> list[_Choice]:
-    """Options by name, or a list of options that each have a `name`."""
+    """The `variants` axis: a mapping from names to options, or a list of mappings that each have a `name`."""
     if not isinstance(node, SequenceNode):
         named = entries(node, "names, each with its options")
         return [_Choice(name, entries(options, EXPECTED)) for name, options in named.items()]
@@ -97,7 +102,7 @@ def _variants(node: Node) -> list[_Choice]:
 
 
 def _values(key: str, node: Node, reader: ConfigReader) -> list[_Choice]:
-    """A capture may come with options of its own, as {capture: garden, images: images_4}."""
+    """The axis of one option. A capture may bring options of its own, as in {capture: garden, images: images_4}."""
     sections = [
         entries(item, EXPECTED) if key == "capture" and isinstance(item, MappingNode) else {key: item}
         for item in items(node)
@@ -107,21 +112,25 @@ def _values(key: str, node: Node, reader: ConfigReader) -> list[_Choice]:
         options = reader.section(nodes, place(item)).options
         if key == "capture" and options.values.get(key) is None:
             raise InputError(f"{place(item)}: this entry names no capture. Add `capture: FOLDER`.")
-        values.append(_converted(key, item, options))
+        values.append(_label_value(key, item, options))
     paths = [value for value in values if isinstance(value, Path)]
     shortened = dict(zip(paths, path_labels(paths), strict=True))
-    prefix = "" if key in ("capture", "extends") else f"{key}-"
-    labels = [prefix + (shortened[value] if isinstance(value, Path) else as_text(value)) for value in values]
+    labels = [_prefix(key) + (shortened[value] if isinstance(value, Path) else as_text(value)) for value in values]
     return [_Choice(label, nodes) for label, nodes in zip(labels, sections, strict=True)]
 
 
-def _converted(key: str, node: Node, options: Options) -> Any:
-    """What a value is called by: one spelling of a number, and a file as a path."""
+def _prefix(key: str) -> str:
+    """How the labels of an axis begin. An alias gives the stored name, so respelling an axis renames no run folder."""
+    return "" if key in ("capture", "extends") else f"{stored_name(key)}-"
+
+
+def _label_value(key: str, node: Node, options: Options) -> Any:
+    """The value that a label shows: validated, so that 1e-4 and 0.0001 look alike, and a Path if it names a file."""
     if key == "extends":
         return Path("+".join(item.value.removesuffix(".yaml") for item in items(node)) or "none")
     if key.partition(".")[0] in NESTED:
         return json_value(node)
-    value = getattr(merge_options(Options(place(node), {key: options.values[key]})), key)
+    value = getattr(merge_options(Options(place(node), {key: options.values[key]})), stored_name(key))
     if key in NESTED.values() and value not in (None, *STRATEGIES):
         file, name = split_plugin(value)
         return file.with_suffix("") / name
@@ -129,6 +138,7 @@ def _converted(key: str, node: Node, options: Options) -> Any:
 
 
 def _side_by_side(choices: Sequence[_Choice]) -> dict[str, Node]:
+    """The options of one choice from each axis. No two axes may set the same option."""
     nodes: dict[str, Node] = {}
     for choice in choices:
         for key, node in choice.nodes.items():
@@ -142,6 +152,7 @@ _ABSENT = object()
 
 
 def _lookup(values: Any, dotted: str) -> Any:
+    """The value at a key such as "loss_options.weight", or `_ABSENT`."""
     for key in dotted.split("."):
         values = values.get(key, _ABSENT) if isinstance(values, Mapping) else _ABSENT
     return values

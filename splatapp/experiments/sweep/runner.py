@@ -1,4 +1,4 @@
-"""Trains the cells of a sweep, each in a process of its own, as devices come free."""
+"""Trains the runs of a sweep, each in a process of its own, as devices become free."""
 
 import os
 import subprocess
@@ -22,7 +22,7 @@ from splatapp.system.atomic import write_atomically
 
 TRAIN = (sys.executable, "-P", "-m", "splatapp.experiments.sweep.cell", "train")
 _POLL_SECONDS, _PROGRESS_SECONDS = 0.05, 1.0
-# Left by torchrun or a cluster's launcher, these would make each cell wait for other ranks.
+# torchrun and cluster launchers set these. A run that inherited them would wait for ranks that never start.
 _NOT_INHERITED = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 
 
@@ -38,10 +38,12 @@ class Ended:
     metrics: Metrics | None  # None if it failed or was stopped
     log: Path
     warnings: list[str]
-    cause: str  # of a failure
+    cause: str  # why it failed, if it did
 
 
 class _Running:
+    """The `splat train` process of one cell. Its output is appended to the cell's log."""
+
     def __init__(self, cell: Cell, lease: Lease, out: Path) -> None:
         self.cell, self.lease, self._folder = cell, lease, RunFolder(out / cell.name)
         options = started_with(self._folder.path)
@@ -54,7 +56,7 @@ class _Running:
         command = [*TRAIN, "--config", str(options.absolute()), "--out", str(self._folder.path.absolute())]
         with self._log.open("ab") as log:
             self._log_start = log.tell()
-            # The cell ends when its standard input closes.
+            # The process exits when this pipe closes, so it cannot outlive the sweep.
             self.process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log)
 
     def fraction_done(self) -> float:
@@ -65,7 +67,8 @@ class _Running:
             return min(1.0, points[-1].seconds / limit)
         return min(1.0, points[-1].step / (self.cell.config.steps or self._folder.read_config().steps or 1))
 
-    def ending(self) -> Ended:
+    def outcome(self) -> Ended:
+        """Reads the result, the warnings and any error, once the process has exited."""
         self.process.communicate()
         status = self.process.returncode
         lines = self._log.read_bytes()[self._log_start :].decode(errors="replace").splitlines()
@@ -83,7 +86,7 @@ class _Running:
 def run_cells(
     cells: Sequence[Cell], out: Path, devices: Devices, flags: ControlFlags, progress: Progress
 ) -> Iterator[Started | Ended]:
-    """After a request to stop, the running cells save and end, and no more start."""
+    """Trains `cells` in order. After a signal to stop, the running ones save and exit, and no more are started."""
     waiting, told_to_stop, report_at = list(cells), False, 0.0
     running: list[_Running] = []
     flags.training = True
@@ -95,12 +98,12 @@ def run_cells(
             time.sleep(_POLL_SECONDS)
             if flags.stop_signal and not told_to_stop:
                 told_to_stop = True
-                for one in running if os.name == "posix" else []:  # Windows gives Ctrl-C to them all by itself
+                for one in running if os.name == "posix" else []:  # Windows sends Ctrl-C to every child itself
                     one.process.send_signal(flags.stop_signal)
             for one in [one for one in running if one.process.poll() is not None]:
                 running.remove(one)
                 devices.give_back(one.lease)
-                yield one.ending()
+                yield one.outcome()
             if time.monotonic() > report_at or not (running or waiting):
                 report_at = time.monotonic() + _PROGRESS_SECONDS
                 done = len(cells) - len(waiting) - sum(1 - one.fraction_done() for one in running)

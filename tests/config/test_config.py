@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +7,6 @@ from hypothesis import strategies as st
 from splatapp.config.files import Options, merge_options, parse_assignments, read_options, to_yaml
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
-from splatapp.core.rng import uniform
 
 
 def from_file(tmp_path, content):
@@ -73,6 +71,14 @@ def test_a_home_folder_is_expanded(tmp_path):
         ("seed: 1\n\tsteps: 2", "Use spaces"),
         ("seed:\xa01\nsteps: 2".encode(), "no-break spaces"),
         ("loss_options: &a {a: *a}", "aliases"),
+        ("seed: &a 1\nsteps: &a 2", "line 2: the anchor &a is defined twice"),
+        ("loss_options: {<<: {a: 1}, b: 1, b: 2}", "b is given twice"),
+        ("loss_options: {a: 0x1f}", "not a finite decimal number"),
+        ("%YAML 1.3\n---\nseed: 1", "not valid YAML"),
+        pytest.param("#" * (2**20 + 1), "over 1 MB", id="large"),
+        ("densify_from: 2", "line 1: densify_from is '2', but it should be less than or equal to 1"),
+        ("densify_untl: 0.5", "Did you mean densify_until"),
+        ("densify_from: 0\ngrow_from: 0", "line 1 and .*line 2: densify_from and grow_from are two spellings"),
         pytest.param("loss_options: " + "[" * 600, "not valid YAML", id="deep"),
         pytest.param(
             "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(20)),
@@ -145,6 +151,27 @@ def test_plugin_options_have_the_types_that_they_look_like(tmp_path):
     assert repr(options) == repr(expected | {"e": {"f": "x"}, "g": {"f": "x", "h": 1}})
 
 
+@pytest.mark.parametrize("directive", ["", "%YAML 1.1\n---\n", "%YAML 1.2\n---\n"])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("[yes, No, ON, off, y, n, 'yes', !!str no]", [True, False, True, False, "y", "n", "yes", "no"]),
+        ("[09, .5e3, 1_000e3, 0o17, 09_, 3_e5, -_1, =]", [9, 500.0, 1e6, "0o17", "09_", "3_e5", "-_1", "="]),
+        ("{a:[0,1], b:, c:{d: 1}, e:f, g:}", {"a": [0, 1], "b": None, "c": {"d": 1}, "e:f": None, "g": None}),
+        ("{<<: [{a: 1}, {a: 2, b: 2}], <<: {b: 3, c: 3}, 1: x}", {"b": 2, "c": 3, "a": 1, "1": "x"}),
+    ],
+)
+def test_plugin_options_mean_what_they_did_in_the_first_release(tmp_path, directive, text, expected):
+    config = from_file(tmp_path, f"{directive}masks: off\nloss: a.py:A\nloss_options:\n  x: {text}")
+    assert (config.masks, repr(config.loss_options["x"])) == ("off", repr(expected))
+
+
+def test_a_written_config_means_the_same_to_a_yaml_1_1_reader():
+    written = to_yaml(Config(masks="off", lr_sh=1e-5, images="010"))
+    assert written.startswith("schema_version: 1\n")
+    assert {"masks: 'off'", "lr_sh: 1.0e-05", "images: '010'"} <= set(written.splitlines())
+
+
 @pytest.mark.parametrize(
     ("assignments", "expected"),
     [
@@ -170,15 +197,6 @@ def test_any_plugin_options_read_back(tmp_path_factory, options):
     folder = tmp_path_factory.getbasetemp()
     config = Config(loss=f"{folder / 'a.py'}:A", loss_options=options)
     assert repr(from_file(folder, to_yaml(config))) == repr(config)
-
-
-def test_draws_depend_on_the_key_alone():
-    ids = np.arange(20_000)
-    draws = uniform(1, 2, ids)
-    assert np.array_equal(uniform(1, 2, ids[::-7].astype(np.int32)), draws[::-7])
-    assert np.histogram(draws, 10, (0, 1))[0].min() > 1800
-    for other in (uniform(2, 2, ids), uniform(1, 3, ids), uniform(2, 1, ids), uniform(1, 2, ids, stream=1)):
-        assert abs(np.corrcoef(draws, other)[0, 1]) < 0.03
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("90s", 90), ("5m", 300), ("1.5h", 5400), ("1h30m", 5400)])
