@@ -1,4 +1,4 @@
-"""An example strategy: split the Gaussians whose gradient stays high from round to round."""
+"""An example strategy: split the Gaussians whose gradient stays high over several densification steps."""
 
 import math
 
@@ -12,10 +12,10 @@ class PatientGrowth:
     def refine(self, population: splatapp.Population) -> None:
         if not population.target:
             return
-        pull = population.state("pull")  # [n]
-        pull.mul_(self.memory).add_(population.absolute_gradients)
+        absgrad = population.state("pull")  # [n] a decaying sum
+        absgrad.mul_(self.memory).add_(population.absolute_gradients)
         keep = population.gaussians.logit_opacities > self.min_logit
-        chosen = population.highest(pull * keep, population.target - population.count(keep))
+        chosen = population.highest(absgrad * keep, population.target - population.count(keep))
         rows, _ = population.edit(keep, chosen)
 
         # The edit has moved the rows, so everything is asked for again. Arithmetic in float64 rounds alike

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def heavy_imports() -> Iterator[None]:
-    """What imports make lives for good, and searching it for garbage, then and at exit, takes over a second."""
+    """Keeps the garbage collector away from imported objects, which never die and take it a second to search."""
     first_time = "torch" not in sys.modules
     gc.disable()
     try:

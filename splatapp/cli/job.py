@@ -78,7 +78,7 @@ def run_command(command: Command, control: ControlFlags) -> int:
 
 
 def _scene_name(capture: Path) -> str:
-    """Every capture has an `images` or a `transforms.json`, so those would all share one run folder."""
+    """The default run folder's name. `images` and `transforms.json` give way to their folder's more telling name."""
     from splatapp.system.folders import located
 
     path = located(capture)
@@ -88,7 +88,7 @@ def _scene_name(capture: Path) -> str:
 
 
 def _listener(command: Command, out: Path, rank: int, control: ControlFlags, stack: ExitStack) -> "Listener":
-    """Only rank 0 shows and records."""
+    """What listens to this rank's events. Only rank 0 prints, records and serves the viewer."""
     from splatapp.cli.progress import Reporter
     from splatapp.experiments.recorder import Recorder
     from splatapp.train.events import Note

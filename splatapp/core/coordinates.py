@@ -40,7 +40,7 @@ class Coordinates:
         return moved
 
     def for_files(self) -> "Coordinates":
-        """The capture's own, less a round origin only where float32 could not hold them."""
+        """The coordinates of written files: the capture's, less an origin if float32 could not hold them."""
         if max(map(abs, self.centre)) < _FARTHEST_WITHOUT_ORIGIN * self.unit:
             return Coordinates()
         digits = -math.floor(math.log10(self.unit))

@@ -16,7 +16,7 @@ class PeerError(SplatError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch's allocators raise RuntimeError."""
+    """It reads the message too, since torch's allocators raise a plain RuntimeError."""
     if isinstance(error, RuntimeError):
         return bool(re.search("out of memory|can't allocate memory", str(error)))
     return isinstance(error, MemoryError)

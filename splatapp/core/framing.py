@@ -64,7 +64,7 @@ def _solid_points(model: Model) -> tuple[np.ndarray, np.ndarray]:  # [n, 3], and
 
 
 def _around_focus(cameras: Sequence[Camera]) -> _Ball | None:
-    """For photos that are aimed at one place from several sides."""
+    """The subject of photos that are aimed at one place from several sides, or None if they are not."""
     if len(cameras) < 3:
         return None
     across = np.array([np.eye(3) - np.outer(camera.viewmat[2, :3], camera.viewmat[2, :3]) for camera in cameras])
@@ -79,7 +79,7 @@ def _around_focus(cameras: Sequence[Camera]) -> _Ball | None:
 
 
 def _along_path(cameras: Sequence[Camera], points: np.ndarray) -> _Ball | None:
-    """For a walk or a flight, where each photo has a subject of its own."""
+    """A ball that holds what a walk or a flight looks at, where each photo has a subject of its own."""
     targets, reaches = [], []
     for camera in cameras:
         if len(depths := _middle(camera, points, 0.2)):
@@ -117,7 +117,7 @@ def _middle(camera: Camera, points: np.ndarray, share: float) -> np.ndarray:
 
 
 def _reach(camera: Camera, depth: float) -> float:
-    """From the middle of the photo to its nearer edge, at `depth`."""
+    """The distance from the middle of the photo to its nearer edge, at `depth`."""
     return depth * min(camera.width / camera.fx, camera.height / camera.fy) / 2
 
 

@@ -31,7 +31,7 @@ class Model:
     antialiased: bool = False
     up: Vector | None = None  # a unit vector, where the source says or shows which way is up
     views: tuple[Viewpoint, ...] = ()
-    degrees: Tensor | None = None  # [N] how many training photos see each Gaussian
+    degrees: Tensor | None = None  # [N] each Gaussian's view degree: how many training photos see it
     visibilities: Tensor | None = None  # [N] its blend weight over them, in pixels
 
 

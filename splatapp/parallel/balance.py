@@ -9,7 +9,7 @@ _TOLERATED_IMBALANCE = 1.1
 
 
 def deal_by_load(loads: Tensor, ranks: int) -> Tensor:  # [N] -> [N] the rank of each
-    """Heaviest first, back and forth across the ranks, which evens out both load and count."""
+    """Deals the heaviest items first, back and forth across the ranks, which evens out both load and count."""
     turn = torch.arange(len(loads)) % (2 * ranks)
     owners = torch.empty_like(turn)
     owners[loads.argsort(descending=True, stable=True)] = torch.minimum(turn, 2 * ranks - 1 - turn)

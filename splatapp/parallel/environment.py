@@ -15,7 +15,7 @@ class Placement(NamedTuple):
 
 
 def placement_from_environment() -> Placement | None:
-    """What torchrun or our launcher says, if either started this process."""
+    """This process's rank and group size, if torchrun or our launcher started it."""
     environment = os.environ
     meets = STORE_VARIABLE in environment or "MASTER_ADDR" in environment
     if not (meets and "RANK" in environment and "WORLD_SIZE" in environment):

@@ -10,7 +10,7 @@ from splatapp.parallel.group import Group
 
 
 class Exchange:
-    """Every rank has one segment for each item of a batch, and item q is at home on rank q mod R.
+    """Every rank has one segment for each item of a batch, and rank q mod R collects those of item q.
 
     Making one is a collective, and so are `deliver` and `send_back`. A rank with no rows or no item takes part.
     """
@@ -19,7 +19,7 @@ class Exchange:
         self._group, self._offsets = group, offsets
         counts = offsets.counts
         self._by_home = [range(rank, len(counts), group.size) for rank in range(group.size)]
-        self.items = self._by_home[group.rank]  # those at home here
+        self.items = self._by_home[group.rank]  # those that this rank collects
         if group.size > 1:
             self._to_each = [sum(counts[item] for item in items) for items in self._by_home]
             self._outgoing = [item for items in self._by_home for item in items]
@@ -29,7 +29,7 @@ class Exchange:
             self._from_each = self._incoming.sum(1).tolist()
 
     def deliver(self, rows: Tensor, ids: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For `rows` [M, C] and `ids` [M], all ranks' rows and ids of each item at home here."""
+        """For `rows` [M, C] and `ids` [M], all ranks' rows and ids of each item that this rank collects."""
         segments = list(zip(Jagged(rows, self._offsets), Jagged(ids, self._offsets), strict=True))
         if self._group.size == 1:
             return segments

@@ -32,7 +32,7 @@ class Group:
         self._gpu_group: Any = None
 
     def connect(self, device: torch.device, timeout_seconds: float) -> None:
-        """Once the options are known: choose the device, and the wait for a silent rank."""
+        """Set the device, and how long to wait for a silent rank. It is a collective."""
         self.device, self._timeout = device, timedelta(seconds=timeout_seconds)
         if self.size > 1:
             with self._reporting_loss():
@@ -41,7 +41,7 @@ class Group:
                     self._gpu_group = dist.new_group(backend="nccl", timeout=self._timeout)
 
     def all_reduce(self, tensor: Tensor, reduction: Reduction = "sum") -> Tensor:
-        """In place."""
+        """Reduces `tensor` in place, and returns it."""
         if self.size > 1:
             operation = dist.ReduceOp.SUM if reduction == "sum" else dist.ReduceOp.MAX
             with self._reporting_loss():

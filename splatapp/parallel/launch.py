@@ -46,7 +46,7 @@ def run_ranks(command: Sequence[str], ranks: int) -> Ending:
 
 
 def end_with_launcher() -> None:
-    """In a worker. The launcher holds the other end of standard input, so however it ends, that closes."""
+    """Make this worker exit when its launcher ends in any way, which closes the worker's standard input."""
     # On Windows, loading a DLL waits for any pending read of standard input, so read a copy of it instead.
     pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -85,7 +85,7 @@ def _forwarder(workers: list[subprocess.Popen[bytes]], received: list[int]) -> C
 
 
 def _wait(workers: list[subprocess.Popen[bytes]]) -> list[int | None]:
-    """Until all have ended, or shortly after one has failed: time for the rest to report or to finish exiting."""
+    """Wait until all workers have ended. After one has failed, the rest get a short time to report and exit."""
     deadline = float("inf")
     while True:
         statuses = [worker.poll() for worker in workers]

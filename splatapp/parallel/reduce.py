@@ -33,14 +33,14 @@ def chunked_all_reduce(group: Group, vector: Tensor, reduction: Reduction, slice
 
 
 def concatenated(group: Group, vector: Tensor, slice_bytes: int) -> tuple[Tensor, slice]:
-    """All ranks' integer vectors end to end on the host, and where this rank's lies."""
+    """All ranks' integer vectors joined on the host, and the slice that holds this rank's."""
     start = int(group.all_gather_counts([len(vector)])[: group.rank].sum())
     shifted = torch.nn.functional.pad(vector.cpu(), (start, 0))
     return chunked_all_reduce(group, shifted, "sum", slice_bytes), slice(start, start + len(vector))
 
 
 def global_positions(group: Group, ids: Tensor, slice_bytes: int) -> tuple[Tensor, int]:
-    """Each distinct id's place [n] among those of all ranks, ascending, on the host; and their number."""
+    """Where each of `ids` [n] stands among the sorted ids of all ranks, on the host, and how many ids there are."""
     everyone, own = concatenated(group, ids, slice_bytes)
     positions = torch.empty(len(everyone), dtype=torch.int64)
     positions[everyone.argsort()] = torch.arange(len(everyone))
@@ -50,7 +50,7 @@ def global_positions(group: Group, ids: Tensor, slice_bytes: int) -> tuple[Tenso
 def shared_arrays(
     group: Group, own: Mapping[int, np.ndarray], shapes: Mapping[int, tuple[int, ...]], slice_bytes: int
 ) -> dict[int, np.ndarray]:
-    """Every rank gets all the arrays that `shapes` lists, of integers from 0 up. Each is `own` to some rank."""
+    """Gives every rank all the arrays that `shapes` lists. Each holds integers from 0 up, and is some rank's `own`."""
     if group.size == 1:
         return dict(own)
     sizes = [math.prod(shape) for shape in shapes.values()]

@@ -74,7 +74,7 @@ class Helper:
 
 
 def compile_waits() -> None:
-    """On the caller's thread: a daemon thread must not be inside the compiler when the process exits."""
+    """Compile the helpers' kernels on this thread: a daemon thread must not be compiling when the process exits."""
     _report_and_linger(np.zeros(2, np.int64), np.zeros(1, np.int64), 0, 0)
 
 

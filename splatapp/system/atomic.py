@@ -32,7 +32,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """The name to write under, for libraries that open the file themselves."""
+    """Yields a temporary path that replaces the real one afterwards, for libraries that open the file themselves."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
         with failures_naming(path):
@@ -48,7 +48,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def failures_naming(path: Path) -> Iterator[None]:
-    """A write to a full disk names no file."""
+    """Adds the file's name to an error that lacks one, as that of a write to a full disk does."""
     try:
         yield
     except OSError as error:

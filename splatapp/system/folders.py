@@ -1,4 +1,4 @@
-"""Where what is derived from captures is kept."""
+"""The cache folder, and the paths that a run stores."""
 
 import os
 from pathlib import Path

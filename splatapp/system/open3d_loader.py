@@ -39,7 +39,7 @@ def import_open3d() -> ModuleType:
 
 
 def _missing_libraries() -> list[str]:
-    """Those that neither the system nor pip provides. Once a library is loaded, Open3D finds it by its name."""
+    """The libraries that neither the system nor pip provides. It loads the others, so that Open3D finds them."""
     missing = [name for name in _PACKAGES if not _load(name)]
     if _LIBUSB in missing:
         with suppress(ImportError):

@@ -2,6 +2,7 @@ import pytest
 import torch
 from scipy.spatial import KDTree
 
+from splatapp.config.strategies import STRATEGIES
 from splatapp.core.gaussians import from_params, rotation_matrices
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
 from splatapp.train.densify.strategies.default import nearest_distances, split
@@ -12,7 +13,7 @@ from splatapp.train.setup import start
 from tests.support import metrics_of, population_of, tiny_trainer, train
 
 
-@pytest.mark.parametrize("strategy", ["default", "original", "mcmc"])
+@pytest.mark.parametrize("strategy", STRATEGIES)
 def test_each_strategy_grows_within_the_budget_on_each_engine(engine, strategy, tmp_path, monkeypatch):
     monkeypatch.setattr(start, "choose_engine", lambda *_: engine)
     quick = {"grow_until": 0.25, "lr_opacities": 0.3}  # so few steps must undo an opacity reset

@@ -25,7 +25,7 @@ _KERNEL_FIX = (
 
 
 def examine() -> Iterator[Finding]:
-    """The quick ones first: the last may compile for minutes."""
+    """Yields the quick findings first, since the last may compile for minutes."""
     gpu, driver = torch.cuda.is_available(), machine.read_driver()
     yield Finding("splatapp", f"{__version__}, Python {platform.python_version()}, {platform.platform(terse=True)}")
     yield machine.cpu_finding(available_cores())
@@ -43,7 +43,7 @@ def examine() -> Iterator[Finding]:
 
 
 def _unheard(text: str) -> None:
-    """Each warning is also a finding."""
+    """Drops a warning, since a finding reports the same thing."""
 
 
 def _gsplat_finding() -> Finding:

@@ -43,7 +43,7 @@ class Driver:
 
 
 def output_of(command: Sequence[str | Path]) -> tuple[int, str] | None:
-    """The exit status and the output, or else the complaint. None if there is no such program."""
+    """A program's exit status and its output, or its error output if it fails. None if there is no such program."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120, check=False)
     except subprocess.TimeoutExpired:
@@ -128,7 +128,7 @@ def driver_finding(driver: Driver) -> Finding:
 
 
 def toolkit_finding(needed: bool) -> Finding:
-    """Looks where torch's extension builder does."""
+    """Looks for nvcc where torch's extension builder does."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     nvcc = str(Path(home, "bin", "nvcc")) if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
     answer, cuda = output_of([nvcc, "--version"]), torch.version.cuda
@@ -168,7 +168,7 @@ def nccl_finding() -> Finding:
 
 
 def open3d_finding() -> Finding:
-    """In a child process, since a library that does not suit the machine can crash on import."""
+    """Imports Open3D in a child process, since a library that does not suit the machine can crash on import."""
     status, output = output_of([sys.executable, "-c", _OPEN3D_PROBE]) or (1, "")
     lines = output.splitlines() or [f"exit status {status}"]
     if status == 0:

@@ -242,9 +242,7 @@ def _sum_slots(
             grad[OPACITY] = sums[0] * exp(splat[PEAK] * -_LN_2)
             grad[RED], grad[GREEN], grad[BLUE], grad[DEPTH] = sums[8], sums[9], sums[10], sums[11]
             absgrad_x, absgrad_y = sums[6] * width, sums[7] * steepness * height
-            grad[WEIGHT], grad[ABSGRAD] = (
-                sums[12],
-                sqrt(absgrad_x * absgrad_x + absgrad_y * absgrad_y) * (0.5 / HALF_LOG2_E),
-            )
+            grad[WEIGHT] = sums[12]
+            grad[ABSGRAD] = sqrt(absgrad_x * absgrad_x + absgrad_y * absgrad_y) * (0.5 / HALF_LOG2_E)
             point_at_run(places, first, count, SPLAT2D_WIDTH)
             write_block(at(result, 0), places, SPLAT2D_WIDTH, grad)

@@ -1,1 +1,1 @@
-"""What sits round the loop: limits, the clock, control flags, pausing, and running out of memory."""
+"""What sits around the loop: limits, the clock, control flags, pausing, and running out of memory."""

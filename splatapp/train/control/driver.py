@@ -1,4 +1,4 @@
-"""Everything that the loop needs round a step: control flags, progress, late results and pausing."""
+"""Everything that the loop needs around a step: control flags, progress, late results and pausing."""
 
 import time
 from collections.abc import Callable, Sequence

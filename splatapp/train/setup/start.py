@@ -85,7 +85,7 @@ def start_job(
 
 @contextmanager
 def _claiming(folder: RunFolder, config: Config, overwrite: bool) -> Iterator[None]:
-    """Writes config.yaml round the loading of a run.
+    """Writes config.yaml, before or after the block that loads the run.
 
     A new run's is written first, so that it can be resumed if it is killed while loading. An earlier run is replaced
     only afterwards, when the new one is known to start.

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from splatapp.core.jagged import Jagged
-from splatapp.render.engine import Projection
+from splatapp.render.engine import Engine, Projection
 from splatapp.train.corrections.poses import POSE, pose_gradients
+from splatapp.train.shard import Shard
 from splatapp.train.state import Runtime, TrainState
 from splatapp.train.step.batch import Batch
 from splatapp.train.step.collectives import StepCollectives
@@ -36,23 +37,17 @@ def train_step(
     collectives: StepCollectives,
 ) -> StepStatus:
     """Nothing changes unless the status is usable, which a GPU decides without asking the host."""
-    engine, shard = runtime.engine, state.shard
-    found = differentiate(runtime, objective, state, batch, settings, collectives)
-    status = collectives.all_reduce(found.loss, found.grad_splats2d.sum(), found.grad_corrections)
+    gradients = differentiate(runtime, objective, state, batch, settings, collectives)
+    status = collectives.all_reduce(gradients.loss, gradients.grad_splats2d.sum(), gradients.grad_corrections)
+    gate = status.is_usable
+    _accumulate_stats(runtime.engine, state.shard, batch, gradients, gate)
 
-    gate, index, offsets = status.is_usable, found.projection.index, found.projection.splats2d.offsets
-    views = zip(
-        batch.visits, batch.cameras, Jagged(index.ids, offsets), Jagged(found.grad_splats2d, offsets), strict=True
-    )
-    for visit, camera, rows, grad_splats2d in views:
-        engine.accumulate_stats(shard.stats, rows, grad_splats2d, camera, batch.shrink**2, visit.repeated, gate)
-
-    rows, grad_params = index.distinct, found.grad_params
+    shard, rows, grad_params = state.shard, gradients.projection.index.distinct, gradients.grad_params
     if not settings.sparse_adam:
         rows, grad_params = _for_every_row(rows, grad_params, len(shard))
     for regulariser in objective.regularisers:
         regulariser.add_gradients(shard.params, rows, grad_params, state.counters.gaussians)
-    engine.adam(shard.params, shard.moments, rows, grad_params, replace(settings.adam, gate=gate))
+    runtime.engine.adam(shard.params, shard.moments, rows, grad_params, replace(settings.adam, gate=gate))
     return status
 
 
@@ -85,6 +80,13 @@ def differentiate(
         grad_corrections[:, corrections.columns[POSE]] = grad_poses
     grad_params = projection.index.sum(grad_rows)  # over the views that share a Gaussian
     return Gradients(projection, loss / len(batch), grad_splats2d, grad_params, grad_corrections)
+
+
+def _accumulate_stats(engine: Engine, shard: Shard, batch: Batch, gradients: Gradients, gate: Tensor) -> None:
+    offsets = gradients.projection.splats2d.offsets
+    segments = Jagged(gradients.projection.index.ids, offsets), Jagged(gradients.grad_splats2d, offsets)
+    for visit, camera, rows, grad_splats2d in zip(batch.visits, batch.cameras, *segments, strict=True):
+        engine.accumulate_stats(shard.stats, rows, grad_splats2d, camera, batch.shrink**2, visit.repeated, gate)
 
 
 def _for_every_row(rows: Tensor, gradients: Tensor, count: int) -> tuple[Tensor, Tensor]:  # [U], [U, A]
