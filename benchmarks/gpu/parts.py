@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.gpu.bench import Bench, Results
-from splatapp.core.jagged import Offsets
+from splatapp.core.tensors.jagged import Offsets
 from splatapp.parallel.environment import Placement
 from splatapp.parallel.group import Group, Reduction
 from splatapp.parallel.reduce import chunked_all_reduce

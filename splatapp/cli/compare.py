@@ -21,7 +21,7 @@ def compare(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """Compare runs in a table of their differing options, quality, time, size and memory."""
-    from splatapp.cli.terminal import say, warn
+    from splatapp.cli.common.terminal import say, warn
     from splatapp.experiments.compare import tables
     from splatapp.experiments.compare.comparison import compare_runs
     from splatapp.experiments.compare.files import check_destination, write_comparison

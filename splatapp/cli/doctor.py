@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from splatapp.cli.terminal import say
+from splatapp.cli.common.terminal import say
 
 _MARGIN = 21
 

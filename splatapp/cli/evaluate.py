@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from splatapp.cli.flags import flag
+from splatapp.cli.common.flags import flag
 
 if TYPE_CHECKING:
     from splatapp.experiments.scoring.scores import Scores
@@ -41,7 +41,7 @@ def evaluate(
     """Score a model on held-out photos, and save its renders of them."""
     import torch
 
-    from splatapp.cli.terminal import Bars, say, warn
+    from splatapp.cli.common.terminal import Bars, say, warn
     from splatapp.config.files import Options, parse_assignments
     from splatapp.experiments.scoring.evaluation import default_folder, score_subject
     from splatapp.experiments.scoring.lpips import Lpips

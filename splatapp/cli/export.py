@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from splatapp.cli.outputs import CropFlag, SourceArgument, UpFlag, open_source, say_origin, tidy_on_sigterm
-from splatapp.cli.terminal import say, size_in_words, warn
+from splatapp.cli.common.outputs import CropFlag, SourceArgument, UpFlag, open_source, say_origin, tidy_on_sigterm
+from splatapp.cli.common.terminal import say, size_in_words, warn
 from splatapp.formats.registry import SPLAT_FORMATS, one_of
 
 

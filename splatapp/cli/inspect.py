@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from splatapp.cli.terminal import say, size_in_words, warn
+from splatapp.cli.common.terminal import say, size_in_words, warn
 from splatapp.formats.registry import SPLAT_FORMATS
 
 _MOST_LISTED = 10

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from splatapp.cli import outputs
-from splatapp.cli.terminal import Bars, say, size_in_words, warn
+from splatapp.cli.common import outputs
+from splatapp.cli.common.terminal import Bars, say, size_in_words, warn
 from splatapp.formats.registry import MESH_FORMATS, one_of
 
 _DEFAULT_MEMORY_BYTES = 2e9

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from splatapp.cli.signals import handling_signals
-from splatapp.cli.terminal import Bars, say, warn
+from splatapp.cli.common.signals import handling_signals
+from splatapp.cli.common.terminal import Bars, say, warn
 
 
 def prepare(

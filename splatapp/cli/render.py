@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from splatapp.cli import outputs
-from splatapp.cli.terminal import Bars, say, size_in_words
+from splatapp.cli.common import outputs
+from splatapp.cli.common.terminal import Bars, say, size_in_words
 from splatapp.core.errors import InputError
 
 _LONGEST_SIDE = 16384

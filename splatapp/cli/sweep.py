@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from splatapp.cli.signals import handling_signals
+from splatapp.cli.common.signals import handling_signals
 from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError, SplatError
 
@@ -32,7 +32,7 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs without training them.")] = False,
 ) -> None:
     """Train a run for each combination of options in a file, and compare them. Repeat the command to resume."""
-    from splatapp.cli.terminal import Bars, say
+    from splatapp.cli.common.terminal import Bars, say
     from splatapp.config.files import parse_assignments
     from splatapp.experiments.sweep.grid import read_sweep
 
@@ -65,7 +65,7 @@ def sweep(
 
 def _train(cells: Sequence["Cell"], total: int, out: Path, flags: ControlFlags) -> list[str]:
     """Trains `cells`, out of `total` in the sweep, and returns the names of those that failed."""
-    from splatapp.cli.terminal import Bars, say, warn
+    from splatapp.cli.common.terminal import Bars, say, warn
     from splatapp.experiments.sweep.devices import Devices, usable_gpus
     from splatapp.experiments.sweep.runner import Started, run_cells
 
@@ -91,7 +91,7 @@ def _train(cells: Sequence["Cell"], total: int, out: Path, flags: ControlFlags) 
 
 def _tabulate(runs: Sequence[Path], out: Path) -> None:
     """Prints the table that compares the runs, and writes it and its plot into `out`."""
-    from splatapp.cli.terminal import say, warn
+    from splatapp.cli.common.terminal import say, warn
     from splatapp.experiments.compare.comparison import compare_runs
     from splatapp.experiments.compare.files import write_comparison
     from splatapp.experiments.compare.tables import as_columns

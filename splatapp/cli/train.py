@@ -1,12 +1,12 @@
-"""`splat train`: declares its flags, and hands them to `splatapp.cli.job` as layers of options."""
+"""`splat train`: declares its flags, and hands them to `splatapp.cli.training.job` as layers of options."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from splatapp.cli.flags import flag
-from splatapp.cli.signals import handling_signals
+from splatapp.cli.common.flags import flag
+from splatapp.cli.common.signals import handling_signals
 from splatapp.core.errors import InputError
 from splatapp.viewer.server.access import DEFAULT_HOST, DEFAULT_PORT
 
@@ -99,7 +99,7 @@ def train(
         "keep_checkpoints": keep_checkpoints,
     }
     with handling_signals() as control:
-        from splatapp.cli.job import Command, run_command
+        from splatapp.cli.training.job import Command, run_command
         from splatapp.config.files import Options, parse_assignments, read_options
 
         given = Options("the command line", {name: value for name, value in flags.items() if value is not None})

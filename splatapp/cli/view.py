@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from splatapp.cli.imports import heavy_imports
-from splatapp.cli.terminal import say, warn
+from splatapp.cli.common.imports import heavy_imports
+from splatapp.cli.common.terminal import say, warn
 from splatapp.core.errors import InputError
 from splatapp.viewer.server.access import DEFAULT_HOST, DEFAULT_PORT
 

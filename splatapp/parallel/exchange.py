@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from splatapp.core.jagged import Jagged, Offsets, joined
+from splatapp.core.tensors.jagged import Jagged, Offsets, joined
 from splatapp.parallel.group import Group
 
 

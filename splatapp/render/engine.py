@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.devices import uploaded
-from splatapp.core.jagged import Jagged
+from splatapp.core.tensors.devices import uploaded
+from splatapp.core.tensors.jagged import Jagged
 from splatapp.render.conventions import WEIGHT
 from splatapp.render.scatter import RowIndex
 

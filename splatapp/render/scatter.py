@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from splatapp.core.indices import index_dtype
-from splatapp.core.jagged import Offsets
+from splatapp.core.tensors.indices import index_dtype
+from splatapp.core.tensors.jagged import Offsets
 from splatapp.render.cpu.scatter import group_rows, sum_segments
 
 # A longer group is summed in pieces, so that one id in every row still occupies every core.

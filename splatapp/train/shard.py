@@ -8,7 +8,7 @@ from torch import Tensor
 
 from splatapp.core.densify_stats import EPOCH_VIEW_DEGREE, EPOCH_VISIBILITY, STATS_WIDTH
 from splatapp.core.errors import is_out_of_memory
-from splatapp.core.indices import index_dtype
+from splatapp.core.tensors.indices import index_dtype
 from splatapp.simd.threads import take_rows
 
 STATE_PREFIX = "state."  # of the names of the columns that a strategy adds

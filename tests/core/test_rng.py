@@ -1,6 +1,6 @@
 import numpy as np
 
-from splatapp.core.rng import uniform
+from splatapp.core.tensors.rng import uniform
 
 
 def test_draws_depend_on_the_key_alone():

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from splatapp.core import indices
-from splatapp.core.jagged import Jagged, Offsets
+from splatapp.core.tensors import indices
+from splatapp.core.tensors.jagged import Jagged, Offsets
 from splatapp.render.scatter import RowIndex, sum_segments_in_torch
 from splatapp.simd.threads import using_threads
 

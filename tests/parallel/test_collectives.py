@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 import torch
 
-from splatapp.core.jagged import Offsets
+from splatapp.core.tensors.jagged import Offsets
 from splatapp.parallel.balance import deal_by_load, rebalancing_plan
 from splatapp.parallel.exchange import Exchange
 from splatapp.parallel.group import Group

@@ -6,9 +6,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from splatapp.core import indices
 from splatapp.core.densify_stats import STATS_WIDTH
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, params_width
+from splatapp.core.tensors import indices
 from splatapp.render.conventions import ABSGRAD, SPLAT2D_WIDTH, WEIGHT
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.render.engine import AdamStep, LossWeights

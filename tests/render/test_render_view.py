@@ -8,7 +8,7 @@ import torch
 
 import splatapp
 from splatapp.core.gaussians import from_params
-from splatapp.core.jagged import Offsets
+from splatapp.core.tensors.jagged import Offsets
 from splatapp.render.differentiable import render_params
 from tests.render.scenes import random_camera, random_params
 

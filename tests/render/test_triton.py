@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from splatapp.core import indices
 from splatapp.core.errors import SplatError
 from splatapp.core.gaussians import from_params
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
+from splatapp.core.tensors import indices
 from splatapp.render.checks import agreement
 from splatapp.render.checks.trial import relative_error, trial_scene
 from splatapp.render.cuda import selfcheck

@@ -10,8 +10,8 @@ import torch
 
 from benchmarks.stepping import take_step
 from splatapp.config.strategies import STRATEGIES
-from splatapp.core.devices import upload_like
 from splatapp.core.params import LOGIT_OPACITY
+from splatapp.core.tensors.devices import upload_like
 from splatapp.render.engine import RGBA, Channel
 from splatapp.runs.folder import RunFolder
 from splatapp.train.appearance.registry import APPEARANCE_STAGES

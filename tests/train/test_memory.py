@@ -8,7 +8,7 @@ import torch
 from benchmarks.stepping import take_step
 from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError, SplatError
-from splatapp.core.rng import normal, normal_on_device
+from splatapp.core.tensors.rng import normal, normal_on_device
 from splatapp.parallel.group import Group
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.train import shard

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splatapp.core.indices import numpy_index_dtype
+from splatapp.core.tensors.indices import numpy_index_dtype
 from splatapp.render.conventions import CONIC_A, CONIC_B, CONIC_C, DEPTH, MIN_ALPHA, OPACITY, SPLAT2D_WIDTH, X, Y
 from splatapp.simd.blocks import point_at_run, read_block, write_block
 from splatapp.simd.buffers import recycled

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.indices import numpy_index_dtype
-from splatapp.core.jagged import Jagged, Offsets
 from splatapp.core.params import MAX_PARAMS_WIDTH, SH, params_width, sh_count
+from splatapp.core.tensors.indices import numpy_index_dtype
+from splatapp.core.tensors.jagged import Jagged, Offsets
 from splatapp.render.conventions import (
     BLUE,
     CONIC_A,

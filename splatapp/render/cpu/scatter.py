@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splatapp.core.indices import numpy_index_dtype
+from splatapp.core.tensors.indices import numpy_index_dtype
 from splatapp.simd.buffers import recycled
 from splatapp.simd.jit import inlined, kernel
 from splatapp.simd.lanes import WIDTH, fill

@@ -12,8 +12,8 @@ from gsplat.cuda._wrapper import _make_lazy_cuda_func
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.devices import uploaded
 from splatapp.core.errors import SplatError
+from splatapp.core.tensors.devices import uploaded
 from splatapp.render.conventions import SPLAT2D_WIDTH
 from splatapp.render.cuda import splats as in_torch
 from splatapp.render.engine import Color, Frame

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.devices import uploaded
+from splatapp.core.tensors.devices import uploaded
 from splatapp.render.cuda import rasteriser
 from splatapp.render.cuda.engine import CudaEngine
 from splatapp.render.cuda.kernels import adam, densify_stats, loss, project, scatter, splats

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.devices import uploaded
 from splatapp.core.gaussians import Gaussians
-from splatapp.core.jagged import Jagged, Offsets, joined
 from splatapp.core.params import params_width, sh_columns, sh_count
+from splatapp.core.tensors.devices import uploaded
+from splatapp.core.tensors.jagged import Jagged, Offsets, joined
 from splatapp.render.conventions import SPLAT2D_WIDTH
 from splatapp.render.engine import AdamStep, Engine, LossWeights, Projection, check_same_size
 from splatapp.render.reference.ops import accumulate_stats, adam_rows, photometric_loss

@@ -6,7 +6,7 @@ from torch.nn.functional import conv2d
 
 from splatapp.core import densify_stats as t
 from splatapp.core.camera import Camera
-from splatapp.core.devices import uploaded
+from splatapp.core.tensors.devices import uploaded
 from splatapp.render.conventions import ABSGRAD, LARGEST_GRADIENT, SSIM_C1, SSIM_C2, SSIM_SIGMA, SSIM_TAPS, WEIGHT, X, Y
 from splatapp.render.engine import AdamStep, LossWeights
 

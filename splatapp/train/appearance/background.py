@@ -3,7 +3,7 @@
 import numpy as np
 
 from splatapp.core.photo import Photo
-from splatapp.core.rng import uniform
+from splatapp.core.tensors.rng import uniform
 from splatapp.render.engine import BLACK, Color
 
 _RNG_STREAM = 7

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from splatapp.config.options import Config
-from splatapp.core.devices import upload_like
+from splatapp.core.tensors.devices import upload_like
 from splatapp.render.engine import Frame
 from splatapp.train.appearance.stage import AppearanceStage
 from splatapp.train.corrections.learnt import Correction

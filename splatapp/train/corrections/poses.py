@@ -9,9 +9,9 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.devices import upload_like
-from splatapp.core.jagged import Jagged
 from splatapp.core.params import MEANS, QUATS
+from splatapp.core.tensors.devices import upload_like
+from splatapp.core.tensors.jagged import Jagged
 from splatapp.render.engine import Projection
 from splatapp.train.corrections.learnt import Correction, Corrections
 from splatapp.train.scene import Scene

@@ -7,7 +7,7 @@ from torch import Tensor
 from splatapp.core import densify_stats
 from splatapp.core.gaussians import Gaussians, from_params
 from splatapp.core.params import PARAMETER_COLUMNS
-from splatapp.core.rng import normal, normal_on_device, uniform
+from splatapp.core.tensors.rng import normal, normal_on_device, uniform
 from splatapp.parallel.reduce import global_positions
 from splatapp.train.densify import selection
 from splatapp.train.densify.memory_budget import has_room_to_train

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from splatapp.core.rng import uniform
+from splatapp.core.tensors.rng import uniform
 from splatapp.parallel.balance import rebalancing_plan
 from splatapp.parallel.group import Group
 from splatapp.parallel.transfer import move_rows

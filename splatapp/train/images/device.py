@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from splatapp.core.devices import uploaded
 from splatapp.core.photo import Photo
+from splatapp.core.tensors.devices import uploaded
 
 
 @dataclass

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial.distance import cdist
 
 from splatapp.core.camera import locate, unproject
-from splatapp.core.rng import uniform
+from splatapp.core.tensors.rng import uniform
 from splatapp.simd.threads import thread_count
 from splatapp.train.init.stereo import FAR, DepthMap
 

@@ -15,7 +15,7 @@ from splatapp.core.gaussians import to_params
 from splatapp.core.model import Model
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, params_width, sh_columns
 from splatapp.core.progress import Warn
-from splatapp.core.rng import uniform
+from splatapp.core.tensors.rng import uniform
 from splatapp.formats.registry import splat_formats
 from splatapp.formats.splat_files import read_splat_file
 from splatapp.system.open3d_loader import import_open3d

@@ -12,11 +12,11 @@ from splatapp.capture.point_cloud import Cloud
 from splatapp.config.resolved import ResolvedConfig
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import SH_DC, Gaussians, to_params
-from splatapp.core.indices import index_dtype
 from splatapp.core.model import Model
 from splatapp.core.params import MEANS, sh_count
 from splatapp.core.progress import Warn
-from splatapp.core.rng import shuffled
+from splatapp.core.tensors.indices import index_dtype
+from splatapp.core.tensors.rng import shuffled
 from splatapp.parallel.balance import deal_by_load
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import chunked_all_reduce

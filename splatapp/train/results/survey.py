@@ -11,7 +11,7 @@ from torch import Tensor
 
 from splatapp.config.options import Config
 from splatapp.core.densify_stats import SEEN_WEIGHT, WELL_SEEN_VIEWS
-from splatapp.core.indices import index_dtype
+from splatapp.core.tensors.indices import index_dtype
 from splatapp.parallel.reduce import chunked_all_reduce, global_positions
 from splatapp.runs.manifest import Phase
 from splatapp.train.corrections.poses import refined_camera

@@ -3,8 +3,8 @@
 import torch
 
 from splatapp.config.options import Config
-from splatapp.core.indices import index_dtype
 from splatapp.core.params import params_width
+from splatapp.core.tensors.indices import index_dtype
 from splatapp.parallel.group import Group
 from splatapp.parallel.transfer import move_rows
 from splatapp.runs.checkpoint import Checkpoint

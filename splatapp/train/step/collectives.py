@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from splatapp.core.jagged import Jagged, Offsets
+from splatapp.core.tensors.jagged import Jagged, Offsets
 from splatapp.parallel.exchange import Exchange
 from splatapp.parallel.group import Group
 from splatapp.render.conventions import SPLAT2D_WIDTH

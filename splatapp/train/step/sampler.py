@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splatapp.core.rng import shuffled
+from splatapp.core.tensors.rng import shuffled
 
 
 class Visit(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splatapp.core.devices import upload_like
+from splatapp.core.tensors.devices import upload_like
 from splatapp.train.control.flags import StepFlags
 
 # The checksum is the sum of grad_splats2d, which is finite only if every gradient is.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from splatapp.core.jagged import Jagged
+from splatapp.core.tensors.jagged import Jagged
 from splatapp.render.engine import Engine, Projection
 from splatapp.train.corrections.poses import POSE, pose_gradients
 from splatapp.train.shard import Shard

@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from splatapp.core.devices import uploaded
 from splatapp.core.params import MAX_PARAMS_WIDTH
+from splatapp.core.tensors.devices import uploaded
 from splatapp.render import conventions as c
 from splatapp.render.cuda.kernels.common import eighths, gate_or_open, launch, program_rows, programs
 from splatapp.render.engine import AdamStep

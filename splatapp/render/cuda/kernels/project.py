@@ -14,10 +14,10 @@ import triton.language as tl
 from torch import Tensor
 
 from splatapp.core.camera import Camera
-from splatapp.core.devices import uploaded
-from splatapp.core.indices import index_dtype
-from splatapp.core.jagged import Jagged, Offsets
 from splatapp.core.params import params_width, sh_columns
+from splatapp.core.tensors.devices import uploaded
+from splatapp.core.tensors.indices import index_dtype
+from splatapp.core.tensors.jagged import Jagged, Offsets
 from splatapp.render import conventions as c
 from splatapp.render import harmonics as h
 from splatapp.render.cuda.kernels.common import THREADS, eighths, launch, load_quad, program_rows, programs, store_quad

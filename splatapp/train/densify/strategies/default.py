@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from splatapp.core.devices import upload_like
 from splatapp.core.gaussians import Gaussians, rotation_matrices
+from splatapp.core.tensors.devices import upload_like
 from splatapp.train.densify.population import Population
 from splatapp.train.densify.strategy import Strategy, opacities_of
 

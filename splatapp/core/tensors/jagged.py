@@ -8,7 +8,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from splatapp.core.indices import index_dtype
+from splatapp.core.tensors.indices import index_dtype
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from splatapp.cli.terminal import say, warn
+from splatapp.cli.common.terminal import say, warn
 from splatapp.core.errors import InputError, SplatError, is_out_of_memory
 
 if TYPE_CHECKING:

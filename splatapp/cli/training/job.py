@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from splatapp.cli.imports import heavy_imports
+from splatapp.cli.common.imports import heavy_imports
 from splatapp.config.files import Options, merge_options
 from splatapp.config.options import Config
 from splatapp.core.control import ControlFlags
@@ -89,7 +89,7 @@ def _scene_name(capture: Path) -> str:
 
 def _listener(command: Command, out: Path, rank: int, control: ControlFlags, stack: ExitStack) -> "Listener":
     """What listens to this rank's events. Only rank 0 prints, records and serves the viewer."""
-    from splatapp.cli.progress import Reporter
+    from splatapp.cli.training.progress import Reporter
     from splatapp.experiments.recorder import Recorder
     from splatapp.train.events import Note
 
@@ -116,7 +116,7 @@ def _listener(command: Command, out: Path, rank: int, control: ControlFlags, sta
 
 
 def _launch(config: Config) -> int:
-    from splatapp.cli.progress import Reporter
+    from splatapp.cli.training.progress import Reporter
     from splatapp.train.control.clock import RunClock
     from splatapp.train.setup.start import ready_engine
 

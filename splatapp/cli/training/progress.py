@@ -11,7 +11,7 @@ from typing import Any, Self
 import psutil
 from tqdm import tqdm
 
-from splatapp.cli.terminal import Bars, refresh_seconds, say, size_in_words, warn
+from splatapp.cli.common.terminal import Bars, refresh_seconds, say, size_in_words, warn
 from splatapp.train.events import Event, Finished, Note, Paused, Planned, Saved, Stepped, Stopped, Working
 from splatapp.train.plan import Plan
 

@@ -1,0 +1,1 @@
+"""Tensor primitives: jagged batches, compact indices, uploads that do not wait, and keyed random numbers."""
