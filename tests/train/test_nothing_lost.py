@@ -72,7 +72,8 @@ def test_with_no_intact_checkpoint_nothing_is_touched(tmp_path):
     assert checkpoint_steps(tmp_path) == [10]
 
 
-def test_the_clock_saves_too_and_the_number_kept_is_bounded(tmp_path):
+def test_the_clock_saves_too_and_the_number_kept_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "LONG_SURVEY_SECONDS", float("inf"))  # or a slow machine would save once more
     events = train(tmp_path, steps=10, save_every=1000, save_minutes=1e-9, keep_checkpoints=3)
     assert sum(isinstance(event, Saved) for event in events) == 10 and checkpoint_steps(tmp_path) == [8, 9, 10]
 

@@ -1,5 +1,6 @@
 """Internal: Triton kernels for all of a step that is not gsplat's sorting and rasterising.
 
 They keep to what Triton 3.3 has. Counts, sizes and SH degrees are never specialised on, so that nothing compiles
-again as a model grows. No mask is made of a scalar comparison, which Triton's interpreter gets wrong.
+again as a model grows. No mask is made of a scalar comparison, which Triton's interpreter gets wrong. No kernel
+has an argument called `params`, since Triton's launcher uses that name itself.
 """

@@ -25,7 +25,7 @@ def adam_rows(params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor,
 
 @triton.jit(do_not_specialize=["index", "gate", "count", "params_eighths", "used_eighths"])
 def _adam(
-    params: tl.tensor,  # [N, P]
+    gaussians: tl.tensor,  # [N, P]
     moments: tl.tensor,  # [N, 2, P]
     index: tl.tensor,  # [count]
     gradients: tl.tensor,  # [count, A]
@@ -46,7 +46,7 @@ def _adam(
     live = rows < tl.where(tl.load(gate) != 0, count, 0)
     mask = live & (columns < used)
     starts = tl.load(index + rows, mask=live, other=0).to(tl.int64) * stride
-    parameters, firsts = params + starts + columns, moments + 2 * starts + columns
+    parameters, firsts = gaussians + starts + columns, moments + 2 * starts + columns
 
     gradient = tl.load(gradients + rows * used + columns, mask=mask, other=0.0)
     first, second = tl.load(firsts, mask=mask, other=0.0), tl.load(firsts + stride, mask=mask, other=0.0)

@@ -82,7 +82,7 @@ def project_backward(projection: Projection, grad_splats2d: Tensor, scale: float
 
 @triton.jit(do_not_specialize=["visible", "size", "params_eighths"])
 def _cull(
-    params: tl.tensor,
+    gaussians: tl.tensor,
     cameras: tl.tensor,
     visible: tl.tensor,  # [B, size]
     counts: tl.tensor,  # [B, programs]
@@ -92,7 +92,7 @@ def _cull(
     digest: tl.constexpr,
 ) -> None:
     ids, view = program_rows(block), tl.program_id(1).to(tl.int64)
-    geometry = load_geometry(params + ids * params_eighths * 8, ids < size)
+    geometry = load_geometry(gaussians + ids * params_eighths * 8, ids < size)
     seen = ellipse(geometry, cameras + view * CAMERA_WIDTH)[0] & (ids < size)
     tl.store(visible + view * size + ids, seen, mask=ids < size)
     tl.store(counts + view * tl.num_programs(0) + tl.program_id(0), tl.sum(seen.to(tl.int32), axis=0))
@@ -100,7 +100,7 @@ def _cull(
 
 @triton.jit(do_not_specialize=["visible", "size", "params_eighths", "stop"])
 def _project(
-    params: tl.tensor,
+    gaussians: tl.tensor,
     cameras: tl.tensor,
     visible: tl.tensor,  # [B, size]
     ends: tl.tensor,  # [B, programs] the row after each program's last
@@ -118,7 +118,7 @@ def _project(
     if count > 0:
         first = tl.load(ends + view * tl.num_programs(0) + tl.program_id(0)).to(tl.int64) - count
         places = first + tl.cumsum(seen.to(tl.int32), axis=0) - 1
-        starts, camera = params + ids * params_eighths * 8, cameras + view * CAMERA_WIDTH
+        starts, camera = gaussians + ids * params_eighths * 8, cameras + view * CAMERA_WIDTH
         geometry = load_geometry(starts, seen)
         _, x, y, depth, conic, opacity, radius_x, radius_y = ellipse(geometry, camera)
         red, green, blue = shade(geometry[0], load_coefficients(starts, tl.where(seen, stop, 0)), camera)
@@ -131,7 +131,7 @@ def _project(
 
 @triton.jit(do_not_specialize=["offsets", "row_ids", "params_eighths", "used_eighths", "stop"])
 def _project_backward(
-    params: tl.tensor,
+    gaussians: tl.tensor,
     cameras: tl.tensor,
     offsets: tl.tensor,  # [B + 1]
     row_ids: tl.tensor,  # [M]
@@ -147,7 +147,7 @@ def _project_backward(
     view = tl.program_id(1)
     rows = tl.load(offsets + view) + program_rows(block)
     live, camera = rows < tl.load(offsets + view + 1), cameras + view * CAMERA_WIDTH
-    starts = params + tl.load(row_ids + rows, mask=live, other=0).to(tl.int64) * params_eighths * 8
+    starts = gaussians + tl.load(row_ids + rows, mask=live, other=0).to(tl.int64) * params_eighths * 8
     source, target = grad_splats2d + rows * c.SPLAT2D_WIDTH, result + rows * used_eighths * 8
     grad_x, grad_y, grad_a, grad_b = load_quad(source, live)
     grad_c, grad_opacity, grad_red, grad_green = load_quad(source + 4, live)
