@@ -104,6 +104,7 @@ def test_comments_and_trailing_commas_change_nothing(tmp_path, encoding):
 
 def test_what_pythons_json_writes_is_read_with_the_same_values(tmp_path):
     odd = {"sharpness": float("nan"), "far": float("inf"), "id": 10**400, "by": "\0\t\u2028\U0001f600", "tiny": 5e-324}
+    odd["source"] = "/home/jos\udce9/\\udce9/\ud800.mp4"  # a Latin-1 name, and text that only looks like one
     text = json.dumps({**odd, "w": 1, "frames": frames_of()})[:-1] + ', "w": 48}'
     (tmp_path / "transforms.json").write_text(text)
     assert repr(transforms_files.read_frames(tmp_path / "transforms.json")[0].top_level) == repr(json.loads(text))

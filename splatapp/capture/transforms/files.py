@@ -14,6 +14,9 @@ LARGEST_FILE = 128_000_000  # bytes; a frame takes about a thousand
 MOST_VALUES = 10_000_000  # a frame has about 40, and each takes up to 100 bytes once parsed
 _DEEPEST_NESTING = 1000
 _SPLIT_FILE = re.compile(r"(.*)_(train|val|test)\.json", re.IGNORECASE)
+# Python writes each byte of a path that is not UTF-8 as a lone surrogate, whose escape pyjson5 refuses. The group is
+# such an escape; the other alternatives pass over an escaped backslash and a whole surrogate pair.
+_LONE_SURROGATE = re.compile(r"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|u(d[89a-f][0-9a-f]{2}))", re.IGNORECASE)
 _LISTS = {"train": "train_filenames", "test": "test_filenames", "val": "val_filenames"}
 
 
@@ -90,6 +93,7 @@ def _parse(path: Path) -> Any:
         raise invalid(path, f"over {MOST_VALUES:,} keys and values, which is too many for a list of poses")
     try:
         text = data.decode(json.detect_encoding(data), "surrogatepass")  # UTF-8, 16 or 32, with or without a BOM
+        text = _LONE_SURROGATE.sub(lambda found: chr(int(found[1], 16)) if found[1] else found[0], text)
         return pyjson5.decode(text, maxdepth=_DEEPEST_NESTING)
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text.\nSave the file as UTF-8, or export it again.") from None
