@@ -8,8 +8,6 @@ SCHEMA_VERSION = 1
 
 
 class ViewScore(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
-
     name: str
     width: int
     height: int
@@ -18,9 +16,9 @@ class ViewScore(BaseModel):
 
 
 class Metrics(BaseModel):
-    """docs/run-folder.md says what each field means."""
+    """docs/run-folder.md says what each field means. A diverged model's scores may be NaN."""
 
-    model_config = ConfigDict(allow_inf_nan=False, extra="allow")
+    model_config = ConfigDict(extra="allow")
 
     schema_version: int = SCHEMA_VERSION
     splatapp_version: str

@@ -1,5 +1,7 @@
 """Whole runs: what they write, and what they refuse."""
 
+import json
+import math
 import shutil
 
 import numpy as np
@@ -9,6 +11,7 @@ from PIL import Image
 from benchmarks.scorer import score_ply
 from splatapp.capture.capture import open_capture
 from splatapp.core.errors import InputError
+from splatapp.runs.finished import open_finished
 from splatapp.runs.folder import RunFolder
 from splatapp.train.events import Finished, Note, Stepped
 from splatapp.train.plan import make_plan
@@ -145,3 +148,10 @@ def test_defaults_follow_the_device_and_the_capture():
     plan = make_plan(tiny_config(**open_options), type(capture)(**vars(capture) | {"views": (large,) * 1000}), "cpu", 1)
     assert plan.cameras[0].width * plan.cameras[0].height <= 0.6e6 and plan.steps > cpu.steps
     assert 25 < len(plan.test_views) <= 50 and all(number % 8 == 0 for number in plan.test_views)
+
+
+def test_a_run_whose_scores_are_not_numbers_is_finished_but_not_compared(copied):
+    (copied / "metrics.json").write_text(json.dumps(metrics_of(copied) | {"psnr": math.nan}))
+    assert math.isnan(train(copied)[-1].metrics.psnr)
+    with pytest.raises(InputError, match=r"metrics\.json: a score is not finite"):
+        open_finished(copied)

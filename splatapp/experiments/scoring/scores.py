@@ -14,6 +14,8 @@ _PSNR_TOLERANCE = 1e-3
 
 
 class EvaluatedView(ViewScore):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     lpips: float | None = None
 
 

@@ -27,8 +27,7 @@ def score_views(shard: Shard, runtime: Runtime, scene: Scene, config: Config) ->
             own.append(
                 (scene.name(batch[item]), camera.width, camera.height, *score_image(engine, color, photo, background))
             )
-    # They are not validated, because a NaN score must not cost a run its results.
     return [
-        ViewScore.model_construct(name=name, width=width, height=height, psnr=psnr, ssim=ssim)
+        ViewScore(name=name, width=width, height=height, psnr=psnr, ssim=ssim)
         for name, width, height, psnr, ssim in sorted(score for part in group.all_gather(own) for score in part)
     ]

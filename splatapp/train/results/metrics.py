@@ -22,7 +22,7 @@ def gather_metrics(
     update_peak_memory(counters, group)
     on_gpu = device.type == "cuda"
     gpu_names = group.all_gather(torch.cuda.get_device_name(device) if on_gpu else None)
-    return Metrics.model_construct(
+    return Metrics(
         splatapp_version=__version__,
         capture_fingerprint=scene.capture.fingerprint,
         psnr=fmean(view.psnr for view in views) if views else None,
