@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from splatapp.train.control import clock
+from splatapp.train.control.limits import TimeLimit
 from splatapp.train.events import Stepped
 from splatapp.train.hooks import checkpoints
 from splatapp.train.job import Job
@@ -54,3 +55,14 @@ def test_time_counts_across_a_resume_but_not_during_the_pause(tmp_path, pretend)
 def test_a_limit_shorter_than_a_step_still_gives_a_model(tmp_path, pretend):
     train(tmp_path, steps=None, time_limit=0.01)
     assert metrics_of(tmp_path)["steps"] == 1
+
+
+def test_a_pause_and_a_save_in_it_do_not_count_as_a_steps_time(pretend):
+    run_clock, plan = clock.RunClock(), SimpleNamespace(train_views=(), test_views=(), batch_size=1)
+    limit = TimeLimit(103.0, plan, run_clock, rank=0)
+    limit.next_share(gaussians=0)
+    pretend.seconds += 1
+    with run_clock.paused():
+        pretend.seconds += 500
+        limit.note_checkpoint(7.0, gaussians=1000)
+    assert run_clock.seconds == 1 and limit.next_share(gaussians=0) == 1 / 100  # two seconds are kept for the ending

@@ -17,6 +17,10 @@ class RunClock:
     def seconds(self) -> float:
         return (time.monotonic() if self._paused_at is None else self._paused_at) - self._zero
 
+    @property
+    def is_paused(self) -> bool:
+        return self._paused_at is not None
+
     def add(self, seconds: float) -> None:
         """Count time that an earlier process spent on the run."""
         self._zero -= seconds

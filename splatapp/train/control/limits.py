@@ -53,14 +53,15 @@ class TimeLimit(Limit):
             return 0.0
         # The share is that of a typical step, not of the last one, so a stall does not make the schedule jump.
         now = self._clock.seconds
-        taken, self._last = max(0.0, now - self._last), now
+        taken, self._last = now - self._last, now
         self._step_seconds += max(_SMOOTHING, 1 / max(1, self._steps)) * (taken - self._step_seconds)
         self._steps += 1
         left = self._seconds - now - self._ending_seconds(gaussians)
         return 1.0 if left <= self._step_seconds else self._step_seconds / left
 
     def note_checkpoint(self, seconds: float, gaussians: int) -> None:
-        self._last += seconds  # it is not part of a step's time
+        if not self._clock.is_paused:
+            self._last += seconds  # it is not part of a step's time
         self._save_seconds_per_gaussian = seconds / gaussians
 
     def _ending_seconds(self, gaussians: int) -> float:
