@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -28,7 +29,7 @@ from splatapp.train.plugins import load_plugins
 from splatapp.train.results.evaluate import score_views
 from splatapp.train.run import run_job
 from splatapp.train.setup.trainer import build_trainer
-from splatapp.train.step.batch import make_batch
+from splatapp.train.step.batch import next_batch
 from splatapp.train.step.collectives import StepCollectives
 from splatapp.train.step.sampler import Visit
 from splatapp.train.step.schedule import step_settings
@@ -69,7 +70,9 @@ def tiny_trainer(engine=None, group=None, **options):
 def gradients_of(trainer, views, sh_degree):
     """Of a batch of these views, on photos of full size."""
     state, config = trainer.state, trainer.plan.config.model_copy(update={"coarse_until": 0})
-    batch = make_batch([Visit(view, False) for view in views], state, trainer.scene, config)
+    batch = next_batch(
+        SimpleNamespace(visits=lambda _: [Visit(view, False) for view in views]), state, trainer.scene, config
+    )
     settings = replace(step_settings(state.counters, trainer.scene, config), sh_degree=sh_degree)
     collectives = StepCollectives(trainer.runtime.group, NO_FLAGS, 0.0)
     return differentiate(trainer.runtime, trainer.objective, state, batch, settings, collectives)

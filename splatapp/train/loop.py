@@ -4,7 +4,7 @@ from splatapp.config.resolved import ResolvedConfig
 from splatapp.train.control.driver import Driver
 from splatapp.train.scene import Scene
 from splatapp.train.state import TrainState
-from splatapp.train.step.batch import make_batch
+from splatapp.train.step.batch import next_batch
 from splatapp.train.step.sampler import ViewSampler
 from splatapp.train.step.schedule import step_settings
 
@@ -14,7 +14,7 @@ def train_loop(state: TrainState, scene: Scene, config: ResolvedConfig, sampler:
     for hook in driver.hooks:
         hook.begin(state)
     while state.counters.progress < 1:
-        batch = make_batch(sampler.visits(state.counters.step), state, scene, config)
+        batch = next_batch(sampler, state, scene, config)
         settings = step_settings(state.counters, scene, config)
         span = driver.step(state, batch, settings)  # project, rasterise, loss, backward, Adam
         for hook in driver.hooks:  # evaluate, densify, rebalance, report, save

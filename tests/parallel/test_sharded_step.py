@@ -115,10 +115,12 @@ def test_the_survey_equals_one_ranks_and_needs_its_reduction(two):
 def running_out_on_rank_1(group):
     """By stage: the steps that report it, and whether this rank's Gaussians stayed as they were from then on."""
     outcomes = {}
-    for stage in ("project", "rasterise", "rasterise_backward", "project_backward", "adam"):
+    for stage in ("project", "rasterise", "rasterise_backward", "project_backward", "prefetch", "adam"):
         trainer = tiny_trainer(None, group, batch_size=3, stereo_seeds=0, **SMALL)
         results, error = take_step(trainer), torch.OutOfMemoryError("CUDA out of memory.")
-        failing = mock.patch.object(trainer.runtime.engine, stage, side_effect=error)
+        failing = mock.patch.object(
+            trainer.runtime.images if stage == "prefetch" else trainer.runtime.engine, stage, side_effect=error
+        )
         with failing if group.rank == 1 else ExitStack():
             results += take_step(trainer)
         before = trainer.state.shard.params.clone()
@@ -129,5 +131,7 @@ def running_out_on_rank_1(group):
 
 
 def test_a_rank_that_runs_out_of_memory_anywhere_in_a_step_keeps_up_and_all_hear_of_it():
-    wanted = dict.fromkeys(("project", "rasterise", "rasterise_backward", "project_backward"), ([2, 3], True))
+    wanted = dict.fromkeys(
+        ("project", "rasterise", "rasterise_backward", "project_backward", "prefetch"), ([2, 3], True)
+    )
     assert on_ranks(2, running_out_on_rank_1) == 2 * [wanted | {"adam": ([3], True)}]

@@ -15,7 +15,6 @@ from splatapp.train.step.status import StepResult, StepStatus, unpack
 from splatapp.train.step.step import train_step
 
 _STEPS_PER_READBACK = 8
-_STEPS_PREFETCHED = 4
 
 
 class StepRunner:
@@ -51,19 +50,12 @@ class StepRunner:
         """A rank that is out of memory only keeps up with the collectives, until all ranks have heard and can save."""
         if not self._out_of_memory:
             try:
-                status = train_step(self._runtime, self._objective, state, batch, settings, collectives)
-                self._prefetch(batch)
-                return status
+                return train_step(self._runtime, self._objective, state, batch, settings, collectives)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error) or collectives.interrupted:
                     raise
                 self._out_of_memory = True
         return collectives.abandon(state, len(batch))  # out here, where the failed step's tensors are freed
-
-    def _prefetch(self, batch: Batch) -> None:
-        group, steps = self._runtime.group, range(batch.step + 1, batch.step + 1 + _STEPS_PREFETCHED)
-        own = (self._sampler.visits(step)[group.rank :: group.size] for step in steps)
-        self._runtime.images.prefetch([[(visit.view, batch.shrink) for visit in visits] for visits in own])
 
     def _receive(self, state: TrainState, batch: Batch, values: list[float]) -> StepResult:
         """Does the part of a step that happens on the host."""

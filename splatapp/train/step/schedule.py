@@ -55,10 +55,10 @@ def adam_step(config: Config, progress: float, updates: int, batch_size: int, un
 
     As in Grendel, a batch of B acts like B single steps: rates grow by the root of B, and betas are raised to B.
     """
-    degree = active_sh_degree(config, progress)
-    rates = torch.zeros(params_width(degree), dtype=torch.float64)
+    sh_degree = active_sh_degree(config, progress)
+    rates = torch.zeros(params_width(sh_degree), dtype=torch.float64)
     rates[LOG_SCALES], rates[QUATS], rates[LOGIT_OPACITY] = (config.lr_scales, config.lr_quats, config.lr_opacities)
-    rates[sh_columns(degree)], rates[SH : SH + 3] = config.lr_sh, config.lr_colors
+    rates[sh_columns(sh_degree)], rates[SH : SH + 3] = config.lr_sh, config.lr_colors
     rates *= config.lr_others_final**progress
     rates[MEANS] = means_rate(config, progress) * unit
     beta1, beta2 = (beta**batch_size for beta in _BETAS)

@@ -38,6 +38,7 @@ def train_step(
 ) -> StepStatus:
     """Nothing changes unless the status is usable, which a GPU decides without asking the host."""
     gradients = differentiate(runtime, objective, state, batch, settings, collectives)
+    runtime.images.prefetch(batch.upcoming_photos(runtime.group))
     status = collectives.all_reduce(gradients.loss, gradients.grad_splats2d.sum(), gradients.grad_corrections)
     gate = status.is_usable
     _accumulate_stats(runtime.engine, state.shard, batch, gradients, gate)
