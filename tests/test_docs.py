@@ -17,7 +17,7 @@ RESUME_CHANGES = {
     OnResume.FREE: "Any value",
     OnResume.LOWER: "A lower value, only with `--resume`",
     OnResume.HIGHER: "A higher value, only with `--resume`",
-    OnResume.MOVED: "The same class and file name in another folder, only with `--resume`",
+    OnResume.MOVED: "The same plugin after its file has moved to another folder, only with `--resume`",
 }
 
 

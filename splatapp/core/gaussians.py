@@ -38,7 +38,7 @@ class Gaussians:
             "log_scales": [(count, 3)],
             "quats": [(count, 4)],
             "logit_opacities": [(count,)],
-            "sh": [(count, sh_count(degree), 3) for degree in range(MAX_SH_DEGREE + 1)],
+            "sh": [(count, sh_count(sh_degree), 3) for sh_degree in range(MAX_SH_DEGREE + 1)],
         }
         for name, allowed in shapes.items():
             if (shape := tuple(getattr(self, name).shape)) not in allowed:
@@ -53,21 +53,21 @@ class Gaussians:
 
 
 def to_params(gaussians: Gaussians) -> Tensor:  # [N, params_width]
-    degree = gaussians.sh_degree
-    padding = gaussians.means.new_zeros(len(gaussians), params_width(degree) - sh_columns(degree).stop)
+    sh_degree = gaussians.sh_degree
+    padding = gaussians.means.new_zeros(len(gaussians), params_width(sh_degree) - sh_columns(sh_degree).stop)
     geometry = [gaussians.means, gaussians.log_scales, gaussians.quats, gaussians.logit_opacities[:, None]]
     return torch.cat([*geometry, gaussians.sh.flatten(1), padding], dim=1)
 
 
 def from_params(params: Tensor) -> Gaussians:
     """Views of the columns of `params` [N, P], not copies."""
-    degree = params_sh_degree(params.shape[1])
+    sh_degree = params_sh_degree(params.shape[1])
     return Gaussians(
         means=params[:, MEANS],
         log_scales=params[:, LOG_SCALES],
         quats=params[:, QUATS],
         logit_opacities=params[:, LOGIT_OPACITY],
-        sh=params[:, sh_columns(degree)].unflatten(1, (sh_count(degree), 3)),
+        sh=params[:, sh_columns(sh_degree)].unflatten(1, (sh_count(sh_degree), 3)),
     )
 
 

@@ -28,8 +28,8 @@ class Renderer:
 
     def project(self, camera: Camera) -> tuple[Tensor, Tensor]:
         """The splats2d [m, SPLAT2D_WIDTH] that `camera` sees, and each one's place [m] in the model."""
-        degree, antialiased = self.model.gaussians.sh_degree, self.model.antialiased
-        seen = self.engine.project(self._params, [self._coordinates.camera(camera)], degree, antialiased=antialiased)
+        sh_degree, antialiased = self.model.gaussians.sh_degree, self.model.antialiased
+        seen = self.engine.project(self._params, [self._coordinates.camera(camera)], sh_degree, antialiased=antialiased)
         seen.splats2d.values[:, DEPTH] *= self._coordinates.unit
         return seen.splats2d.values, seen.index.ids
 

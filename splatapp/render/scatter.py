@@ -71,8 +71,8 @@ class RowIndex:
         starts = _starts(lengths.index_select(0, distinct), row_dtype)
         return RowIndex(ids, size, distinct, rows.T.flatten().index_select(0, by_id), starts, images)
 
-    def gather(self, table: Tensor) -> Tensor:  # [size, ...] -> [M, ...]
-        return table.index_select(0, self.ids)
+    def gather(self, source: Tensor) -> Tensor:  # [size, ...] -> [M, ...]
+        return source.index_select(0, self.ids)
 
     def sum(self, rows: Tensor) -> Tensor:  # [M, C] -> [U, C]
         """The sum of the rows of each distinct id."""
@@ -84,7 +84,7 @@ class RowIndex:
         """The backward of `gather`."""
         if not rows.is_cpu or len(rows) == 0:
             return rows.new_zeros(self.size, rows.shape[1]).index_add_(0, self.distinct, self.sum(rows))
-        # An absent id is an empty group, so one pass writes the whole table.
+        # An absent id is an empty group, so one pass writes the whole result.
         lengths = torch.ones_like(self.distinct) if self.starts is None else self.starts.diff()
         by_entry = lengths.new_zeros(self.size).index_add_(0, self.distinct, lengths)
         return _sum_groups(rows, self.order, _starts(by_entry, lengths.dtype), self.longest, self.summer)

@@ -12,7 +12,7 @@ from numba.core import event
 
 from splatapp.simd.sources import sources_digest
 
-_COMPILING = "Compiling the CPU kernels for this machine. This takes under a minute, and only once."
+_COMPILING = "Compiling CPU kernels for this machine. This takes under a minute, and later runs reuse them."
 # Kernels never allocate, so reference counting is off: it would cost an atomic for each array passed on.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 

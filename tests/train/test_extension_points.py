@@ -1,5 +1,6 @@
 """A loss term, an appearance stage and a strategy each need one new class, and one line that registers it."""
 
+import re
 import sys
 from dataclasses import replace
 from types import ModuleType
@@ -23,7 +24,7 @@ from splatapp.train.events import Stepped
 from splatapp.train.losses.registry import LOSS_TERMS
 from splatapp.train.losses.term import AutogradLoss, Regulariser
 from splatapp.train.step import objective
-from tests.support import gradients_of, metrics_of, population_of, tiny_trainer, train, train_until
+from tests.support import ROOT, gradients_of, metrics_of, population_of, tiny_trainer, train, train_until
 
 SMALL = {"max_gaussians": 200, "downscale": 16, "stereo_seeds": 0}
 
@@ -47,8 +48,8 @@ class NotYet(Always, AutogradLoss):
 
 
 class Fade(Always, Regulariser):
-    def add_gradients(self, params, rows, grad_params, gaussians):
-        grad_params[:, LOGIT_OPACITY] += 1e6 / gaussians
+    def add_gradients(self, params, rows, grad_params, total_count):
+        grad_params[:, LOGIT_OPACITY] += 1e6 / total_count
 
 
 class BlackLevel(Always, AppearanceStage):
@@ -122,3 +123,17 @@ def test_adam_restarts_for_the_rows_and_the_parameter_that_are_named():
     assert rows.tolist() == (shard.moments == 0).all(2).all(1).nonzero()[:, 0].tolist() == [5, 6]
     with pytest.raises(ValueError, match=r"no parameter 'opacity'.*logit_opacities"):
         population.reset_adam(parameter="opacity")
+
+
+def test_the_recipes_in_the_docs_train(tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "internals.md").read_text(encoding="utf-8").replace("my_weight", "l1_weight")
+    module = ModuleType(f"{strategies.__name__}.split")
+    for recipe in re.findall(r"```python\n((?:from|import) .*?)```", page, re.DOTALL):
+        exec(recipe, vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setitem(STRATEGIES, "split", "splits")
+    monkeypatch.setattr(objective, "LOSS_TERMS", [*LOSS_TERMS, module.SmoothDepth, module.MeanScale])
+    monkeypatch.setattr(objective, "APPEARANCE_STAGES", [module.BlackLevel, *APPEARANCE_STAGES])
+    steps = [x for x in train(tmp_path, strategy="split", exposure=True, **SMALL) if isinstance(x, Stepped)]
+    assert steps[0].gaussians < steps[-1].gaussians == 200 and steps[-1].loss < steps[0].loss
+    assert metrics_of(tmp_path)["skipped_steps"] == 0

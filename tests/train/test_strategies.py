@@ -6,7 +6,7 @@ from splatapp.config.strategies import STRATEGIES
 from splatapp.core.gaussians import from_params, rotation_matrices
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
 from splatapp.train.densify.strategies.default import nearest_distances, split
-from splatapp.train.densify.strategies.mcmc import relocation
+from splatapp.train.densify.strategies.mcmc import family_sizes, relocation
 from splatapp.train.densify.strategy import opacities_of
 from splatapp.train.events import Stepped
 from splatapp.train.setup import start
@@ -43,6 +43,7 @@ def test_an_edit_keeps_all_columns_together_and_gives_new_ids():
     assert shard.params[:6, 0].tolist() == shard.moments[:6, 1, 0].tolist() == [0, 1, 1, 1, 3, 3]
     assert shard.ids[:6].tolist() == [0, 1, count, count + 1, 3, count + 2] and shard.ids.dtype == torch.int32
     assert [part.tolist() for part in families] == [[1, 2, 3, 4, 5], [0, 1, 2, 0, 1]]
+    assert family_sizes(families[1]).tolist() == [3, 3, 3, 2, 2]
     with pytest.raises(ValueError, match="over the budget"):
         population_of(trainer).edit(torch.ones(len(shard), dtype=torch.bool), torch.ones(len(shard)))
 

@@ -27,7 +27,8 @@ class BudgetOptions(OptionGroup):
     steps: Whole | None = option(
         None,
         "The number of optimiser steps, each on `batch_size` photos. If unset, it is enough for 30 epochs on a CPU "
-        "(800 to 10,000 photos in all) or 60 on a GPU (7,000 to 60,000), scaled by `preset`.",
+        "or 60 on a GPU. Steps times `batch_size` is kept from 800 to 10,000 on a CPU and from 7,000 to 60,000 on a "
+        "GPU, and then scaled by `preset`.",
         ge=1,
     )
     max_gaussians: Whole | None = option(

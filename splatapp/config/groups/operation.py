@@ -76,8 +76,8 @@ class RecordingOptions(OptionGroup):
     )
     score_every: Number | None = option(
         None,
-        "The fraction of the run between scores on the held-out photos. If unset, it is a tenth, or more where "
-        "scoring would take over about 2% of the time.",
+        "The fraction of the run between scores on the held-out photos. If unset, it is a tenth, or a longer "
+        "interval where scoring would take over about 2% of the time.",
         gt=0,
         le=1,
     )

@@ -65,7 +65,8 @@ def _gpu_findings(number: int) -> Iterator[Finding]:
     if not engine.fix:
         faults = kernel_faults(torch.device("cuda", number))
         if working := [name for name, fault in faults.items() if fault is None]:
-            yield Finding("Kernels", f"{', '.join(working)} agree with their torch versions")
+            unused = ", but are used only if all do" if len(working) < len(faults) else ""
+            yield Finding("Kernels", f"{', '.join(working)} agree with their torch versions{unused}")
         yield from (Finding("Kernels", f"{name}: {fault}", _KERNEL_FIX) for name, fault in faults.items() if fault)
     yield engine
 

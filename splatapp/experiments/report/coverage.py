@@ -45,9 +45,9 @@ def describe_coverage(model: Model, view_overlap: Mapping[str, float]) -> Covera
     """`view_overlap` is by photo name. Returns None for a model without view degrees, such as a splat file's."""
     if model.degrees is None or model.visibilities is None or model.up is None or not len(model.degrees):
         return None
-    degrees, weights = model.degrees.numpy(), model.visibilities.double().numpy()
-    bands = np.searchsorted(_BAND_STARTS, degrees, side="right") - 1
-    drawn = np.linspace(0, len(degrees) - 1, min(len(degrees), _MOST_DOTS)).astype(np.int64)
+    view_degrees, weights = model.degrees.numpy(), model.visibilities.double().numpy()
+    bands = np.searchsorted(_BAND_STARTS, view_degrees, side="right") - 1
+    drawn = np.linspace(0, len(view_degrees) - 1, min(len(view_degrees), _MOST_DOTS)).astype(np.int64)
     cameras = np.array([view.camera.position for view in model.views])
     axes = _ground_axes(np.array(model.up), cameras)
     dots, camera_dots = model.gaussians.means.numpy()[drawn] @ axes.T, cameras @ axes.T

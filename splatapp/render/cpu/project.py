@@ -70,7 +70,7 @@ def project(params: Tensor, cameras: Sequence[Camera], sh_degree: int, antialias
 
 def project_backward(projection: Projection, grad_splats2d: Tensor, scale: float) -> Tensor:
     params, cameras, starts, sh_degree = projection.saved
-    result = recycled("table gradients", (len(grad_splats2d), params_width(sh_degree)))
+    result = recycled("params gradients", (len(grad_splats2d), params_width(sh_degree)))
     rows = projection.index.ids.numpy(), grad_splats2d.contiguous().numpy(), np.float32(scale)
     run_tasks(_project_backward, len(starts) - 1, params, cameras, starts, sh_count(sh_degree), *rows, result)
     return torch.from_numpy(result)

@@ -90,8 +90,8 @@ def _noise(engine: CudaEngine, *shape: int) -> Tensor:
 def _project(engine: CudaEngine) -> list[Tensor]:
     params, cameras = trial_scene()
     results = []
-    for views, degree, antialiased in ((cameras, 3, False), (cameras[:1], 1, True)):
-        projection = engine.project(params.to(engine.device), views, degree, antialiased=antialiased)
+    for views, sh_degree, antialiased in ((cameras, 3, False), (cameras[:1], 1, True)):
+        projection = engine.project(params.to(engine.device), views, sh_degree, antialiased=antialiased)
         splats2d = projection.splats2d.values
         grad_rows = engine.project_backward(projection, _noise(engine, *splats2d.shape) - 0.5, 0.5)
         # One radius that is rounded the other way is not a fault.

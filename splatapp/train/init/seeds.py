@@ -46,12 +46,12 @@ def initial_shard(
         points = params[:, MEANS].double().numpy()
     else:
         points, colors = _seed_points(given, scene, photos, config, group, warn)
-    degrees = torch.from_numpy(_frustum_degrees(scene, config, points, group))
-    if given and not degrees.any():
+    view_degrees = torch.from_numpy(_frustum_counts(scene, config, points, group))
+    if given and not view_degrees.any():
         raise InputError(f"{config.init}: no photo faces any of its Gaussians.\n{_SAME_FRAME}")
-    ids = (deal_by_load(loads(degrees, len(scene.train_views)), group.size) == group.rank).nonzero()[:, 0]
+    ids = (deal_by_load(loads(view_degrees, len(scene.train_views)), group.size) == group.rank).nonzero()[:, 0]
     own = params[ids] if isinstance(given, Model) else _isotropic_params(points, colors, ids.numpy(), scene, config)
-    return Shard.fresh(own.to(group.device), ids.to(index_dtype(len(points))), degrees[ids]), len(points)
+    return Shard.fresh(own.to(group.device), ids.to(index_dtype(len(points))), view_degrees[ids]), len(points)
 
 
 def _given_params(model: Model, scene: Scene, config: ResolvedConfig, warn: Warn) -> Tensor:  # [N, P]
@@ -124,7 +124,7 @@ def _seen(cloud: Cloud, scene: Scene, config: ResolvedConfig, group: Group) -> C
     if len(cloud.points) > most:
         cloud = cloud.take(np.sort(shuffled(config.seed, 0, np.arange(len(cloud.points)), stream=3)[:most]))
     cloud = Cloud(scene.coordinates.points(cloud.points), cloud.colors)
-    return cloud.take(_frustum_degrees(scene, config, cloud.points, group) > 0)
+    return cloud.take(_frustum_counts(scene, config, cloud.points, group) > 0)
 
 
 def _rough_points(scene: Scene, photos: PhotoCache, config: ResolvedConfig, group: Group) -> np.ndarray:  # [K, 3]
@@ -135,10 +135,10 @@ def _rough_points(scene: Scene, photos: PhotoCache, config: ResolvedConfig, grou
     return points[(scene.camera_distances(points) < FAR / 2) & ~outside_silhouettes(points, maps)]
 
 
-def _frustum_degrees(scene: Scene, config: ResolvedConfig, points: np.ndarray, group: Group) -> np.ndarray:  # [N]
+def _frustum_counts(scene: Scene, config: ResolvedConfig, points: np.ndarray, group: Group) -> np.ndarray:  # [N]
     """How many training views hold each point. Each rank counts for a share of the views."""
-    degrees = count_frusta([scene.cameras[view] for view in scene.train_views[group.rank :: group.size]], points)
-    return chunked_all_reduce(group, torch.from_numpy(degrees), "sum", config.slice_bytes).numpy()
+    view_degrees = count_frusta([scene.cameras[view] for view in scene.train_views[group.rank :: group.size]], points)
+    return chunked_all_reduce(group, torch.from_numpy(view_degrees), "sum", config.slice_bytes).numpy()
 
 
 def _morton_order(points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N]

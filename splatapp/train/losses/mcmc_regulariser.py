@@ -14,8 +14,8 @@ class McmcRegulariser(Regulariser):
     def is_enabled(config: Config) -> bool:
         return config.strategy == "mcmc"
 
-    def add_gradients(self, params: Tensor, rows: Tensor, grad_params: Tensor, gaussians: int) -> None:
+    def add_gradients(self, params: Tensor, rows: Tensor, grad_params: Tensor, total_count: int) -> None:
         geometry = params[:, : LOGIT_OPACITY + 1].index_select(0, rows).double()
-        opacities, each = geometry[:, LOGIT_OPACITY].sigmoid(), _WEIGHT / gaussians
+        opacities, each = geometry[:, LOGIT_OPACITY].sigmoid(), _WEIGHT / total_count
         grad_params[:, LOGIT_OPACITY] += (each * opacities * (1 - opacities)).to(grad_params.dtype)
         grad_params[:, LOG_SCALES] += (each / 3 * geometry[:, LOG_SCALES].exp()).to(grad_params.dtype)

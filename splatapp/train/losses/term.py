@@ -42,8 +42,9 @@ class Regulariser(ObjectivePart):
     """A term on the Gaussians' own parameters. Only its gradient is used: it is not part of the reported loss."""
 
     @abstractmethod
-    def add_gradients(self, params: Tensor, rows: Tensor, grad_params: Tensor, gaussians: int) -> None:
-        """Add to `grad_params` [U, A], the gradients of the `rows` [U] of this rank's `params` [n, P].
+    def add_gradients(self, params: Tensor, rows: Tensor, grad_params: Tensor, total_count: int) -> None:
+        """Add the term's gradient for `params[rows]` to `grad_params` [U, A], which has one row for each of `rows` [U].
 
-        They are the rows that Adam is about to update. `gaussians` is the count on all ranks, for taking a mean.
+        `params` [n, P] is this rank's whole shard, and `rows` are those that Adam is about to update. `total_count` is
+        the number of Gaussians on all ranks, for taking a mean.
         """

@@ -36,7 +36,7 @@ def survey(state: TrainState, runtime: Runtime, scene: Scene, sampler: ViewSampl
     slice_bytes, views = config.slice_bytes, len(scene.cameras)
     positions, total = global_positions(group, shard.ids, slice_bytes)
     indices = positions.to(engine.device, index_dtype(total))  # in the order of the ids, so they break ties too
-    degrees, visibilities, sightings, strongest = torch.zeros(4, total, dtype=torch.int64)
+    view_degrees, visibilities, sightings, strongest = torch.zeros(4, total, dtype=torch.int64)
     drawn = torch.zeros(views, dtype=torch.int64)
     for batch in sampler.single_epoch():
         cameras = [refined_camera(scene, state.corrections, view) for view in batch]
@@ -47,21 +47,22 @@ def survey(state: TrainState, runtime: Runtime, scene: Scene, sampler: ViewSampl
             # A sighting packs a weight and a view in one integer. A poorly seen Gaussian has two at most, so their
             # maximum and their sum give both back.
             sighting = (fixed * views + batch[item]) * seen
-            degrees.index_add_(0, where, seen.long())
+            view_degrees.index_add_(0, where, seen.long())
             visibilities.index_add_(0, where, fixed)
             sightings.index_add_(0, where, sighting)
             strongest.scatter_reduce_(0, where, sighting, "amax")
             drawn[batch[item]] = (fixed * seen).sum()
 
-    degrees, visibilities, sightings, drawn = (
-        chunked_all_reduce(group, vector, "sum", slice_bytes) for vector in (degrees, visibilities, sightings, drawn)
+    view_degrees, visibilities, sightings, drawn = (
+        chunked_all_reduce(group, vector, "sum", slice_bytes)
+        for vector in (view_degrees, visibilities, sightings, drawn)
     )
     strongest = chunked_all_reduce(group, strongest, "max", slice_bytes)
-    weak, confirmed = degrees < WELL_SEEN_VIEWS, drawn.clone()
+    weak, confirmed = view_degrees < WELL_SEEN_VIEWS, drawn.clone()
     for sighting in (strongest[weak], (sightings - strongest)[weak]):
         confirmed.index_add_(0, sighting % views, -(sighting // views))
     overlap = {view: int(confirmed[view]) / max(1, int(drawn[view])) for view in scene.train_views}
-    return Survey(degrees[positions], visibilities[positions] / _FIXED_POINT, overlap)
+    return Survey(view_degrees[positions], visibilities[positions] / _FIXED_POINT, overlap)
 
 
 def survey_and_prune(state: TrainState, runtime: Runtime, scene: Scene, sampler: ViewSampler, config: Config) -> None:

@@ -162,9 +162,9 @@ def _gradient(
         y = tl.div_rn(tl.load(theirs + (line - 5) * width, mask=done, other=0).to(tl.float32), 255.0)
         error = x - y
         total += l1 * tl.abs(error) + l2 * error * error
-        by_error = tl.where(error > 0.0, l1, tl.where(error < 0.0, -l1, 0.0)) + 2.0 * l2 * error
-        by_similarity = grad_means[0] + 2.0 * x * grad_squares[0] + y * grad_products[0]
-        tl.store(gradient + (line - 5) * 3 * width + lanes, by_error + by_similarity, mask=done)
+        grad_error = tl.where(error > 0.0, l1, tl.where(error < 0.0, -l1, 0.0)) + 2.0 * l2 * error
+        grad_similarity = grad_means[0] + 2.0 * x * grad_squares[0] + y * grad_products[0]
+        tl.store(gradient + (line - 5) * 3 * width + lanes, grad_error + grad_similarity, mask=done)
         line += 1
     own = (tl.num_programs(1) + tl.program_id(1)) * tl.num_programs(0) + tl.program_id(0)
     tl.store(shares + own, tl.sum(total, axis=0))

@@ -26,10 +26,8 @@ class McmcStrategy(Strategy):
         copies = population.sample(opacities.where(keep, 0.0), population.target - population.count(keep))
         rows, places = population.edit(keep, copies)
 
-        gaussians, families = population.gaussians, (places == 0).cumsum(0) - 1
-        opacities, shrink = relocation(
-            gaussians.logit_opacities[rows].double().sigmoid(), families.bincount()[families]
-        )
+        gaussians = population.gaussians
+        opacities, shrink = relocation(gaussians.logit_opacities[rows].double().sigmoid(), family_sizes(places))
         gaussians.logit_opacities[rows] = opacities.clamp(max(prune_opacity, 1e-6), 1 - 1e-6).logit().float()
         gaussians.log_scales[rows] = (gaussians.log_scales[rows] + shrink.log()[:, None]).float()
 
@@ -46,6 +44,12 @@ class McmcStrategy(Strategy):
         rate = _NOISE * means_rate(config, population.previous_progress) * means_unit(config, self.context.scene)
         strength = (100 * (0.005 - logits.sigmoid())).sigmoid() * moving[rows] * rate
         gaussians.means[rows] = (means + (axes * along_axes[:, None]).sum(2) * strength[:, None]).float()
+
+
+def family_sizes(places: Tensor) -> Tensor:  # [k] -> [k]
+    """From the places that `Population.edit` returns: the size of each one's family, the original included."""
+    families = (places == 0).cumsum(0) - 1
+    return families.bincount()[families]
 
 
 def relocation(opacities: Tensor, copies: Tensor) -> tuple[Tensor, Tensor]:  # [k], [k] -> [k], [k]
