@@ -11,6 +11,7 @@ _PACKAGE = __name__.partition(".")[0]
 _PACKAGE_PARENT = Path(__file__).parents[__name__.count(".")]
 
 
+@functools.cache
 def sources_digest(module: str, root: Path = _PACKAGE_PARENT) -> str:
     return hashlib.sha256(repr(sorted(imported_sources(module, root).items())).encode()).hexdigest()[:16]
 

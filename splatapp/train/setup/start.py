@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
 
 from splatapp.capture.capture import Capture, open_capture
-from splatapp.capture.describe import open_as_it_is
 from splatapp.config.options import Config
 from splatapp.config.resume import recipe_differences
 from splatapp.core.errors import InputError
+from splatapp.core.progress import Progress
 from splatapp.parallel.group import Group
 from splatapp.render.choose import build_for_ranks, choose_engine
 from splatapp.render.engine import Engine
@@ -29,7 +28,6 @@ def start_job(
 ) -> Trainer | None:
     """None for a dry run or a finished one. `stack` gets the folder's lock and the photos to release."""
     config = job.config
-    assert config.capture is not None
 
     def warn(text: str) -> None:
         listen(Note(text, warning=True))
@@ -41,7 +39,7 @@ def start_job(
     with clock.one_time_work():
         engine = choose_engine(config.device, warn, group.local_rank, group.local_size)
     with clock.one_time_work():
-        capture = (open_as_it_is if job.dry_run else partial(open_capture, progress=progress))(config.capture, config)
+        capture = _open_capture(job, progress)
     _check_ranks_agree(group, engine, capture)
     group.connect(engine.device, config.timeout_seconds)
     for note in (*map(Note, capture.notes), *(Note(text, warning=True) for text in capture.warnings)):
@@ -81,6 +79,15 @@ def start_job(
         clock.add(trainer.state.counters.seconds)
         listen(Note(f"Resuming from step {trainer.state.counters.step:,}."))
     return trainer
+
+
+def _open_capture(job: Job, progress: Progress) -> Capture:
+    assert job.config.capture is not None
+    if not job.dry_run:
+        return open_capture(job.config.capture, job.config, progress=progress)
+    from splatapp.capture.describe import open_as_it_is  # late, because it loads FFmpeg
+
+    return open_as_it_is(job.config.capture, job.config)
 
 
 @contextmanager

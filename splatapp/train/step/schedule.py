@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from splatapp.config.options import Config
@@ -56,14 +57,15 @@ def adam_step(config: Config, progress: float, updates: int, batch_size: int, un
     As in Grendel, a batch of B acts like B single steps: rates grow by the root of B, and betas are raised to B.
     """
     sh_degree = active_sh_degree(config, progress)
-    rates = torch.zeros(params_width(sh_degree), dtype=torch.float64)
+    rates = np.zeros(params_width(sh_degree))  # in NumPy, whose small operations are much quicker than torch's
     rates[LOG_SCALES], rates[QUATS], rates[LOGIT_OPACITY] = (config.lr_scales, config.lr_quats, config.lr_opacities)
     rates[sh_columns(sh_degree)], rates[SH : SH + 3] = config.lr_sh, config.lr_colors
     rates *= config.lr_others_final**progress
     rates[MEANS] = means_rate(config, progress) * unit
     beta1, beta2 = (beta**batch_size for beta in _BETAS)
     unbias = math.sqrt(1 - beta2**updates) / (1 - beta1**updates)
-    return AdamStep(rates * (unbias * math.sqrt(batch_size)), beta1, beta2, _EPSILON / math.sqrt(batch_size))
+    rates *= unbias * math.sqrt(batch_size)
+    return AdamStep(torch.from_numpy(rates), beta1, beta2, _EPSILON / math.sqrt(batch_size))
 
 
 def crosses(interval: float, before: float, after: float) -> bool:
