@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from ruamel.yaml import MappingNode, Node, ScalarNode
 
 from splatapp.config.layers import NESTED, Options, merge_options, stack_options, unknown_option
-from splatapp.config.options import SCHEMA_VERSION, Config, split_plugin, stored_name
+from splatapp.config.options import SCHEMA_VERSION, Config, stored_name
+from splatapp.config.plugins import split_plugin
 from splatapp.config.yaml_nodes import dump, entries, is_null, items, json_value, parse_nodes, place, read_nodes
 from splatapp.core.errors import InputError
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
-from splatapp.config.options import ALIASES, Config, same_plugin, stored_name
+from splatapp.config.options import ALIASES, Config, stored_name
+from splatapp.config.plugins import same_plugin
 from splatapp.core.errors import InputError
 
 # The options whose value is a mapping, each with the option that names the plugin it is passed to.

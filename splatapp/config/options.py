@@ -12,10 +12,7 @@ from splatapp.config.groups.inputs import CaptureOptions, PhotoOptions
 from splatapp.config.groups.model import BudgetOptions, InitOptions, ModelOptions
 from splatapp.config.groups.operation import HardwareOptions, RecordingOptions
 from splatapp.config.groups.training import DensifyOptions, LossOptions, OptimiserOptions
-from splatapp.config.plugins import same_plugin, split_plugin
 from splatapp.config.strategies import STRATEGIES
-
-__all__ = ["ALIASES", "GROUPS", "SCHEMA_VERSION", "Config", "same_plugin", "split_plugin", "stored_name"]
 
 SCHEMA_VERSION = 1
 

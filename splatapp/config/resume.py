@@ -3,7 +3,8 @@
 from typing import Any
 
 from splatapp.config.groups.base import OnResume
-from splatapp.config.options import GROUPS, Config, same_plugin
+from splatapp.config.options import GROUPS, Config
+from splatapp.config.plugins import same_plugin
 
 RESUME_RULES = {name: rule for group in GROUPS for name, rule in group.resume_rules().items()}
 # These say how a run is carried out. All the others are its recipe, and shape the result.

@@ -13,7 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from splatapp.config.options import Config, split_plugin
+from splatapp.config.options import Config
+from splatapp.config.plugins import split_plugin
 from splatapp.config.strategies import STRATEGIES
 from splatapp.core.errors import InputError, SplatError, is_out_of_memory
 

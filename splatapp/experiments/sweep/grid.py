@@ -11,7 +11,8 @@ from ruamel.yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from splatapp.config.files import EXPECTED, ConfigReader, Options, merge_options
 from splatapp.config.layers import ENDINGS, NESTED
-from splatapp.config.options import Config, split_plugin, stored_name
+from splatapp.config.options import Config, stored_name
+from splatapp.config.plugins import split_plugin
 from splatapp.config.strategies import STRATEGIES
 from splatapp.config.yaml_nodes import entries, items, json_value, place
 from splatapp.core.errors import InputError

@@ -7,7 +7,7 @@ from pathlib import Path
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.formats import snapshots
-from splatapp.formats.checkpoint import checkpoint_step, list_checkpoints
+from splatapp.formats.checkpoint import MANIFEST, checkpoint_step, list_checkpoints
 from splatapp.formats.curves import CurvePoint
 from splatapp.render.engine import Engine
 from splatapp.render.renderer import Renderer
@@ -72,7 +72,7 @@ class Source:
         self.earlier = {step: path for step, path in self.stored_steps().items() if step < last}
 
     def load(self, step: int | None, path: Path) -> Snapshot:
-        if (path / "manifest.json").exists():
+        if (path / MANIFEST).exists():
             checkpoint = read_checkpoint(path)
             manifest = checkpoint.manifest
             return Snapshot(checkpoint_model(checkpoint), self.engine, manifest.counters.step, manifest=manifest)
