@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from splatapp.cli.common.flags import StrictCommand
 from splatapp.cli.compare import compare
 from splatapp.cli.doctor import doctor
 from splatapp.cli.evaluate import evaluate
@@ -26,7 +27,7 @@ from splatapp.parallel.launch import PEER_LOST_STATUS
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (train, prepare, view, inspect, export, render, mesh, evaluate, sweep, compare, doctor):
-    app.command("eval" if _command is evaluate else None)(_command)
+    app.command("eval" if _command is evaluate else None, cls=StrictCommand)(_command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -7,6 +7,7 @@ import typer
 
 from splatapp.cli.common.signals import handling_signals
 from splatapp.cli.common.terminal import Bars, say, warn
+from splatapp.system.shell import quoted
 
 
 def prepare(
@@ -48,4 +49,4 @@ def prepare(
         warn(warning)
     for note in capture.notes:
         say(note)
-    say(f"Wrote {out}, with {len(capture.points):,} points. Next: splat train {out}")
+    say(f"Wrote {out}, with {len(capture.points):,} points. Next: splat train {quoted(out)}")

@@ -13,6 +13,7 @@ from splatapp.config.options import SCHEMA_VERSION, Config, stored_name
 from splatapp.config.plugins import split_plugin
 from splatapp.config.yaml_nodes import dump, entries, is_null, items, json_value, parse_nodes, place, read_nodes
 from splatapp.core.errors import InputError
+from splatapp.system.shell import quoted
 
 __all__ = ["Options", "keyword_options", "merge_options", "parse_assignments", "read_options", "to_yaml"]
 
@@ -79,7 +80,7 @@ def read_options(path: Path) -> Options:
     """A YAML file's options, with those that it inherits. Paths are relative to the file that states them."""
     options, sweep = ConfigReader().file(path)
     if sweep:
-        raise InputError(f"{path}: this is a sweep of several runs. Start it with: splat sweep {path}")
+        raise InputError(f"{path}: this is a sweep of several runs. Start it with: splat sweep {quoted(path)}")
     return options
 
 

@@ -8,6 +8,7 @@ import io
 import math
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ _MAX_FILE_BYTES, _MAX_NODES, _MAX_DEPTH = 1 << 20, 100_000, 32
 _TAG = "tag:yaml.org,2002:"
 _DATA_TAGS = {_TAG + x for x in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge")}
 _DECIMAL = re.compile(r"[-+]?(\d+(_\d+)*(\.(\d+(_\d+)*)?)?|\.\d+(_\d+)*)([eE][-+]?\d+)?", re.ASCII)
+_TWO_NUMBERS = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
 # ruamel takes 1:30, -_1 and 3_e5 for numbers, but in the configs of existing runs they are text.
 _ONLY_LOOKS_NUMERIC = re.compile(r".*:|[-+.]_|[-+]?[\d_.]+[eE]")
 
@@ -101,10 +103,33 @@ def _check(root: Node, source: str) -> None:
             count += len(node.value) // 100
         else:
             children = node.value if isinstance(node, SequenceNode) else [x for pair in node.value for x in pair]
+            _refuse_split_number(node, source)
             waiting += [(child, depth + 1) for child in children]
             count += len(children)
         if count > _MAX_NODES or depth > _MAX_DEPTH:
             raise InputError(f"{source}: too large or too deep for a config once its aliases are expanded.")
+
+
+def _refuse_split_number(node: Node, source: str) -> None:
+    """Inside brackets, the comma of 1,500 or 0,5 ends a value. That is meant in [0,1,2], but not in [1,500, 3,000]."""
+    if isinstance(node, MappingNode):
+        neighbours = [(value, key) for (_, value), (key, after) in pairwise(node.value) if is_null(after)]
+    else:
+        neighbours = list(pairwise(node.value))
+    touching = [(a, b) for a, b in neighbours if b.start_mark.index == a.end_mark.index + 1]
+    for a, b in touching:
+        text = f"{a.value},{b.value}" if isinstance(a, ScalarNode) and isinstance(b, ScalarNode) else ""
+        has_quotes = a.start_mark.index + len(text) != b.end_mark.index
+        if has_quotes or not _TWO_NUMBERS.fullmatch(text):
+            continue
+        # A list that has a space after some commas is only sloppy, unless every one of its numbers has a partner.
+        in_pairs = len(touching) < len(neighbours) and 2 * len(touching) == len(node.value)
+        grouped = len(touching) < len(neighbours) and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text)
+        if isinstance(node, MappingNode) or in_pairs or grouped or re.match(r"0\d\d", b.value):
+            raise InputError(
+                f"{source}, line {a.start_mark.line + 1}: {text} may be one number or two. Write a number without a "
+                "comma, as in 1500 or 0.5, and put a space after a comma that separates two."
+            )
 
 
 def place(node: Node) -> str:

@@ -1,8 +1,12 @@
 """The pinhole camera that every engine renders from."""
 
+import warnings
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+
+from splatapp.core.errors import InputError
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -10,6 +14,7 @@ class Camera:
     """A posed pinhole camera in COLMAP's conventions.
 
     x points right, y down and z forward. The centre of the top left pixel is (0.5, 0.5).
+    Any field may be given as a tensor, on any device. It is copied to the host, and gets no gradient.
     """
 
     viewmat: np.ndarray  # [4, 4] float64, world to camera, rigid
@@ -19,6 +24,20 @@ class Camera:
     cy: float
     width: int
     height: int
+
+    def __post_init__(self) -> None:
+        viewmat = np.asarray(_from_tensor("viewmat", self.viewmat), dtype=np.float64)
+        if viewmat.shape == (3, 4):
+            viewmat = np.vstack([viewmat, [0, 0, 0, 1]])
+        if viewmat.shape != (4, 4):
+            raise InputError(f"Camera: viewmat has the shape {list(viewmat.shape)}, but it should be [4, 4].")
+        object.__setattr__(self, "viewmat", viewmat)
+        for name in ("fx", "fy", "cx", "cy", "width", "height"):
+            if hasattr(value := getattr(self, name), "detach"):
+                if value.numel() != 1:
+                    raise InputError(f"Camera: {name} has the shape {list(value.shape)}, but it should be one number.")
+                number = _from_tensor(name, value).item()
+                object.__setattr__(self, name, round(number) if name in ("width", "height") else number)
 
     @property
     def position(self) -> np.ndarray:  # [3]
@@ -34,6 +53,15 @@ class Camera:
         """The same field of view on another pixel grid."""
         x, y = width / self.width, height / self.height
         return replace(self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height)
+
+
+def _from_tensor(name: str, value: Any) -> Any:
+    """A tensor as a float64 array, and anything else as it is. This module does not load torch to tell which."""
+    if not hasattr(value, "detach"):
+        return value
+    if value.requires_grad:
+        warnings.warn(f"Camera: {name} gets no gradient. Only the Gaussians do.", stacklevel=4)
+    return value.detach().cpu().double().numpy().copy()
 
 
 def downscaled(camera: Camera, factor: float) -> Camera:

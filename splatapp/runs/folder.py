@@ -18,6 +18,7 @@ from splatapp.formats.snapshots import list_snapshots
 from splatapp.runs.checkpoint import Checkpoint, read_checkpoint
 from splatapp.runs.metrics import Metrics
 from splatapp.system.atomic import PARTIAL_SUFFIX, write_atomically
+from splatapp.system.shell import quoted
 
 _LOCK = ".lock"
 
@@ -92,7 +93,8 @@ class RunFolder:
         except ValidationError as error:
             key = ".".join(map(str, error.errors()[0]["loc"]))
             raise InputError(
-                f"{self.metrics}: {key} is missing or damaged. Delete the file, then: splat train --resume {self.path}"
+                f"{self.metrics}: {key} is missing or damaged. "
+                f"Delete the file, then: splat train --resume {quoted(self.path)}"
             ) from None
 
     def metrics_if_intact(self) -> Metrics | None:

@@ -29,3 +29,8 @@ def peak_memory_bytes() -> int:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def gigabytes(count: float) -> int:
+    """In bytes. More than any machine has is cut to an exabyte, which int64 holds."""
+    return round(1e9 * min(count, 1e9))

@@ -11,7 +11,7 @@ from splatapp.core.camera import Camera, downscaled
 from splatapp.core.errors import InputError
 from splatapp.core.params import params_width, sh_columns
 from splatapp.system.folders import located
-from splatapp.system.memory import total_memory_bytes
+from splatapp.system.memory import gigabytes, total_memory_bytes
 
 _SMALLEST_SIDE = 8
 _PRUNE_OPACITY, _PAPERS_PRUNE_OPACITY = 0.05, 0.005
@@ -121,7 +121,7 @@ def make_plan(config: Config, capture: Capture, device_kind: str, ranks: int) ->
 def photo_memory_cap(config: Config, local_ranks: int) -> int:
     """The bytes of photos that one rank may hold. By default, the ranks share a part of the machine's memory."""
     if config.photo_memory_gb:
-        return round(1e9 * config.photo_memory_gb)
+        return gigabytes(config.photo_memory_gb)
     return round(_PHOTO_SHARE * total_memory_bytes() / local_ranks)
 
 

@@ -1,9 +1,6 @@
 """Shows training's events in the terminal."""
 
 import math
-import os
-import shlex
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +9,7 @@ import psutil
 from tqdm import tqdm
 
 from splatapp.cli.common.terminal import Bars, refresh_seconds, say, size_in_words, warn
+from splatapp.system.shell import quoted
 from splatapp.train.events import Event, Finished, Note, Paused, Planned, Saved, Stepped, Stopped, Working
 from splatapp.train.plan import Plan
 
@@ -59,7 +57,7 @@ class Reporter:
                 say(f"Saved {checkpoint}.")
             case Stopped(run, step):
                 self._close_bar()
-                say(f"Stopped and saved at step {step:,}. To go on: splat train --resume {_quoted(run)}")
+                say(f"Stopped and saved at step {step:,}. To go on: splat train --resume {quoted(run)}")
             case Finished(run, metrics):
                 self._close_bar()
                 if metrics.psnr is not None:
@@ -68,7 +66,7 @@ class Reporter:
                 if metrics.skipped_steps:
                     say(f"Steps skipped as not finite: {metrics.skipped_steps:,}")
                 say(f"{run / 'splats.ply'}: {metrics.gaussians:,} Gaussians, {metrics.seconds:.0f} s")
-                say(f"Open {run / 'report.html'}, or look around: splat view {_quoted(run)}")
+                say(f"Open {run / 'report.html'}, or look around: splat view {quoted(run)}")
 
     def _describe(self, plan: Plan) -> None:
         sizes = sorted({(camera.width, camera.height) for camera in plan.cameras}, key=math.prod)
@@ -107,7 +105,3 @@ class Reporter:
         if self._bar is not None:
             bar, self._bar = self._bar, None
             bar.close()
-
-
-def _quoted(path: Path) -> str:
-    return subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(str(path))

@@ -37,6 +37,7 @@ class BudgetOptions(OptionGroup):
         "follows the pixels in the training photos, from 20,000 to 500,000 on a CPU or 100,000 to 3 million on a "
         "GPU, scaled by `preset` and cut to what a GPU's memory holds.",
         ge=1,
+        lt=2**63,
         on_resume=OnResume.LOWER,
     )
     seed: Whole = option(0, "The seed of every random choice in training.", ge=0, lt=2**63)

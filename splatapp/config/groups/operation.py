@@ -3,7 +3,7 @@
 from typing import Literal
 
 from splatapp.config.groups.base import OnResume, OptionGroup, option
-from splatapp.config.value_types import Number, Whole
+from splatapp.config.value_types import Number, Seconds, Whole
 
 
 class HardwareOptions(OptionGroup):
@@ -42,7 +42,7 @@ class HardwareOptions(OptionGroup):
         "it is half of the free space. Photos that fit in neither are decoded at every use.",
         ge=0,
     )
-    timeout_seconds: Number = option(
+    timeout_seconds: Seconds = option(
         600.0, "The number of seconds to wait for a rank that does not answer before the run fails.", gt=0, le=1e7
     )
     slice_bytes: Whole = option(

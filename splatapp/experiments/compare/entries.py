@@ -16,6 +16,7 @@ from splatapp.experiments.scoring.scores import lpips_of
 from splatapp.experiments.sweep.grid import BESIDE_THE_RUNS, LOGS
 from splatapp.runs.finished import FinishedRun, open_finished
 from splatapp.runs.folder import RunFolder
+from splatapp.system.shell import quoted
 
 _DEEPEST_SEARCH = 3
 
@@ -37,7 +38,7 @@ def read_entries(paths: Sequence[Path], warn: Warn) -> list[Entry]:
         if run := open_finished(path):
             runs.append(run)
         else:
-            warn(f"{path}: not finished, so it is left out. To finish it: splat train --resume {path}")
+            warn(f"{path}: not finished, so it is left out. To finish it: splat train --resume {quoted(path)}")
     if not runs:
         raise InputError(f"{paths[0]}: there is no finished run to compare.")
     names = path_labels([run.folder.path.resolve() for run in runs])

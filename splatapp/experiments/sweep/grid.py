@@ -17,6 +17,7 @@ from splatapp.config.strategies import STRATEGIES
 from splatapp.config.yaml_nodes import entries, items, json_value, place
 from splatapp.core.errors import InputError
 from splatapp.experiments.names import as_text, file_names, path_labels
+from splatapp.system.shell import quoted
 
 LOGS, SUMMARY, EVERY_RUN, PLOT = "logs", "results.md", "results.csv", "results.png"
 BESIDE_THE_RUNS = (LOGS, SUMMARY, EVERY_RUN, PLOT)
@@ -51,7 +52,9 @@ def read_sweep(path: Path, overrides: Options) -> list[Cell]:
     base, sweep = reader.file(path)
     lists = entries(sweep, "options with lists of values, such as `seed: [0, 1]`") if sweep else {}
     if not lists:
-        raise InputError(f"{path}: nothing is swept. Add `sweep: {{seed: [0, 1]}}`, or: splat train --config {path}")
+        raise InputError(
+            f"{path}: nothing is swept. Add `sweep: {{seed: [0, 1]}}`, or: splat train --config {quoted(path)}"
+        )
     fixed = {stored_name(key): value for key, value in overrides.values.items()}
     for key, node in lists.items():
         ends_otherwise = key in ENDINGS and any(fixed.get(ending) for ending in ENDINGS)

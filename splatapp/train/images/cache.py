@@ -12,6 +12,7 @@ from splatapp.core.progress import Progress
 from splatapp.parallel.group import Group
 from splatapp.simd.threads import thread_count
 from splatapp.system.folders import cache_folder, is_inside
+from splatapp.system.memory import gigabytes
 from splatapp.train.images.device import DevicePhotos
 from splatapp.train.plan import Plan, photo_memory_cap
 
@@ -53,7 +54,7 @@ def load_images(capture: Capture, plan: Plan, views: Sequence[int], group: Group
     config = plan.config
     sources = {view: (capture.views[view], plan.cameras[view]) for view in views}
     host = PhotoCache(sources, thread_count(), photo_memory_cap(config, group.local_size))
-    disk_bytes = None if config.photo_disk_gb is None else round(1e9 * config.photo_disk_gb)
+    disk_bytes = None if config.photo_disk_gb is None else gigabytes(config.photo_disk_gb)
     if not is_inside(cache_folder(), capture.root):
         host.spill_to(cache_folder(), disk_bytes, group.local_size)
     try:

@@ -9,6 +9,7 @@ from typing import NoReturn
 from splatapp.core.control import ControlFlags
 from splatapp.core.errors import SplatError
 from splatapp.runs.metrics import Metrics
+from splatapp.system.shell import quoted
 from splatapp.train.events import Finished, Listener, Note, Stopped
 from splatapp.train.results.writer import RunWriter
 from splatapp.train.state import TrainState
@@ -42,7 +43,7 @@ class Ending:
             if failure and has_checkpoint and tries >= _RESULT_TRIES:
                 raise SplatError(
                     f"{folder.splats}: {failure}. The trained model is safe in its checkpoint.\n"
-                    f"Free some space, then: splat train --resume {folder.path}"
+                    f"Free some space, then: splat train --resume {quoted(folder.path)}"
                 )
             return failure
 
@@ -59,7 +60,8 @@ class Ending:
         raise SplatError(
             f"out of memory with {counters.gaussians:,} Gaussians. {outcome}.\n"
             "Go on with a lower --max-gaussians, a higher --downscale or more --ranks, such as: "
-            f"splat train --resume {self.writer.folder.path} --max-gaussians {max(1, counters.gaussians * 3 // 4)}"
+            f"splat train --resume {quoted(self.writer.folder.path)} "
+            f"--max-gaussians {max(1, counters.gaussians * 3 // 4)}"
         )
 
     def _retry(self, write: Callable[[], str | None], stoppable: bool) -> bool:

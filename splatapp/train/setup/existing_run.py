@@ -14,6 +14,7 @@ from splatapp.runs.checkpoint import Checkpoint
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.manifest import Manifest
 from splatapp.runs.metrics import Metrics
+from splatapp.system.shell import quoted
 from splatapp.train.job import Job
 
 _WAY_OUT = "Choose another --out, or replace it with --overwrite."
@@ -78,6 +79,6 @@ def find_existing_run(
     if differences := recipe_differences(stored, wanted):
         raise InputError(
             f"{folder.path}: this run has other options ({'; '.join(differences)}).\n"
-            f"{_WAY_OUT} To continue it as it was: splat train --resume {folder.path}"
+            f"{_WAY_OUT} To continue it as it was: splat train --resume {quoted(folder.path)}"
         )
     return ExistingRun(inherited, metrics, manifest, checkpoint)

@@ -70,6 +70,7 @@ def adam_step(config: Config, progress: float, updates: int, batch_size: int, un
 
 def crosses(interval: float, before: float, after: float) -> bool:
     """Whether a step from `before` to `after` reaches a multiple of `interval`. The last step never does."""
+    interval = max(interval, 1e-300)  # dividing by less overflows
     return math.floor(after / interval + 1e-9) > math.floor(before / interval + 1e-9) and after < 1
 
 
