@@ -65,12 +65,14 @@ def write_ply_cloud(path, points, colors=None, color_type="u1", **options):
     return path
 
 
-def write_video(path, frames, rotation=0, codec="mjpeg", **options):
+def write_video(path, frames, rotation=0, codec="mjpeg", title=None, **options):
     """From [H, W, 3] arrays. A player turns it anticlockwise by `rotation` degrees."""
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate=10, options={"qmin": "1", "qmax": "2"})
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt = "yuvj444p" if codec == "mjpeg" else "yuv420p"
+        if title:
+            container.metadata["title"] = stream.metadata["title"] = stream.metadata["handler_name"] = title
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:

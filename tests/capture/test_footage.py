@@ -137,6 +137,14 @@ def test_a_video_cut_short_is_named(tmp_path, options):
         open_capture(path)
 
 
+@pytest.mark.parametrize("name", ["walk.mov", "walk.mkv", "walk.avi"])
+def test_a_video_whose_tags_are_not_utf8_is_read(tmp_path, name):
+    path = write_video(tmp_path / name, [noise(64, 48)] * 4, title="Caf? terrace")
+    assert b"Caf? terrace" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Caf? terrace", "Café terrace".encode("latin-1")))
+    assert len(list(sharpest_frames(path, probe_video(path), 3, unreported))) == 3
+
+
 def test_frames_are_counted_where_the_header_does_not(tmp_path):
     facts = probe_video(write_video(tmp_path / "walk.mkv", [noise(64, 48)] * 20, codec="mpeg4"))
     assert (facts.frames, facts.seconds) == (20, pytest.approx(2))

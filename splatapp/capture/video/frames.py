@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -23,6 +24,8 @@ _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg,mxf"
 _FRAMES_PER_SECOND, _DEFAULT_FRAMES = 3, (60, 300)
 _SCORED_SIDE = 960
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them
+# Cameras write tags that are not UTF-8. PyAV 18 refuses them without this option, which PyAV 19 dropped.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ def _upright(frame: av.VideoFrame, stream: av.VideoStream) -> Image.Image:
 def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     options = {"format_whitelist": _CONTAINERS, "max_pixels": str(MOST_PIXELS)}
     try:
-        with av.open(f"file:{path}", options=options, metadata_errors="ignore") as container:
+        with av.open(f"file:{path}", options=options, **_ANY_TAGS) as container:
             assert isinstance(container, InputContainer)
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
