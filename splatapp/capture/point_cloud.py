@@ -11,6 +11,7 @@ import numpy as np
 
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
+from splatapp.formats.ply.dialects import with_plain_names
 from splatapp.formats.ply.layout import header_metadata, read_header, row_blocks
 from splatapp.system.open3d_loader import import_open3d
 
@@ -47,7 +48,7 @@ def read_cloud(path: Path, warn: Warn) -> Cloud:
 
 def is_splat_ply(path: Path) -> bool:
     with path.open("rb") as file:
-        vertex = read_header(file, path).elements.get("vertex")
+        vertex = with_plain_names(read_header(file, path)).elements.get("vertex")
     return vertex is not None and bool({"scale_0", "packed_scale"} & set(vertex.names))
 
 

@@ -47,12 +47,21 @@ def export(
         bool, typer.Option("--upright", help="Rotate the scene so that other viewers show it upright.")
     ] = False,
     up: UpFlag = None,
+    spz_version: Annotated[
+        int | None,
+        typer.Option(
+            metavar="V",
+            min=3,
+            max=4,
+            help="The version of an .spz. Default: 3, which the most readers show upright. "
+            "4 labels its axes, for Niantic's library.",
+        ),
+    ] = None,
 ) -> None:
     """Write a model as a splat file for another tool."""
-    from splatapp.export.splats import export_splats
-    from splatapp.formats.splat_files import splat_suffix
+    from splatapp.export.splats import chosen_format, export_splats
 
-    splat_suffix(out)
+    chosen_format(out, spz_version)
     model = open_source(source, out, up)
     with tidy_on_sigterm():
         count = export_splats(
@@ -64,6 +73,7 @@ def export(
             max_gaussians=max_gaussians,
             sh_degree=sh_degree,
             upright=upright,
+            spz_version=spz_version,
             warn=warn,
         )
     of_all = f" of {len(model.gaussians):,}" if count < len(model.gaussians) else ""

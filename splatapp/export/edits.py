@@ -49,6 +49,19 @@ def with_sh_degree(model: Model, sh_degree: int) -> Model:
     return replace(model, gaussians=replace(model.gaussians, sh=model.gaussians.sh[:, : sh_count(sh_degree)]))
 
 
+def parse_direction(name: str, given: str | Sequence[float]) -> Vector:
+    """The unit vector that the option `name` gives, as an axis such as "-y" or as three numbers."""
+    axes = {"x": "1,0,0", "y": "0,1,0", "z": "0,0,1", "-x": "-1,0,0", "-y": "0,-1,0", "-z": "0,0,-1"}
+    numbers = axes.get(given.lower().removeprefix("+"), given).split(",") if isinstance(given, str) else given
+    try:
+        x, y, z = map(float, numbers)
+    except (TypeError, ValueError):
+        x = y = z = 0.0
+    if not 0 < (length := math.hypot(x, y, z)) < math.inf:
+        raise InputError(f"{name} {given}: give one of {', '.join(axes)}, or a direction such as 0,0.6,0.8.")
+    return x / length, y / length, z / length
+
+
 def stood_upright(model: Model) -> Model:
     """The model rotated about zero, by the smallest angle, so that up is -y, as viewers expect of a splat file."""
     return replace(rotated(model, upright_rotation(model.up)), up=FILE_UP)

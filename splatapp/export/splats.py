@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from splatapp.core.progress import Warn
 from splatapp.export import edits
 from splatapp.export.regions import Crop, count_outliers
 from splatapp.formats.guards import drawable
+from splatapp.formats.registry import SplatFormat, splat_formats
 from splatapp.formats.splat_files import splat_suffix, write_splat_file
+from splatapp.formats.spz.writer import SPZ_VERSIONS
 from splatapp.system.claims import claimed
 
 
@@ -28,6 +31,8 @@ def export_splats(
     max_gaussians: int | None = None,
     sh_degree: int | None = None,
     upright: bool = False,
+    up: str | Sequence[float] | None = None,
+    spz_version: int | None = None,
     min_degree: int = 0,
     warn: Warn | None = None,
 ) -> int:
@@ -41,10 +46,13 @@ def export_splats(
         sh_degree: leave out the spherical harmonics above this SH degree, from 0 to 3.
         upright: turn the scene, and its harmonics, so that other viewers show it standing.
 
+    `up` says which way is up in the model, as an axis such as "z" or "-y", or as three numbers. It replaces the model's
+    own, and is stored in the file. `spz_version` is 3, the default, which the most readers open, or 4.
     `min_degree` is another name for `min_views`. Warnings go to `warn`, or else to `warnings.warn`.
     """
     path = Path(path)
-    splat_suffix(path)
+    splat_format = chosen_format(path, spz_version)
+    stated_up = None if up is None else edits.parse_direction("up", up)
     _check_range("min_opacity", min_opacity, 0, 1)
     _check_range("min_views", min_views, 0)
     _check_range("min_degree", min_degree, 0)
@@ -56,6 +64,7 @@ def export_splats(
     held: list[str] = []
     warn = warn or held.append
     model = drawable(_on_cpu(model), path, warn)
+    model = replace(model, up=stated_up or model.up)
     if crop is not None:
         model = _not_empty(edits.cropped(model, crop), "lies inside the crop; `splat inspect` shows where they are")
     if min_opacity:
@@ -71,10 +80,22 @@ def export_splats(
     if crop is None and (outliers := count_outliers(model)):
         warn(f"{outliers:,} Gaussians lie far outside the scene, which upsets some viewers. --crop scene drops them.")
     with claimed(path):
-        count = write_splat_file(path, model, warn)
+        count = write_splat_file(path, model, warn, splat_format)
     for text in held:
         warnings.warn(text, stacklevel=2)
     return count
+
+
+def chosen_format(path: Path, spz_version: int | None) -> SplatFormat:
+    """The format that an export to `path` has. A name or a version that chooses none is an InputError."""
+    suffix = splat_suffix(path)
+    if spz_version is None:
+        return splat_formats()[suffix]
+    if suffix != ".spz":
+        raise InputError(f"{path}: an SPZ version is given, but the name does not end in .spz.")
+    if spz_version not in SPZ_VERSIONS:
+        raise InputError(f"spz_version is {spz_version!r}, and must be 3 or 4.")
+    return SPZ_VERSIONS[spz_version]
 
 
 def _check_range(name: str, value: float | None, low: float, high: float = math.inf) -> None:

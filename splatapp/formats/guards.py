@@ -1,7 +1,7 @@
 """Checks that every splat format shares, for damaged files and for values that no renderer can draw."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from splatapp.core.progress import Warn
 # Finite stand-ins for an opacity of exactly 0 or 1 and a scale of exactly 0, which editors write as infinities.
 LOGIT_LIMIT, SMALLEST_LOG_SCALE = 20.0, -30.0
 _LARGEST_LOG_SCALE = 80.0  # a little more overflows float32
+_NAMES_SHOWN = 6
 
 
 def cut_short(path: Path, cause: str) -> InputError:
@@ -28,6 +29,14 @@ def require_nonzero_end(last_row: np.ndarray, path: Path) -> None:
     """Refuse a file that ends in zeros. A preallocated download that was interrupted has the right length."""
     if last_row.size and not last_row.any():
         raise cut_short(path, "it ends in zeros where Gaussians should be")
+
+
+def warn_of_unused(names: Sequence[str], path: Path, warn: Warn) -> None:
+    """Name what a file holds and a Model has no place for. It may be what its own trainer draws it with."""
+    if names:
+        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+        listed = ", ".join(name[:60] if name.isprintable() else ascii(name[:60]) for name in names[:_NAMES_SHOWN])
+        warn(f"{path}: left out what splatapp does not use: {listed}{more}. It may look different without that.")
 
 
 def vector(values: Iterable[Any], path: Path, name: str) -> Vector:

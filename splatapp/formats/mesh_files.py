@@ -9,7 +9,7 @@ import numpy as np
 
 from splatapp.core.errors import InputError
 from splatapp.core.model import Vector
-from splatapp.formats.glb import glb_pieces, vertex_colors
+from splatapp.formats.glb.writer import glb_pieces, vertex_colors
 from splatapp.formats.packing import to_bytes
 from splatapp.formats.ply.layout import frame_comments, header_bytes
 from splatapp.formats.registry import MESH_FORMATS

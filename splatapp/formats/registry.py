@@ -21,7 +21,7 @@ SPLAT_FORMATS = {
     ".compressed.ply": "splatapp.formats.ply.compressed:COMPRESSED_PLY",
     ".spz": "splatapp.formats.spz.writer:SPZ",
     ".splat": "splatapp.formats.dot_splat:DOT_SPLAT",
-    ".glb": "splatapp.formats.glb:GLB",
+    ".glb": "splatapp.formats.glb.writer:GLB",
 }
 
 # From a file's suffix, in lower case, to a function that takes a Mesh and yields the file's bytes.

@@ -40,9 +40,9 @@ def read_with_format(path: Path, warn: Warn) -> tuple[Model, str]:
     return drawable(model, path, warn), splat_format.name
 
 
-def write_splat_file(path: Path, model: Model, warn: Warn) -> int:
-    """Write the file whole or not at all, and return how many Gaussians it holds."""
-    splat_format = splat_formats()[splat_suffix(path)]
+def write_splat_file(path: Path, model: Model, warn: Warn, splat_format: SplatFormat | None = None) -> int:
+    """Write the file whole or not at all, by default in its suffix's format. Returns how many Gaussians it holds."""
+    splat_format = splat_format or splat_formats()[splat_suffix(path)]
     model = _storable(model, splat_format, path, warn)
     if splat_format.write:
         splat_format.write(path, model, warn)

@@ -3,7 +3,9 @@ import os
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
 
 from splatapp.core.errors import InputError
 from splatapp.export.splats import export_splats
@@ -11,6 +13,7 @@ from splatapp.formats.ply import standard
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file, write_splat_file
 from splatapp.runs.load import open_model
 from splatapp.system.claims import claimed
+from splatapp.train.init.given import read_init
 from tests.export.models import RUN, UTM, ignore, random_model, run_splat
 
 
@@ -19,7 +22,7 @@ def test_a_run_is_exported_with_its_count_and_size(tmp_path, capfd, suffix):
     out = tmp_path / "new folder" / f"a{suffix}"
     status, said, _ = run_splat(capfd, "export", RUN, out, "--max-gaussians", 100, "--min-degree", 1, "--upright")
     assert status == 0 and said.startswith(f"Wrote {out}: 100 of ") and said.endswith(" kB\n")
-    assert suffix == ".glb" or len(read_splat_file(out, pytest.fail).gaussians) == 100
+    assert len(read_splat_file(out, pytest.fail).gaussians) == 100
 
 
 def test_min_views_and_its_older_name_keep_the_same_gaussians(tmp_path, capfd):
@@ -34,6 +37,42 @@ def test_min_views_and_its_older_name_keep_the_same_gaussians(tmp_path, capfd):
             assert read_splat_file(tmp_path / name, pytest.fail).gaussians.means.equal(expected)
     with pytest.raises(InputError, match="min_views is 2 and its other name, min_degree, is 3"):
         export_splats(model, tmp_path / "c.ply", min_views=2, min_degree=3)
+
+
+@pytest.mark.parametrize(("version", "start"), [(None, b"\x1f\x8b"), (3, b"\x1f\x8b"), (4, b"NGSP\x04")])
+def test_the_version_of_an_spz_is_chosen_alike_in_the_command_and_in_python(tmp_path, capfd, version, start):
+    assert run_splat(capfd, "export", RUN, tmp_path / "a.spz", *(["--spz-version", version] if version else []))[0] == 0
+    export_splats(open_model(RUN, ignore), tmp_path / "b.spz", spz_version=version, warn=ignore)
+    assert (tmp_path / "a.spz").read_bytes() == (tmp_path / "b.spz").read_bytes()
+    assert (tmp_path / "a.spz").read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize("up", ["z", "+Z", "0,0,2", (0, 0, 3), np.array([0.0, 0, 1]), torch.tensor([0.0, 0, 1])])
+def test_python_takes_an_up_to_store_or_to_stand_the_scene_on(tmp_path, up):
+    gaussians = random_model(50).gaussians
+    export_splats(gaussians, tmp_path / "a.ply", up=up)
+    export_splats(gaussians, tmp_path / "b.ply", up=up, upright=True)
+    stored, upright = (read_splat_file(tmp_path / name, pytest.fail) for name in ("a.ply", "b.ply"))
+    assert stored.up == (0, 0, 1) and stored.gaussians.means.equal(gaussians.means)
+    assert upright.up == (0, -1, 0)
+    torch.testing.assert_close(-upright.gaussians.means[:, 1], gaussians.means[:, 2])
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"up": "sky"}, {"up": (0, 0, 0)}, {"up": (0, 1)}, {"up": 1}, {"up": (np.nan, 0, 1)}, {"spz_version": 2}]
+)
+def test_python_refuses_an_up_or_a_version_that_is_none(tmp_path, wrong):
+    with pytest.raises(InputError, match=f"^{next(iter(wrong))} "):
+        export_splats(random_model(50), tmp_path / "a.spz", **wrong)
+    assert not list(tmp_path.iterdir())
+
+
+def test_our_glb_is_read_wherever_a_splat_file_is(tmp_path, capfd):
+    export_splats(random_model(50), glb := tmp_path / "a.glb")
+    assert "50 Gaussians, SH degree 3" in run_splat(capfd, "inspect", glb)[1]
+    assert run_splat(capfd, "export", glb, tmp_path / "b.ply")[0] == 0
+    assert run_splat(capfd, "render", glb, tmp_path / "frames", "--size", 32, "--seconds", 0.1)[0] == 0
+    assert len(open_model(glb, pytest.fail).gaussians) == len(read_init(glb, pytest.fail).gaussians) == 50
 
 
 def test_a_file_is_cropped_and_stood_up(tmp_path, capfd):
@@ -66,6 +105,8 @@ def test_a_truncated_file_exits_2_and_leaves_nothing(tmp_path, capfd, command, o
         ("run", "run/config.yaml/a.ply", [], "cannot be written"),
         ("run", "folder.ply", [], "this is a folder"),
         ("run", "a.ply", ["--up", "sky"], "--up sky"),
+        ("run", "a.ply", ["--spz-version", "4"], "does not end in .spz"),
+        ("run", "a.spz", ["--spz-version", "2"], "--spz-version"),
         ("absent", "a.ply", [], "no such file"),
     ],
 )

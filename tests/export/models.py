@@ -12,6 +12,7 @@ from splatapp.cli import main
 from splatapp.core.camera import Camera
 from splatapp.core.gaussians import SH_DC, Gaussians
 from splatapp.core.model import Model, Viewpoint
+from splatapp.formats.splat_files import read_splat_file, write_splat_file
 from splatapp.render.choose import choose_engine
 from splatapp.render.renderer import Renderer
 from tests.support import ROOT
@@ -40,6 +41,11 @@ def random_model(count=600, sh_degree=3, size=1.0, **facts):
         sh=sh,
     )
     return Model(gaussians=gaussians, **facts)
+
+
+def round_trip(model, path, warn=pytest.fail):
+    write_splat_file(path, model, warn)
+    return read_splat_file(path, warn)
 
 
 def looking_at(position, target=(0, 0, 0), up=(0, 0, 1), width=64, height=48):

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from numpy.lib.recfunctions import append_fields
 from plyfile import PlyData, PlyElement
 
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import SH_DC
 from splatapp.formats.splat_files import read_splat_file, write_splat_file
+from splatapp.train.init.given import read_init
 from tests.export.models import UTM, random_model
 
 MODEL = random_model(40)
@@ -42,8 +44,54 @@ def rewritten(folder, columns, warn=pytest.fail, edit=bytes, before=(), **option
 def test_properties_are_read_by_name(tmp_path, columns, options):
     del columns["nx"], columns["ny"], columns["nz"]
     shuffled = dict(sorted((columns | {"label": np.zeros(40, "u1")}).items()))  # f_rest_10 before f_rest_2
-    back = rewritten(tmp_path, shuffled, **options).gaussians
+    said = []
+    back = rewritten(tmp_path, shuffled, said.append, **options).gaussians
     assert torch.equal(back.sh, MODEL.gaussians.sh) and torch.equal(back.means, MODEL.gaussians.means)
+    assert len(said) == 1 and ("the element camera, label." if "before" in options else "use: label.") in said[0]
+
+
+@pytest.mark.parametrize("scales", [2, 3])
+def test_the_filter_of_mip_splatting_widens_and_fades(tmp_path, columns, scales):
+    if scales == 2:
+        del columns["scale_2"]
+    filters = np.linspace(0, 0.2, 40, dtype="f4")
+    back = rewritten(tmp_path, columns | {"filter_3D": filters}).gaussians
+    before = MODEL.gaussians.log_scales[:, :scales].exp().numpy()
+    after = np.hypot(before, filters[:, None])
+    np.testing.assert_allclose(back.log_scales[:, :scales].exp(), after, rtol=1e-5)
+    expected = MODEL.gaussians.logit_opacities.sigmoid().numpy() * (before / after).prod(1)
+    np.testing.assert_allclose(back.logit_opacities.sigmoid(), expected, rtol=1e-5)
+    assert back.logit_opacities[0] == MODEL.gaussians.logit_opacities[0]
+
+
+@pytest.mark.parametrize("prefix", ["scalar_", "scal_", "scalar_scal_"])
+@pytest.mark.parametrize("text", [False, True])
+def test_a_file_saved_by_cloudcompare_is_the_same_gaussians(tmp_path, columns, prefix, text):
+    plain = {name: columns.pop(name) for name in ("x", "y", "z", "nx", "ny", "nz")}
+    plain |= dict.fromkeys(("red", "green", "blue"), np.zeros(40, "u1"))
+    back = rewritten(tmp_path, plain | {prefix + name: x for name, x in columns.items()}, text=text)
+    expected = vars(read_splat_file(tmp_path / "ours.ply", pytest.fail).gaussians)
+    torch.testing.assert_close(vars(back.gaussians), expected, atol=0, rtol=0)
+    torch.testing.assert_close(vars(read_init(tmp_path / "theirs.ply", pytest.fail).gaussians), expected)
+
+
+def test_a_compressed_file_names_what_is_left_out(tmp_path):
+    write_splat_file(tmp_path / "a.compressed.ply", MODEL, pytest.fail)
+    ply, said = PlyData.read(tmp_path / "a.compressed.ply", mmap=False), []
+    ply["vertex"].data = append_fields(ply["vertex"].data, "label", np.ones(40, "u1"), usemask=False)
+    PlyData([PlyElement.describe(element.data, element.name) for element in ply]).write(tmp_path / "b.ply")
+    assert len(read_splat_file(tmp_path / "b.ply", said.append).gaussians) == 40
+    assert len(said) == 1 and "use: label." in said[0]
+
+
+def test_a_bad_row_of_text_is_named(tmp_path, columns):
+    def spoil(text):
+        lines = text.split(b"\n")
+        lines[70] = b"n/a " + lines[70].split(b" ", 1)[1]
+        return b"\n".join(lines)
+
+    with pytest.raises(InputError, match=r"line 71 is not the 62 numbers .*n/a"):
+        rewritten(tmp_path, columns, text=True, edit=spoil)
 
 
 def test_doubles_far_from_zero_get_an_origin(tmp_path, columns):

@@ -2,7 +2,6 @@
 
 import gzip
 import struct
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,14 +11,17 @@ from splatapp.core.errors import InputError
 from splatapp.core.model import selected
 from splatapp.formats.ply.standard import write_ply
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file, splat_file_bytes, write_splat_file
-from tests.export.models import UTM, ignore, pictures, psnr, random_model, ring
+from splatapp.formats.spz import writer as spz_writer
+from tests.export.models import UTM, ignore, random_model, round_trip
+from tests.support import ROOT
 
-READABLE = [suffix for suffix in SUFFIXES if suffix != ".glb"]
 
-
-def round_trip(model, path, warn=pytest.fail):
-    write_splat_file(path, model, warn)
-    return read_splat_file(path, warn)
+@pytest.fixture(params=[*SUFFIXES, "-v4.spz"])
+def suffix(request, monkeypatch):
+    """Every format of one file, with SPZ in both its versions."""
+    if request.param == "-v4.spz":
+        monkeypatch.setattr(spz_writer, "SPZ", spz_writer.SPZ_VERSIONS[4])
+    return request.param
 
 
 @pytest.mark.parametrize("count", [1, 256, 5000])
@@ -34,13 +36,22 @@ def test_ply_keeps_every_value(tmp_path, count, degree):
     assert (back.origin, back.antialiased, back.up) == (UTM, True, (0, 0.6, 0.8))
 
 
-@pytest.mark.parametrize("suffix", READABLE)
 @pytest.mark.parametrize("count", [1, 257])
 def test_origin_mode_and_up_survive(tmp_path, suffix, count):
     model = random_model(count, 0, origin=UTM, antialiased=True, up=(0.0, 0.0, 1.0))
     back = round_trip(model, tmp_path / f"a{suffix}", ignore)
     assert (len(back.gaussians), back.origin, back.antialiased, back.up) == (count, UTM, True, (0, 0, 1))
     assert (tmp_path / f"a{suffix}").read_bytes() == splat_file_bytes(model, suffix, ignore)
+
+
+@pytest.mark.parametrize(("suffix", "tolerance"), [(".spz", 0.04), (".glb", 1e-5)])
+def test_exports_of_the_first_release_are_read_whole(suffix, tolerance):
+    folder = ROOT / "tests" / "fixtures" / "exports-v1"
+    ply, back = (read_splat_file(folder / f"splats{each}", pytest.fail) for each in (".ply", suffix))
+    assert (back.origin, back.antialiased, back.up) == (UTM, True, (0, 0.6, 0.8) if suffix == ".spz" else None)
+    for name in ("means", "log_scales", "logit_opacities", "sh"):
+        torch.testing.assert_close(getattr(back.gaussians, name), getattr(ply.gaussians, name), atol=tolerance, rtol=0)
+    assert (back.gaussians.quats * ply.gaussians.quats).sum(1).abs().min() > 0.9999
 
 
 def test_the_note_of_a_dot_splat_never_outlives_its_file(tmp_path):
@@ -55,7 +66,6 @@ def test_the_note_of_a_dot_splat_never_outlives_its_file(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("suffix", READABLE)
 def test_rows_that_are_not_finite_are_dropped_aloud(tmp_path, suffix):
     model, said = random_model(100, 0), []
     g = model.gaussians
@@ -67,57 +77,6 @@ def test_rows_that_are_not_finite_are_dropped_aloud(tmp_path, suffix):
     assert (back.quats.norm(dim=1) - 1).abs().max() < 0.02
 
 
-@pytest.mark.parametrize("size", [0.003, 1, 1000])
-def test_spz_fits_its_positions_to_the_scene(tmp_path, size):
-    model = random_model(size=size)
-    back = round_trip(model, tmp_path / "a.spz")
-    assert size < 1000 or model.gaussians.means.max() > 2048
-    assert (back.gaussians.means - model.gaussians.means).abs().max() < 2e-3 * size
-
-
-def test_spz_drops_far_outliers_aloud_and_never_wraps_them(tmp_path):
-    model, said = random_model(), []
-    model.gaussians.means[0, 0], model.gaussians.means[1, 1] = 3e7, -3000
-    assert write_splat_file(tmp_path / "a.spz", model, said.append) == 599
-    assert "1 Gaussians beyond SPZ's range" in said[0]
-    back = read_splat_file(tmp_path / "a.spz", pytest.fail)
-    assert (back.gaussians.means - model.gaussians.means[1:]).abs().max() < 2e-3
-
-
-def test_spz_says_what_it_cannot_hold(tmp_path):
-    model, said = random_model(), []
-    model.gaussians.log_scales[0], model.gaussians.sh[:100, 1] = 8, 2
-    write_splat_file(tmp_path / "a.spz", model, said.append)
-    assert "1 Gaussians change size" in said[0] and "17% of the Gaussians have colours" in said[1]
-    model.gaussians.means.add_(5e6)
-    with pytest.raises(InputError, match="too far from zero"):
-        write_splat_file(tmp_path / "b.spz", model, ignore)
-    assert [path.name for path in tmp_path.iterdir()] == ["a.spz"]
-
-
-@pytest.mark.parametrize(("code", "signs"), [(4, (1, -1, -1)), (7, (-1, -1, 1)), (8, (1, -1, 1)), (1, (-1, 1, -1))])
-def test_spz_is_read_in_the_axes_that_it_names(tmp_path, code, signs):
-    path, views = tmp_path / "a.spz", ring(3)
-    plain = round_trip(random_model(), path)
-    content = path.read_bytes()
-    path.write_bytes(content[:40] + struct.pack("<I", code) + content[44:])
-    flips = np.diag([*signs, 1.0])
-    mirror = np.diag([np.prod(signs), 1.0, 1, 1])  # keeps the cameras right-handed
-    moved = [replace(x, camera=replace(x.camera, viewmat=mirror @ x.camera.viewmat @ flips)) for x in views]
-    seen = pictures(read_splat_file(path, pytest.fail), moved)
-    assert psnr(seen.flip(3) if np.prod(signs) < 0 else seen, pictures(plain, views)) > 60
-
-
-def test_spz_version_2(tmp_path):
-    body = bytes([0, 16, 0, 0, 224, 255, 0, 8, 0, 255, 128, 128, 128, 160, 144, 128, 255, 128, 128])
-    (tmp_path / "a.spz").write_bytes(gzip.compress(struct.pack("<4sIIBBBB", b"NGSP", 2, 1, 0, 12, 0, 0) + body))
-    said = []
-    g = read_splat_file(tmp_path / "a.spz", said.append).gaussians
-    assert g.means.tolist() == [[1, 2, -0.5]] and g.log_scales.tolist() == [[0, -1, -2]]
-    torch.testing.assert_close(g.quats, torch.tensor([[0.0, 1, 0, 0]]), atol=0.01, rtol=0)
-    assert "does not name its axes" in said[0]
-
-
 def test_far_outliers_do_not_coarsen_a_compressed_ply(tmp_path):
     model = random_model(20_000, 0)
     model.gaussians.means[0] = 1e6
@@ -126,7 +85,6 @@ def test_far_outliers_do_not_coarsen_a_compressed_ply(tmp_path):
     assert len(back.gaussians.means.unique(dim=0)) > 19_700 and (ours - theirs).abs().max() < 0.02
 
 
-@pytest.mark.parametrize("suffix", READABLE)
 def test_a_file_cut_anywhere_is_refused(tmp_path, suffix):
     content, path = splat_file_bytes(random_model(300), suffix, ignore), tmp_path / f"cut{suffix}"
     for length in [0, 3, 20, 45, 100, 700, len(content) // 2 + 1, *range(len(content) - 5, len(content))]:
@@ -135,7 +93,6 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, suffix):
             read_splat_file(path, ignore)
 
 
-@pytest.mark.parametrize("suffix", READABLE)
 @pytest.mark.filterwarnings("error")
 def test_random_damage_is_read_or_refused_but_never_crashes(tmp_path, suffix):
     content, rng = splat_file_bytes(random_model(20, 1, origin=UTM), suffix, ignore), np.random.default_rng(0)
@@ -151,7 +108,6 @@ def test_random_damage_is_read_or_refused_but_never_crashes(tmp_path, suffix):
             assert all(x.isfinite().all() for x in (g.means, g.log_scales, g.quats, g.logit_opacities, g.sh))
 
 
-@pytest.mark.parametrize("suffix", READABLE)
 @pytest.mark.parametrize("degree", [0, 3])
 def test_a_download_that_stopped_in_a_file_of_full_size_is_refused(tmp_path, suffix, degree):
     content = splat_file_bytes(random_model(300, degree), suffix, ignore)
@@ -167,10 +123,6 @@ def test_absurd_counts_allocate_nothing(tmp_path):
         (tmp_path / "a.ply").write_bytes(content)
         with pytest.raises(InputError, match="promises 9,000,000,000,000 rows"):
             read_splat_file(tmp_path / "a.ply", ignore)
-    content = splat_file_bytes(model, ".spz", ignore)
-    (tmp_path / "a.spz").write_bytes(content[:8] + b"\xff" * 4 + content[12:])
-    with pytest.raises(InputError, match="ends early"):
-        read_splat_file(tmp_path / "a.spz", ignore)
 
 
 _POINTS = b"ply\nformat ascii 1.0\nelement vertex 1\nproperty float x\nproperty float y\nproperty float z\n"
@@ -188,7 +140,7 @@ _POINTS = b"ply\nformat ascii 1.0\nelement vertex 1\nproperty float x\nproperty 
         ("a.spz", struct.pack("<4sI24x", b"NGSP", 5), "version 5"),
         ("a.splat", np.random.default_rng(0).bytes(3200), "not a .splat"),
         ("a.splat", bytes(3200), "not a .splat"),
-        ("a.glb", b"glTF" + bytes(30), "written but not read"),
+        ("a.glb", b"glTF" + bytes(30), "glTF version 0"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -168,8 +168,7 @@ def test_every_format_downloads_what_the_filters_keep(run, model, tmp_path):
             name, content = visitor.download("download")
             assert name == f"still-life-step-120-cleaned{suffix}"
             (tmp_path / name).write_bytes(content)
-            if suffix != ".glb":
-                assert len(read_splat_file(tmp_path / name, pytest.fail).gaussians) == count
+            assert len(read_splat_file(tmp_path / name, pytest.fail).gaussians) == count
 
 
 def test_a_moving_camera_gets_a_draft_and_a_still_one_the_full_picture(run):

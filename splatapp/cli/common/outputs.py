@@ -16,7 +16,7 @@ from splatapp.cli.common.terminal import say, warn
 from splatapp.core.errors import InputError, SplatError, is_out_of_memory
 
 if TYPE_CHECKING:
-    from splatapp.core.model import Model, Vector
+    from splatapp.core.model import Model
     from splatapp.render.renderer import Renderer
 
 
@@ -57,6 +57,7 @@ def require_number(flag: str, value: float | None) -> None:
 
 def open_source(source: Path, out: Path, up: str | None) -> "Model":
     """Open the model, with `up` applied. Refuses an `out` that would replace the source or a run's splats.ply."""
+    from splatapp.export.edits import parse_direction
     from splatapp.runs.load import open_model, run_of
 
     if out.is_file() and source.exists() and out.samefile(source):
@@ -64,20 +65,9 @@ def open_source(source: Path, out: Path, up: str | None) -> "Model":
     # The name is refused even before the run has written it, or the export would pass for the run's model.
     if out.resolve().name.lower() == "splats.ply" and run_of(out.resolve().with_name("splats.ply")):
         raise InputError(f"{out}: this name is kept for a run's own model. Give another name.")
-    stated = None if up is None else _direction(up)
+    stated = None if up is None else parse_direction("--up", up)
     model = open_model(source, warn)
     return replace(model, up=stated) if stated else model
-
-
-def _direction(text: str) -> "Vector":
-    axes = {"x": "1,0,0", "y": "0,1,0", "z": "0,0,1", "-x": "-1,0,0", "-y": "0,-1,0", "-z": "0,0,-1"}
-    try:
-        x, y, z = map(float, axes.get(text.lower().removeprefix("+"), text).split(","))
-    except ValueError:
-        x = y = z = 0.0
-    if not 0 < (length := math.hypot(x, y, z)) < math.inf:
-        raise InputError(f"--up {text}: give one of {', '.join(axes)}, or a direction such as 0,0.6,0.8.")
-    return x / length, y / length, z / length
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.formats import packing
 from splatapp.formats.guards import cut_short, from_arrays, require_nonzero_end
+from splatapp.formats.ply.dialects import warn_of_unread
 from splatapp.formats.ply.layout import Header, header_bytes, header_metadata, is_ply, row_blocks, splat_comments
 from splatapp.formats.ply.standard import is_compressed, read_splat_ply, require_properties, rest_names
 from splatapp.formats.registry import SplatFormat
@@ -85,6 +86,7 @@ def read_compressed_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
     harmonics = header.elements.get("sh")
     if len(bounds) * _CHUNK < count or (harmonics and harmonics.count != count):
         raise cut_short(header.path, f"its chunks or harmonics do not match its {count:,} Gaussians")
+    warn_of_unread(header, {"chunk": _BOUNDS, "vertex": _WORDS, "sh": ()}, warn)
     chunk = np.arange(count) // _CHUNK
 
     def restored(levels: np.ndarray, bits: tuple[int, ...], triple: int) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 
 from splatapp.core.errors import InputError
 from splatapp.core.model import Vector
+from splatapp.core.progress import Warn
 from splatapp.formats.guards import cut_short, direction, vector
 
 BLOCK_ROWS = 4096  # small enough for the CPU's cache, and a multiple of a compressed PLY's chunk
@@ -140,8 +141,13 @@ def row_blocks(file: BinaryIO, header: Header, name: str) -> Iterator[np.ndarray
     return _binary_blocks(file, element, wanted[0]) if header.binary else _text_blocks(file, header, element, wanted[1])
 
 
-def has_surplus(file: BinaryIO, header: Header) -> bool:
-    """Whether data follows the last row, which shows a wrong header or a binary file that was copied as text."""
+def warn_of_surplus(file: BinaryIO, header: Header, warn: Warn) -> None:
+    """Warn if data follows the last row, which shows a wrong header or a binary file that was copied as text."""
+    if _has_surplus(file, header):
+        warn(f"{header.path} is longer than its header says. If it looks wrong, export it again or copy it as binary.")
+
+
+def _has_surplus(file: BinaryIO, header: Header) -> bool:
     elements = [element for element in header.elements.values() if element.count]
     if not header.binary:
         return sum(1 for _ in _text_rows(file, header)) > sum(element.count for element in elements)
@@ -149,9 +155,12 @@ def has_surplus(file: BinaryIO, header: Header) -> bool:
     return len(sizes) == len(elements) and os.fstat(file.fileno()).st_size > header.size + sum(sizes) + len(b"\r\n")
 
 
-def _text_rows(file: BinaryIO, header: Header) -> Iterator[bytes]:
-    file.seek(header.size)
-    return (line for piece in file for line in piece.splitlines() if line.strip())
+def _text_rows(file: BinaryIO, header: Header) -> Iterator[tuple[int, bytes]]:
+    """The lines after the header that are not blank, with their numbers."""
+    file.seek(0)
+    first = len(file.read(header.size).splitlines()) + 1
+    lines = (line for piece in file for line in piece.splitlines())
+    return (row for row in enumerate(lines, first) if row[1].strip())
 
 
 def _binary_blocks(file: BinaryIO, element: Element, offset: int) -> Iterator[np.ndarray]:
@@ -163,14 +172,30 @@ def _binary_blocks(file: BinaryIO, element: Element, offset: int) -> Iterator[np
 
 
 def _text_blocks(file: BinaryIO, header: Header, element: Element, skipped: int) -> Iterator[np.ndarray]:
-    lines = islice(_text_rows(file, header), skipped, None)
+    rows = islice(_text_rows(file, header), skipped, None)
     for done in range(0, element.count, BLOCK_ROWS):
         count = min(BLOCK_ROWS, element.count - done)
-        if len(block := list(islice(lines, count))) < count:
+        if len(block := list(islice(rows, count))) < count:
             raise cut_short(
                 header.path, f"its header promises {element.count:,} rows, and it has {done + len(block):,}"
             )
-        try:
-            yield np.loadtxt(block, element.row, ndmin=1)
-        except ValueError:
-            raise cut_short(header.path, f"not every row is {len(element.names)} numbers") from None
+        if (values := _parse_rows([line for _, line in block], element)) is None:
+            number, line = next(row for row in block if _parse_rows([row[1]], element) is None)
+            found = line[:60].decode("utf-8", "replace")
+            raise cut_short(
+                header.path, f"line {number} is not the {len(element.names)} numbers that its header names: {found!r}"
+            )
+        yield values
+
+
+def _parse_rows(lines: list[bytes], element: Element) -> np.ndarray | None:
+    """The rows in float64, as text may have more digits than a `float` holds. None if one does not fit its types."""
+    assert element.row is not None
+    try:
+        values = np.loadtxt(lines, [(name, np.float64) for name in element.names], comments=None, ndmin=1)
+    except ValueError:
+        return None
+    with np.errstate(invalid="ignore"):
+        integers = (name for name in element.names if element.row[name].kind in "iu")
+        fits = all(np.array_equal(values[name].astype(element.row[name]), values[name]) for name in integers)
+    return values if fits and len(values) == len(lines) else None

@@ -16,15 +16,16 @@ from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, sh
 from splatapp.core.progress import Warn
 from splatapp.formats.guards import SMALLEST_LOG_SCALE, from_arrays, require_nonzero_end, usable_sh_count
 from splatapp.formats.packing import unit_quats
+from splatapp.formats.ply.dialects import FILTER_3D, apply_filter_3d, warn_of_unread, with_plain_names
 from splatapp.formats.ply.layout import (
     Header,
-    has_surplus,
     header_bytes,
     header_metadata,
     is_ply,
     read_header,
     row_blocks,
     splat_comments,
+    warn_of_surplus,
 )
 from splatapp.formats.registry import SplatFormat
 from splatapp.system.atomic import atomic_file
@@ -92,10 +93,9 @@ def is_compressed(path: Path) -> bool:
 def read_splat_ply(read_rows: Callable[[BinaryIO, Header, Warn], Model], path: Path, warn: Warn) -> Model:
     """Read a PLY file with the reader of its layout, and warn if data is left over."""
     with path.open("rb") as file:
-        header = read_header(file, path)
+        header = with_plain_names(read_header(file, path))
         model = read_rows(file, header, warn)
-        if has_surplus(file, header):
-            warn(f"{path} is longer than its header says. If it looks wrong, export it again or copy it as binary.")
+        warn_of_surplus(file, header, warn)
     return model
 
 
@@ -111,6 +111,7 @@ def read_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
     names = [*_XYZ, *scales, *_QUATS, "opacity", *colors, *rest_names(present, header.path, warn)]
     require_properties(names, present, header.path)
     blocks = row_blocks(file, header, "vertex")
+    warn_of_unread(header, {"vertex": [*names, FILTER_3D]}, warn)
     places = torch.tensor([present.index(name) for name in names])
     floats = np.dtype([(name, np.float32) for name in present])
     params = np.empty((vertices.count, len(names)), np.float32)
@@ -118,7 +119,11 @@ def read_ply(file: BinaryIO, header: Header, warn: Warn) -> Model:
     for block in blocks:
         with np.errstate(over="ignore", invalid="ignore"):
             columns = block.astype(floats, copy=False).view(np.float32).reshape(len(block), -1)
-        torch.index_select(torch.from_numpy(columns), 1, places, out=torch.from_numpy(params[done : done + len(block)]))
+        rows = params[done : done + len(block)]
+        torch.index_select(torch.from_numpy(columns), 1, places, out=torch.from_numpy(rows))
+        if FILTER_3D in present:
+            filters = columns[:, present.index(FILTER_3D)]
+            apply_filter_3d(rows[:, LOG_SCALES][:, : 3 - flat], rows[:, LOGIT_OPACITY], filters)
         done += len(block)
         if block["x"].itemsize == 8:
             exact_means.append(np.stack([block[name] for name in _XYZ], axis=1))

@@ -17,7 +17,7 @@ from splatapp.core.params import sh_count
 from splatapp.core.progress import Warn
 from splatapp.formats import packing
 from splatapp.formats.axes import flipped
-from splatapp.formats.guards import cut_short, direction, from_arrays, usable_sh_count, vector
+from splatapp.formats.guards import cut_short, direction, from_arrays, usable_sh_count, vector, warn_of_unused
 
 MAGIC, GZIP_MAGIC = b"NGSP", b"\x1f\x8b"
 HEADER = struct.Struct("<4sIIBBBB")  # magic, version, count, SH degree, fraction bits, flags, streams
@@ -27,6 +27,16 @@ ANTIALIASED, HAS_RECORDS = 1, 2
 FRAME_RECORD, FRAME = 0x53410001, struct.Struct("<6d")  # our extension: the origin, then up or zeros
 AXES_RECORD, AXES = 0xADBE0003, struct.Struct("<I")  # SPZ_ADOBE_coordinate_system
 PLY_AXES, _DEFAULT_AXES = 6, 4  # right-down-front, right-up-back
+# A gzip header whose extra field has one subfield, ours. It holds records, where no other reader looks for them.
+GZIP_HEADER = struct.Struct("<3sB6xH2sH")  # magic and method, flags, the field's size, the subfield's name and size
+GZIP_HAS_EXTRA, GZIP_SUBFIELD = 4, b"SA"
+_OTHER_RECORDS = {
+    0xADBE0002: "SPZ_ADOBE_safe_orbit_camera",
+    0xADBE0005: "SPZ_ADOBE_environment_map",
+    0x4E530001: "SPZ_NIANTIC_georeference",
+    0x4E530002: "SPZ_NIANTIC_custom_attribute",
+}
+_MOST_TRAILING_BYTES = 1 << 22
 QUAT_BITS, COLOR_SCALE = (2, 10, 10, 10), 0.15
 
 
@@ -70,8 +80,14 @@ def _decode(content: bytes, path: Path, warn: Warn) -> Model:
         np.frombuffer(_take(stream, count * width), np.uint8).reshape(count, width)
         for stream, width in zip(sources, widths, strict=True)
     )
+    if version < 4:
+        if len(zone := source.read(_MOST_TRAILING_BYTES + 1)) > _MOST_TRAILING_BYTES:
+            raise cut_short(path, f"over {_MOST_TRAILING_BYTES >> 20} MB follow its Gaussians")
+        records = _gzip_header_records(content) | dict(_split_records(zone if flags & HAS_RECORDS else b""))
     for stream in sources:
         stream.read(1)  # reaching the end checks the checksum
+    unused = (kind for kind in records if kind not in (AXES_RECORD, FRAME_RECORD))
+    warn_of_unused([_OTHER_RECORDS.get(kind, f"extension {kind:#010x}") for kind in unused], path, warn)
     padded = np.zeros((count, 3, 4), np.uint8)
     padded[:, :, 1:] = positions.reshape(count, 3, 3)  # in the high bytes, which carry the sign
     sh = np.empty((count, usable_sh_count(sh_count(sh_degree), path, warn), 3), np.float32)
@@ -116,7 +132,15 @@ def _split_records(zone: bytes) -> Iterator[tuple[int, bytes]]:
     while start < len(zone):
         kind, size = RECORD.unpack_from(zone, start)
         start += RECORD.size + size
+        if start > len(zone):
+            raise EOFError
         yield kind, zone[start - size : start]
+
+
+def _gzip_header_records(content: bytes) -> dict[int, bytes]:
+    start, flags, _, name, size = GZIP_HEADER.unpack_from(content)
+    is_ours = start.startswith(GZIP_MAGIC) and flags & GZIP_HAS_EXTRA and name == GZIP_SUBFIELD
+    return dict(_split_records(content[GZIP_HEADER.size : GZIP_HEADER.size + size])) if is_ours else {}
 
 
 def _signs_to_ply(records: dict[int, bytes], path: Path, warn: Warn) -> Vector:

@@ -1,7 +1,9 @@
-"""Writes SPZ version 4 in a PLY's axes, as PlayCanvas's tools and Open3D assume, with a label for other readers."""
+"""Writes SPZ versions 3 and 4 in a PLY's axes, which is what most readers show upright."""
 
 import math
+import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -20,6 +22,10 @@ from splatapp.formats.spz.reader import (
     COLOR_SCALE,
     FRAME,
     FRAME_RECORD,
+    GZIP_HAS_EXTRA,
+    GZIP_HEADER,
+    GZIP_MAGIC,
+    GZIP_SUBFIELD,
     HAS_RECORDS,
     HEADER,
     HEADER_TAIL,
@@ -37,11 +43,49 @@ _SH_STEP = 4  # of a byte's 256 levels: six bits, which compress well
 _USUAL_FRACTION_BITS, _LARGEST_FIXED = 12, 2**23 - 1
 _SPARE_BITS = 4
 _NOTICEABLE_SHARE = 0.01
+_PLAIN_GZIP_HEADER_SIZE = 10
 
 
-def encode_spz(model: Model, warn: Warn) -> Iterator[bytes]:
-    """Yield the file's bytes. The model must have passed through `within_range`."""
-    g = model.gaussians
+def encode_version_3(model: Model, warn: Warn) -> Iterator[bytes]:
+    """Yield the bytes of a gzip file, whose records only splatapp sees.
+
+    Babylon.js turns a file upside down if it can see the label of its axes, and its fallback parser takes the flag
+    that announces records for the antialiased flag.
+    """
+    bits, streams = _quantised(model.gaussians, warn)
+    records, g = _records(model), model.gaussians
+    yield (
+        GZIP_HEADER.pack(GZIP_MAGIC + b"\x08", GZIP_HAS_EXTRA, len(records) + 4, GZIP_SUBFIELD, len(records)) + records
+    )
+    # The gzip module cannot write an extra field, so zlib's own plain header is replaced with the one above.
+    deflater = zlib.compressobj(wbits=16 + zlib.MAX_WBITS)
+    start = deflater.compress(HEADER.pack(MAGIC, 3, len(g), g.sh_degree, bits, ANTIALIASED * model.antialiased, 0))
+    yield (start + deflater.flush(zlib.Z_SYNC_FLUSH))[_PLAIN_GZIP_HEADER_SIZE:]
+    yield from (deflater.compress(stream.tobytes()) for stream in streams)
+    yield deflater.flush()
+
+
+def encode_version_4(model: Model, warn: Warn) -> Iterator[bytes]:
+    """Yield the bytes of a file of zstd streams, whose label of its axes every reader can see."""
+    bits, streams = _quantised(model.gaussians, warn)
+    records, g = _records(model), model.gaussians
+    packed = [zstandard.ZstdCompressor(level=9, write_checksum=True).compress(stream.tobytes()) for stream in streams]
+    flags = ANTIALIASED * model.antialiased | HAS_RECORDS
+    yield HEADER.pack(MAGIC, 4, len(g), g.sh_degree, bits, flags, len(streams))
+    yield HEADER_TAIL.pack(HEADER.size + HEADER_TAIL.size + len(records)) + records
+    yield from (STREAM_SIZES.pack(len(small), whole.nbytes) for small, whole in zip(packed, streams, strict=True))
+    yield from packed
+
+
+def _records(model: Model) -> bytes:
+    records = RECORD.pack(AXES_RECORD, AXES.size) + AXES.pack(PLY_AXES)
+    if any(model.origin) or model.up:
+        records += RECORD.pack(FRAME_RECORD, FRAME.size) + FRAME.pack(*model.origin, *(model.up or (0, 0, 0)))
+    return records
+
+
+def _quantised(g: Gaussians, warn: Warn) -> tuple[int, list[np.ndarray]]:
+    """The fraction bits, and each attribute's bytes. The Gaussians must have passed through `within_range`."""
     # The usual 12 fraction bits reach only 2048, and are too coarse for a tiny scene.
     bits = min(max(_bits_needed(g), _USUAL_FRACTION_BITS), _bits_reaching(g.means.abs().max().item()))
     _warn_of_clipping(g, warn)
@@ -57,15 +101,7 @@ def encode_spz(model: Model, warn: Warn) -> Iterator[bytes]:
     ]
     if g.sh_degree:
         streams.append(packing.to_bytes(128 + _SH_STEP * np.rint(g.sh[:, 1:].numpy() * (128 / _SH_STEP))))
-    packed = [zstandard.ZstdCompressor(level=9, write_checksum=True).compress(stream.tobytes()) for stream in streams]
-    records = RECORD.pack(AXES_RECORD, AXES.size) + AXES.pack(PLY_AXES)
-    if any(model.origin) or model.up:
-        records += RECORD.pack(FRAME_RECORD, FRAME.size) + FRAME.pack(*model.origin, *(model.up or (0, 0, 0)))
-    flags = ANTIALIASED * model.antialiased | HAS_RECORDS
-    yield HEADER.pack(MAGIC, 4, len(g), g.sh_degree, bits, flags, len(streams))
-    yield HEADER_TAIL.pack(HEADER.size + HEADER_TAIL.size + len(records)) + records
-    yield from (STREAM_SIZES.pack(len(small), whole.nbytes) for small, whole in zip(packed, streams, strict=True))
-    yield from packed
+    return bits, streams
 
 
 def within_range(model: Model, warn: Warn) -> Model:
@@ -110,4 +146,5 @@ def _warn_of_clipping(g: Gaussians, warn: Warn) -> None:
         warn(f"{share:.0%} of the Gaussians have colours beyond SPZ's range. A .compressed.ply keeps them.")
 
 
-SPZ = SplatFormat(name="SPZ", encode=encode_spz, fit=within_range, read=read_spz, recognise=is_spz)
+SPZ = SplatFormat(name="SPZ", encode=encode_version_3, fit=within_range, read=read_spz, recognise=is_spz)
+SPZ_VERSIONS = {3: SPZ, 4: replace(SPZ, encode=encode_version_4)}

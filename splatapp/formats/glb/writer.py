@@ -1,8 +1,9 @@
 """Writes binary glTF with one primitive in one buffer, and Gaussians as KHR_gaussian_splatting."""
 
 import json
-import struct
+import zlib
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,10 @@ from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.core.version import __version__
 from splatapp.formats.axes import GLTF_SIGNS, flipped, flipped_vector
+from splatapp.formats.glb.reader import CHUNK, COMPONENT_TYPES, HEADER, SPLATS, SRGB, read_glb, sh_attributes
 from splatapp.formats.packing import unit_quats
 from splatapp.formats.registry import SplatFormat
 
-_SPLATS = "KHR_gaussian_splatting"
-_COMPONENT_TYPES = {"uint16": 5123, "uint32": 5125, "float32": 5126}
 _VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
 _POINTS = 0
 
@@ -40,7 +40,7 @@ def glb_pieces(
         target = _VERTEX_BUFFER if place < len(attributes) else _INDEX_BUFFER
         views.append({"buffer": 0, "byteOffset": size, "byteLength": array.nbytes, "target": target})
         kind = "SCALAR" if array.shape[1] == 1 else f"VEC{array.shape[1]}"
-        component = _COMPONENT_TYPES[array.dtype.name]
+        component = COMPONENT_TYPES[array.dtype.name]
         accessor = {"bufferView": place, "componentType": component, "count": len(array), "type": kind}
         if array is attributes["POSITION"]:
             accessor |= {"min": array.min(0).tolist(), "max": array.max(0).tolist()}
@@ -61,7 +61,7 @@ def glb_pieces(
     text += b" " * (-len(text) % 4)
     if (total := 28 + len(text) + size) >= 2**32:
         raise InputError("a .glb holds 4 GB at most. Export less of the scene, or a .ply.")
-    yield struct.pack("<4sIII4s", b"glTF", 2, total, len(text), b"JSON") + text + struct.pack("<I4s", size, b"BIN")
+    yield HEADER.pack(b"glTF", 2, total) + CHUNK.pack(len(text), b"JSON") + text + CHUNK.pack(size, b"BIN")
     yield from (array.tobytes() for array in arrays)
 
 
@@ -80,16 +80,20 @@ def encode_glb(model: Model, warn: Warn) -> Iterator[bytes]:
     attributes = {
         "POSITION": g.means.numpy(),
         "COLOR_0": vertex_colors(0.5 + SH_DC * sh[:, 0], opacities),  # for viewers that can only draw points
-        f"{_SPLATS}:ROTATION": unit_quats(g.quats).roll(-1, 1).numpy(),  # xyzw
-        f"{_SPLATS}:SCALE": g.log_scales.exp().numpy(),
-        f"{_SPLATS}:OPACITY": opacities[:, None],
+        f"{SPLATS}:ROTATION": unit_quats(g.quats).roll(-1, 1).numpy(),  # xyzw
+        f"{SPLATS}:SCALE": g.log_scales.exp().numpy(),
+        f"{SPLATS}:OPACITY": opacities[:, None],
     }
-    for band in range(g.sh_degree + 1):
-        for n in range(2 * band + 1):
-            attributes[f"{_SPLATS}:SH_DEGREE_{band}_COEF_{n}"] = sh[:, band**2 + n]
-    primitive = {"mode": _POINTS, "extensions": {_SPLATS: {"kernel": "ellipse", "colorSpace": "srgb_rec709_display"}}}
-    metadata = {"origin": flipped_vector(model.origin, GLTF_SIGNS), "antialiased": model.antialiased}
-    return glb_pieces(attributes, None, primitive, {"extensionsUsed": [_SPLATS]}, metadata)
+    attributes |= {name: sh[:, k] for k, name in enumerate(sh_attributes(g.sh_degree))}
+    primitive = {"mode": _POINTS, "extensions": {SPLATS: {"kernel": "ellipse", "colorSpace": SRGB}}}
+    metadata: dict[str, Any] = {"origin": flipped_vector(model.origin, GLTF_SIGNS), "antialiased": model.antialiased}
+    if model.up:
+        metadata["up"] = flipped_vector(model.up, GLTF_SIGNS)
+    # The file ends with harmonics, which may truly be zero, so only a checksum shows a download that stopped early.
+    metadata["crc32"] = reduce(lambda crc, array: zlib.crc32(array.tobytes(), crc), attributes.values(), 0)
+    return glb_pieces(attributes, None, primitive, {"extensionsUsed": [SPLATS]}, metadata)
 
 
-GLB = SplatFormat(name="glTF", encode=encode_glb, recognise=lambda path, start: start.startswith(b"glTF"))
+GLB = SplatFormat(
+    name="glTF", encode=encode_glb, read=read_glb, recognise=lambda path, start: start.startswith(b"glTF")
+)
