@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -24,6 +25,14 @@ _WAY_OUT = "Fix that, or train without the GPU: --device cpu"
 _BACKEND, _PREBUILT, _EXTENSION = "gsplat.cuda._backend", "gsplat.csrc", "gsplat_cuda"
 # Code for 8.0 also runs on 8.6 and 8.9, and the driver compiles the PTX for anything after 9.0.
 _USUAL_CARDS = "7.5;8.0;9.0+PTX"
+_USES_MSVC = os.name == "nt"
+# gsplat 1.5.3 passes GCC's flags to every compiler. MSVC stops at the first of these, and ignores the others.
+_IN_MSVC_TERMS = {"-Wno-attributes": [], "-O3": ["/O2"], "-O0": ["/Od"]}
+_NVCC_FLAGS_FOR_MSVC = [
+    "-DWIN32_LEAN_AND_MEAN",  # or windows.h defines `small`, which is a name in the headers of torch 2.10 and 2.11
+    "-Xcompiler=/Zc:preprocessor",  # the headers of CUDA 13.2 refuse MSVC's older preprocessor
+    "-allow-unsupported-compiler",  # a Visual Studio that is newer than nvcc, as gsplat's own wheels allow
+]
 
 
 def require_gsplat() -> Any:
@@ -86,6 +95,8 @@ def _load_backend(variables: dict[str, str]) -> Any:
     try:
         with ExitStack() as stack:
             stack.enter_context(_environment(variables))
+            if _USES_MSVC:
+                stack.enter_context(_flags_for_msvc())
             # gsplat deletes another process's half-finished build, so ranks that torchrun started take turns.
             with suppress(OSError, NotImplementedError):
                 folder = user_cache_path("splatapp", appauthor=False, ensure_exists=True)
@@ -99,6 +110,30 @@ def _load_backend(variables: dict[str, str]) -> Any:
             f"CUDA_HOME. On a cluster, run `splat doctor --build` on a node that has it.\n{_WAY_OUT}"
         )
     return extension
+
+
+@contextmanager
+def _flags_for_msvc() -> Iterator[None]:
+    """gsplat builds while it is imported, with flags that no setting changes, so its call to torch is intercepted."""
+    from torch.utils import cpp_extension  # late, because it loads setuptools
+
+    builder: Any = cpp_extension
+    build = builder._jit_compile
+
+    def adapted(name: str, sources: list[str], flags: list[str], nvcc_flags: list[str], *rest: Any, **more: Any) -> Any:
+        if not shutil.which("cl"):  # torch would only say that `where cl` failed
+            raise RuntimeError(
+                "MSVC's cl.exe is not on PATH. Install Visual Studio's C++ build tools, "
+                "and start splat from their x64 Native Tools Command Prompt."
+            )
+        flags = [new for flag in flags for new in _IN_MSVC_TERMS.get(flag, [flag])]
+        return build(name, sources, flags, nvcc_flags + _NVCC_FLAGS_FOR_MSVC, *rest, **more)
+
+    builder._jit_compile = adapted
+    try:
+        yield
+    finally:
+        builder._jit_compile = build
 
 
 @contextmanager
@@ -119,5 +154,5 @@ def first_cause(error: BaseException) -> str:
     if error.__cause__ and type(error).__name__ == "CompilationError":
         return first_cause(error.__cause__)
     lines = [line.strip() for line in message.splitlines() if line.strip()] or [type(error).__name__]
-    complaints = [line for line in lines if "error:" in line or "fatal" in line or "error C" in line]
+    complaints = [line for line in lines if re.search(r"error:|fatal|error (C|D|LNK)\d", line)]
     return (complaints or lines)[0][:400]
