@@ -1,4 +1,4 @@
-"""Reductions of host vectors too long to put on a device."""
+"""Vectors with an entry for every item of all ranks, and reductions of them."""
 
 import math
 from collections.abc import Mapping
@@ -10,8 +10,13 @@ from torch import Tensor
 from splatapp.parallel.group import Group, Reduction
 
 
+def vector_device(group: Group) -> torch.device:
+    """Where such vectors live. Those of several ranks may be too long for a device, but a lone rank's are not."""
+    return group.device if group.size == 1 else torch.device("cpu")
+
+
 def chunked_all_reduce(group: Group, vector: Tensor, reduction: Reduction, slice_bytes: int) -> Tensor:
-    """The sum or maximum of every rank's host `vector`, as long as the longest of them.
+    """The sum or maximum of every rank's `vector`, which is on the `vector_device`, as long as the longest of them.
 
     It crosses the device through one buffer of at most `slice_bytes`. Sums must be of integers, whose order of
     addition cannot matter, so the result is that of a single all-reduce to the bit.
@@ -33,17 +38,17 @@ def chunked_all_reduce(group: Group, vector: Tensor, reduction: Reduction, slice
 
 
 def concatenated(group: Group, vector: Tensor, slice_bytes: int) -> tuple[Tensor, slice]:
-    """All ranks' integer vectors joined on the host, and the slice that holds this rank's."""
+    """All ranks' integer vectors joined on the `vector_device`, and the slice that holds this rank's."""
     start = int(group.all_gather_counts([len(vector)])[: group.rank].sum())
-    shifted = torch.nn.functional.pad(vector.cpu(), (start, 0))
+    shifted = torch.nn.functional.pad(vector.to(vector_device(group)), (start, 0))
     return chunked_all_reduce(group, shifted, "sum", slice_bytes), slice(start, start + len(vector))
 
 
 def global_positions(group: Group, ids: Tensor, slice_bytes: int) -> tuple[Tensor, int]:
-    """Where each of `ids` [n] stands among the sorted ids of all ranks, on the host, and how many ids there are."""
+    """Where each of `ids` [n] stands among the sorted ids of all ranks, on the `vector_device`, and their count."""
     everyone, own = concatenated(group, ids, slice_bytes)
-    positions = torch.empty(len(everyone), dtype=torch.int64)
-    positions[everyone.argsort()] = torch.arange(len(everyone))
+    positions = torch.empty_like(everyone, dtype=torch.int64)
+    positions[everyone.argsort()] = torch.arange(len(everyone), device=everyone.device)
     return positions[own], len(everyone)
 
 

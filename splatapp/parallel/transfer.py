@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from splatapp.parallel.group import Group
+from splatapp.parallel.reduce import vector_device
 
 
 def send_rows(group: Group, rows: Tensor, order: Tensor, counts: Tensor, slice_bytes: int, to: torch.device) -> Tensor:
     """Send `rows[order]` in consecutive runs: `counts[a, b]` rows go from rank a to rank b.
 
-    Returns what came here, by sender, on the device `to`. `order` and `counts` [R, R] are on the host.
+    Returns what came here, by sender, on the device `to`. `counts` [R, R] is on the host.
     """
     if group.size == 1:
         return rows.index_select(0, order.to(rows.device)).to(to)
@@ -41,18 +43,18 @@ def move_rows(group: Group, columns: dict[str, Tensor], destinations: Tensor, sl
 def stream_to_first(
     group: Group, columns: Mapping[str, Tensor], positions: Tensor, total: int, part_rows: int, slice_bytes: int
 ) -> Iterator[dict[str, Tensor]]:
-    """Yield all ranks' rows on rank 0's host, in parts, in the order of their global `positions`.
+    """Yield copies of all ranks' rows on rank 0's `vector_device`, in parts, in the order of their global `positions`.
 
     The other ranks get empty parts, and must take them all too.
     """
     ascending, order = positions.sort()
-    host = torch.device("cpu")
-    for start in range(0, total, part_rows):
-        low, high = torch.searchsorted(ascending, torch.tensor([start, start + part_rows])).tolist()
+    to, starts = vector_device(group), torch.arange(0, total + part_rows, part_rows, device=positions.device)
+    for low, high in pairwise(torch.searchsorted(ascending, starts).tolist()):
         counts = group.all_gather_counts([high - low] + [0] * (group.size - 1))
-        arrival = send_rows(group, positions, order[low:high], counts, slice_bytes, host).argsort()
         part = {
-            name: send_rows(group, columns[name], order[low:high], counts, slice_bytes, host)
-            for name in sorted(columns)
+            name: send_rows(group, columns[name], order[low:high], counts, slice_bytes, to) for name in sorted(columns)
         }
-        yield part if group.size == 1 else {name: rows[arrival] for name, rows in part.items()}
+        if group.size > 1:  # the rows came by sender
+            arrival = send_rows(group, positions, order[low:high], counts, slice_bytes, to).argsort()
+            part = {name: rows[arrival] for name, rows in part.items()}
+        yield part

@@ -1,10 +1,14 @@
-"""Choices among the Gaussians of all ranks. Each is a collective, and ties go by id, so sharding changes nothing."""
+"""Choices among the Gaussians of all ranks. Each is a collective, and ties go by id, so sharding changes nothing.
+
+A lone rank chooses on its device, and reads only counts. Sums are of integers, so their order cannot matter there.
+"""
 
 import torch
 from torch import Tensor
 
 from splatapp.core.densify_stats import EPOCH_VISIBILITY
 from splatapp.core.params import LOGIT_OPACITY
+from splatapp.core.tensors.devices import uploaded
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import chunked_all_reduce, concatenated, global_positions
 from splatapp.train.shard import Shard
@@ -28,10 +32,11 @@ def highest(shard: Shard, scores: Tensor, count: int, group: Group, slice_bytes:
     # Positive floats order as their bits do, and integers can be gathered exactly.
     local = scores.float().nan_to_num(0.0).clamp(min=0).view(torch.int32)
     bits, own = concatenated(group, local, slice_bytes)
-    cut = max(1, int(bits.kthvalue(max(1, len(bits) - count + 1)).values))
-    chosen, tied = bits[own] > cut, bits[own] == cut
-    places, _ = global_positions(group, shard.ids.cpu()[tied], slice_bytes)
-    chosen[tied] = places < count - int((bits > cut).sum())
+    # On a GPU, `kthvalue` would give the whole vector to one block of threads.
+    cut = bits.topk(min(count, len(bits)), sorted=False).values.min().clamp(min=1)
+    chosen, tied = bits[own] > cut, (bits[own] == cut).nonzero()[:, 0]
+    places, _ = global_positions(group, shard.ids[tied.to(shard.ids.device)], slice_bytes)
+    chosen[tied] = places < count - (bits > cut).sum()
     return chosen.to(scores.device)
 
 
@@ -48,8 +53,8 @@ def times_drawn(shard: Shard, weights: Tensor, uniforms: Tensor, group: Group, s
     Both are from 0 to 1, and `uniforms` is the same on every rank.
     """
     positions, total = global_positions(group, shard.ids, slice_bytes)
-    in_id_order = torch.zeros(total, dtype=torch.int64)
-    in_id_order[positions] = (weights.cpu() * _FIXED_POINT).long()
+    in_id_order = positions.new_zeros(total)
+    in_id_order[positions] = (weights * _FIXED_POINT).long().to(positions.device)
     ends = chunked_all_reduce(group, in_id_order, "sum", slice_bytes).cumsum(0)
-    drawn = torch.searchsorted(ends, (uniforms * ends[-1]).long(), right=True)
+    drawn = torch.searchsorted(ends, (uploaded(uniforms, ends.device) * ends[-1]).long(), right=True)
     return drawn.bincount(minlength=total)[positions].to(weights.device)

@@ -1,12 +1,12 @@
 """The final survey: every Gaussian's view degree and visibility, measured over all training views.
 
 No gradients are sent back. Splats carry their global indices, each rank adds up what its own photos saw in
-full-length host vectors of integers, and chunked reductions give every rank the same totals.
+full-length vectors of integers, and chunked reductions give every rank the same totals. A lone rank keeps those
+vectors on its device, and several keep them on their hosts.
 """
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from splatapp.config.options import Config
@@ -36,13 +36,13 @@ def survey(state: TrainState, runtime: Runtime, scene: Scene, sampler: ViewSampl
     slice_bytes, views = config.slice_bytes, len(scene.cameras)
     positions, total = global_positions(group, shard.ids, slice_bytes)
     indices = positions.to(engine.device, index_dtype(total))  # in the order of the ids, so they break ties too
-    view_degrees, visibilities, sightings, strongest = torch.zeros(4, total, dtype=torch.int64)
-    drawn = torch.zeros(views, dtype=torch.int64)
+    view_degrees, visibilities, sightings, strongest = positions.new_zeros(4, total)
+    drawn = positions.new_zeros(views)
     for batch in sampler.single_epoch():
         cameras = [refined_camera(scene, state.corrections, view) for view in batch]
         for item, splats2d, ids in project_and_deliver(runtime, shard.params, indices, cameras, 0, config.antialiased):
-            weights = engine.blend_weights(splats2d, ids, cameras[item]).cpu()
-            where, fixed = ids.cpu().long(), (weights.nan_to_num(0.0) * _FIXED_POINT).round().long()
+            weights = engine.blend_weights(splats2d, ids, cameras[item]).to(positions.device)
+            where, fixed = ids.to(positions), (weights.nan_to_num(0.0) * _FIXED_POINT).round().long()
             seen = weights >= SEEN_WEIGHT
             # A sighting packs a weight and a view in one integer. A poorly seen Gaussian has two at most, so their
             # maximum and their sum give both back.
@@ -61,7 +61,8 @@ def survey(state: TrainState, runtime: Runtime, scene: Scene, sampler: ViewSampl
     weak, confirmed = view_degrees < WELL_SEEN_VIEWS, drawn.clone()
     for sighting in (strongest[weak], (sightings - strongest)[weak]):
         confirmed.index_add_(0, sighting % views, -(sighting // views))
-    overlap = {view: int(confirmed[view]) / max(1, int(drawn[view])) for view in scene.train_views}
+    confirmed_weights, drawn_weights = confirmed.tolist(), drawn.tolist()
+    overlap = {view: confirmed_weights[view] / max(1, drawn_weights[view]) for view in scene.train_views}
     return Survey(view_degrees[positions], visibilities[positions] / _FIXED_POINT, overlap)
 
 
