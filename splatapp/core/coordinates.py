@@ -11,6 +11,7 @@ from torch import Tensor
 
 from splatapp.core.camera import Camera
 from splatapp.core.params import LOG_SCALES, MEANS
+from splatapp.core.tensors.devices import upload_like
 
 # This many units from zero, float32 steps by about a twentieth of a pixel of a 4K photo.
 _FARTHEST_WITHOUT_ORIGIN = 256
@@ -33,11 +34,16 @@ class Coordinates:
 
     def params(self, params: Tensor, source: "Coordinates") -> Tensor:  # [N, P]
         """A copy of `params` moved here from `source`, in float64 until the last rounding."""
-        shift = [(theirs - ours) / self.unit for theirs, ours in zip(source.centre, self.centre, strict=True)]
-        means, zoom, moved = params[:, MEANS].double(), source.unit / self.unit, params.clone()
-        moved[:, MEANS] = means * zoom + means.new_tensor(shift)
-        moved[:, LOG_SCALES] += math.log(zoom)
+        moved = params.clone()
+        moved[:, MEANS] = self.means(params[:, MEANS], source)
+        moved[:, LOG_SCALES] += math.log(source.unit / self.unit)
         return moved
+
+    def means(self, means: Tensor, source: "Coordinates") -> Tensor:  # [N, 3]
+        """As `params`, for positions alone."""
+        shift = [(theirs - ours) / self.unit for theirs, ours in zip(source.centre, self.centre, strict=True)]
+        exact = means.double()
+        return (exact * (source.unit / self.unit) + upload_like(exact, shift)).to(means.dtype)
 
     def for_files(self) -> "Coordinates":
         """The coordinates of written files: the capture's, less an origin if float32 could not hold them."""

@@ -44,7 +44,7 @@ class Recorder:
                 if self._trained or not self._folder.report.exists():
                     from splatapp.experiments.report.page import write_report
 
-                    write_report(self._folder.path, self._warn)
+                    write_report(self._folder.path, self._warn, event.findings)
 
     @contextmanager
     def _warning_on_failure(self, path: Path) -> Iterator[None]:

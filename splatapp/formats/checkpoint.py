@@ -10,13 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from splatapp.core.errors import InputError
-from splatapp.system.atomic import PARTIAL_SUFFIX, sync_folder, write_atomically
+from splatapp.system.atomic import PARTIAL_SUFFIX, atomic_file, sync_folder, write_atomically
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+
+
+# As safetensors names and orders them. The widest come first, so that every tensor is aligned.
+_DTYPE_NAMES = {torch.int64: "I64", torch.float64: "F64", torch.float32: "F32", torch.int32: "I32"}
 
 
 class DamagedCheckpointError(InputError):
@@ -54,9 +59,7 @@ def write_checkpoint(root: Path, step: int, state: Mapping[str, Any], parts: Ite
         listed = []
         for number, tensors in enumerate(parts):
             name = f"part-{number:05d}.safetensors"
-            content = safetensors.torch.save({key: value.contiguous() for key, value in tensors.items()})
-            write_atomically(partial / name, content)
-            listed.append({"file": name, "bytes": len(content), "crc32": zlib.crc32(content)})
+            listed.append({"file": name, **_write_part(partial / name, tensors)})
         manifest = {"format_version": FORMAT_VERSION, "parts": listed, "state": state}
         write_atomically(partial / MANIFEST, json.dumps({**manifest, "crc32": _checksum(manifest)}).encode())
         remove_checkpoint(folder)
@@ -91,6 +94,31 @@ def open_checkpoint(folder: Path) -> CheckpointFiles:
     for part in manifest["parts"]:
         _verified(folder, part)
     return CheckpointFiles(folder, manifest["state"], manifest["parts"])
+
+
+def _write_part(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, int]:
+    """Returns the file's size and CRC-32.
+
+    `safetensors.torch.save` gives the same bytes, but holds the GIL while it copies them, which stalls training.
+    """
+    kinds = list(_DTYPE_NAMES)
+    names = sorted(tensors, key=lambda name: (kinds.index(tensors[name].dtype), name))
+    entries, end = {}, 0
+    for name in names:
+        values, start = tensors[name], end
+        end += values.nbytes
+        entries[name] = {"dtype": _DTYPE_NAMES[values.dtype], "shape": values.shape, "data_offsets": [start, end]}
+    text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    header = len(text).to_bytes(8, "little") + text
+    crc32 = zlib.crc32(header)
+    with atomic_file(path) as file:
+        file.write(header)
+        for name in names:
+            content = tensors[name].contiguous().flatten().numpy().data
+            file.write(content)
+            crc32 = zlib.crc32(content, crc32)
+    return {"bytes": len(header) + end, "crc32": crc32}
 
 
 def _checksum(manifest: Mapping[str, Any]) -> int:

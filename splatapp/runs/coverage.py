@@ -1,17 +1,32 @@
 """How well the photos cover a run's scene, from the view degrees in its newest checkpoint."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from splatapp.core.densify_stats import SEEN_WEIGHT, WELL_SEEN_VIEWS
 from splatapp.core.errors import InputError
+from splatapp.core.model import Viewpoint
 from splatapp.core.progress import Warn
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.manifest import Phase
 
 WEAK_OVERLAP = 0.9  # a photo whose view overlap is below this needs more photos near it
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CoverageSurvey:
+    """What the final survey found, on the host, in the coordinates of splats.ply and the order of its Gaussians."""
+
+    means: Tensor  # [N, 3]
+    view_degrees: Tensor  # [N]
+    visibilities: Tensor  # [N]
+    views: tuple[Viewpoint, ...]
+    view_overlap: Mapping[str, float]  # by photo name
 
 
 def describe_run(path: Path, warn: Warn) -> dict[str, Any]:

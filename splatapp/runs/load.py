@@ -74,8 +74,13 @@ def checkpoint_model(checkpoint: Checkpoint) -> Model:
 
 def with_views(model: Model, views: Iterable[ViewRecord]) -> Model:
     """`model` with a run's cameras, moved into its coordinates, and with the up direction that they show."""
-    coordinates = Coordinates(model.origin)
-    viewpoints = tuple(
+    moved = viewpoints(views, model.origin)
+    return replace(model, views=moved, up=up_from_cameras([view.camera for view in moved]))
+
+
+def viewpoints(views: Iterable[ViewRecord], origin: tuple[float, ...]) -> tuple[Viewpoint, ...]:
+    """A run's cameras, in the capture's coordinates less `origin`."""
+    coordinates = Coordinates(origin)
+    return tuple(
         Viewpoint(name=view.name, camera=coordinates.camera(view.camera()), held_out=view.held_out) for view in views
     )
-    return replace(model, views=viewpoints, up=up_from_cameras([view.camera for view in viewpoints]))

@@ -25,6 +25,12 @@ class _Record(BaseModel):
     model_config = ConfigDict(populate_by_name=True)
 
 
+class StageSeconds(_Record):
+    startup: float = 0.0  # from the start of the command to the first step
+    loop: float = 0.0
+    finish: float = 0.0  # after the last step
+
+
 class Counters(_Record):
     """How far a run has come. They are the same on every rank."""
 
@@ -35,6 +41,7 @@ class Counters(_Record):
     progress: float = 0.0  # the fraction of the schedule that is done
     skipped_steps: int = 0
     seconds: float = 0.0  # spent on this run up to its last checkpoint
+    stage_seconds: StageSeconds | None = None  # the parts of `seconds`
     peak_memory_bytes: int = 0
     most_that_fit: int | None = None  # the number of Gaussians at which densification ran out of memory
     # From the final survey, by photo name: the share of its blend weight that is of Gaussians that three photos see.

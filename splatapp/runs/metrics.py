@@ -1,5 +1,6 @@
 """metrics.json: the scores and costs of a finished run. It is checked when read, since a run may come from anyone."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -31,6 +32,9 @@ class Metrics(BaseModel):
     steps: int
     skipped_steps: int = 0
     seconds: float
+    startup_seconds: float | None = None
+    loop_seconds: float | None = None
+    finish_seconds: float | None = None
     peak_memory_bytes: int
     peak_gpu_memory_bytes: int = 0
     device: str
@@ -39,3 +43,17 @@ class Metrics(BaseModel):
     hardware: dict[str, Any] = {}
     versions: dict[str, Any] = {}
     views: list[ViewScore]
+
+    @property
+    def stage_seconds(self) -> dict[str, float]:
+        """By the stage's name for readers. It is empty for a run that the first release began."""
+        stages = {"start-up": self.startup_seconds, "loop": self.loop_seconds, "finish": self.finish_seconds}
+        return {name: seconds for name, seconds in stages.items() if seconds is not None}
+
+
+def ranked_examples(views: Sequence[ViewScore]) -> dict[str, ViewScore]:
+    """The best, the median and the worst of `views` by PSNR, as far as they are different views."""
+    ranked = sorted(views, key=lambda view: -view.psnr)
+    if len(ranked) < 2:
+        return {"Held out": ranked[0]} if ranked else {}
+    return {"Best": ranked[0], **({"Median": ranked[len(ranked) // 2]} if len(ranked) > 2 else {}), "Worst": ranked[-1]}

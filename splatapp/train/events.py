@@ -4,8 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch import Tensor
+
 from splatapp.core.model import Model
+from splatapp.core.photo import Photo
 from splatapp.formats.curves import CurvePoint
+from splatapp.runs.coverage import CoverageSurvey
 from splatapp.runs.metrics import Metrics
 from splatapp.train.plan import Plan
 
@@ -80,10 +84,19 @@ class Stopped:
     step: int
 
 
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What the report shows of a model."""
+
+    coverage: CoverageSurvey
+    pictures: dict[str, tuple[Tensor, Photo]]  # of the `ranked_examples`, by name: the render [3, H, W], and the photo
+
+
 @dataclass(frozen=True)
 class Finished:
     run: Path
     metrics: Metrics
+    findings: Findings | None = None  # on rank 0, if this process has just held the model
 
 
 Event = Note | Working | Planned | Began | Stepped | Recorded | Previewed | Paused | Saved | Stopped | Finished

@@ -1,5 +1,6 @@
 import base64
 import io
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -11,10 +12,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from splatapp.experiments.recorder import Recorder
 from splatapp.experiments.report.charts import axis
+from splatapp.experiments.report.page import write_report
 from splatapp.formats.curves import CurvePoint, read_curves, write_curves
 from splatapp.train.events import Began, Finished, Recorded
 from tests.browser import browser_page
 from tests.support import SAMPLE, metrics_of, posix_only, train
+from tests.train.captures import moved_sample
 
 MARKUP = "<img src=x onerror=alert(1)>{{7*7}}\"'&"
 
@@ -99,6 +102,22 @@ def test_a_finished_run_keeps_its_report_or_gets_what_can_still_be_shown(run, tm
     assert all(
         x in text for x in ("no curves", "pictures are left out", "is not here", f"{metrics_of(run)['psnr']:.2f}")
     )
+
+
+def test_training_gives_the_report_what_it_would_otherwise_load(tmp_path, monkeypatch):
+    def parts(run):
+        text = (run / "report.html").read_text(encoding="utf-8")
+        pictures = [Image.open(io.BytesIO(base64.b64decode(x))) for x in re.findall(r'base64,([^"]+)"', text)]
+        return re.sub(r'base64,[^"]+"', "", text), np.array(pictures, float)
+
+    with monkeypatch.context() as patch:
+        for loader in ("page._stored_model", "gallery.open_capture", "gallery.draw_pairs"):
+            patch.setattr(f"splatapp.experiments.report.{loader}", pytest.fail)
+        run = recorded_run(tmp_path / "run", steps=20, capture=moved_sample(tmp_path / "capture", 3.0, (5e5, 5e6, 9)))
+    held = parts(run)
+    write_report(run, pytest.fail)
+    assert held[0] == parts(run)[0] and len(held[1]) == 9 and np.abs(held[1] - parts(run)[1]).mean() < 0.5
+    assert f"<b>{metrics_of(run)['loop_seconds']:.1f} s</b><span>start-up " in held[0]
 
 
 def test_the_report_stands_alone_in_a_browser(run, page, tmp_path):

@@ -1,6 +1,7 @@
 from unittest import mock
 
 import pytest
+import safetensors.torch
 import torch
 
 from splatapp.core.errors import InputError
@@ -47,3 +48,15 @@ def test_a_newer_format_is_not_taken_for_damage(tmp_path):
     with pytest.raises(InputError, match="Upgrade") as caught:
         open_checkpoint(path.parent)
     assert not isinstance(caught.value, DamagedCheckpointError)
+
+
+def test_a_part_is_what_the_safetensors_library_writes(tmp_path):
+    part = {
+        "z": torch.arange(3),
+        "state.größe": torch.rand(3, 4)[:, 1:],
+        "b": torch.arange(3).int(),
+        "a": torch.rand(3),
+    }
+    part |= {"wide": torch.rand(3).double(), "state.empty": torch.zeros(3, 0)}
+    written = write_checkpoint(tmp_path, 1, {}, [part]) / "part-00000.safetensors"
+    assert written.read_bytes() == safetensors.torch.save({name: x.contiguous() for name, x in part.items()})

@@ -34,7 +34,7 @@ def test_a_version_1_run_opens_and_finishes(tmp_path):
     config, events = RunFolder(run).read_config().model_copy(update={"capture": SAMPLE}), []
     run_job(Job(config=config, out=run), Group(), events.append, ControlFlags())
     assert [event.step for event in events if isinstance(event, Stepped)] == list(range(51, 61))
-    assert metrics_of(run)["psnr"] > 16
+    assert metrics_of(run)["psnr"] > 16 and metrics_of(run)["loop_seconds"] is None  # its first part's is not known
 
 
 def test_a_finished_version_1_run_opens_whole(tmp_path):

@@ -120,9 +120,30 @@ def test_with_no_room_for_the_results_the_checkpoint_finishes_the_job(tmp_path, 
     assert (tmp_path / "splats.ply").read_bytes() == wanted
 
 
-@pytest.mark.filterwarnings("ignore:overflow")
+def failing_loss(folder, condition):
+    (folder / "loss.py").write_text(
+        "class Loss:\n"
+        "    calls = 0\n"
+        "    def __call__(self, rendering, *_):\n"
+        "        self.calls += 1\n"
+        f"        return rendering.color.mean() * float('nan' if {condition} else 0)\n"
+    )
+    return {"loss": f"{folder / 'loss.py'}:Loss", "downscale": 16, "stereo_seeds": 0}
+
+
 def test_skipped_steps_reach_the_metrics_and_endless_ones_stop_the_run(tmp_path):
-    events = train(tmp_path / "few", steps=5, l2_weight=1e60)
-    assert metrics_of(tmp_path / "few")["skipped_steps"] == 5 and "not finite" in warnings_in(events)[0]
+    options = failing_loss(tmp_path, "self.calls > 1")
+    events = train(tmp_path / "few", steps=5, **options)
+    assert metrics_of(tmp_path / "few")["skipped_steps"] == 4 and "not finite" in warnings_in(events)[0]
     with pytest.raises(SplatError, match="diverged"):
-        train(tmp_path / "many", l2_weight=1e60)
+        train(tmp_path / "many", **options)
+    assert checkpoint_steps(tmp_path / "many") == [60, 90]
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize(("steps", "taken"), [(1, 1), (12, 12), (120, 100)])
+def test_a_run_that_skips_every_step_fails_and_names_the_suspects(tmp_path, steps, taken):
+    for _ in range(2):  # and does not count as finished the second time
+        with pytest.raises(SplatError, match=rf"(?s)nothing was trained.*{taken} of {taken}.*Check l2_weight=1e\+60\."):
+            train(tmp_path, steps=steps, l2_weight=1e60, downscale=16, stereo_seeds=0)
+    assert not any((tmp_path / name).exists() for name in ("splats.ply", "metrics.json", "checkpoints"))

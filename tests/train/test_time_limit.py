@@ -64,5 +64,5 @@ def test_a_pause_and_a_save_in_it_do_not_count_as_a_steps_time(pretend):
     pretend.seconds += 1
     with run_clock.paused():
         pretend.seconds += 500
-        limit.note_checkpoint(7.0, gaussians=1000)
+        limit.note_stall(7.0)
     assert run_clock.seconds == 1 and limit.next_share(gaussians=0) == 1 / 100  # two seconds are kept for the ending

@@ -65,7 +65,10 @@ class Reporter:
                     say(f"Held-out photos ({metrics.test_views}): {scores}")
                 if metrics.skipped_steps:
                     say(f"Steps skipped as not finite: {metrics.skipped_steps:,}")
-                say(f"{run / 'splats.ply'}: {metrics.gaussians:,} Gaussians, {metrics.seconds:.0f} s")
+                stages = metrics.stage_seconds
+                parts = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in stages.items())
+                taken = f"{sum(stages.values()):.0f} s ({parts})" if stages else f"{metrics.seconds:.0f} s"
+                say(f"{run / 'splats.ply'}: {metrics.gaussians:,} Gaussians, {taken}")
                 say(f"Open {run / 'report.html'}, or look around: splat view {quoted(run)}")
 
     def _describe(self, plan: Plan) -> None:

@@ -1,14 +1,13 @@
 """The report's map of the scene from above, coloured by view degree: how many training photos see each Gaussian."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from splatapp.core.densify_stats import WELL_SEEN_VIEWS
-from splatapp.core.model import Model
-from splatapp.runs.coverage import WEAK_OVERLAP
+from splatapp.core.framing import up_from_cameras
+from splatapp.runs.coverage import WEAK_OVERLAP, CoverageSurvey
 
 WIDTH, HEIGHT = 640, 480
 _MARGIN = 18
@@ -41,16 +40,17 @@ class Coverage:
     weak_photos: list[tuple[str, float]]  # names and view overlaps, the lowest overlap first
 
 
-def describe_coverage(model: Model, view_overlap: Mapping[str, float]) -> Coverage | None:
-    """`view_overlap` is by photo name. Returns None for a model without view degrees, such as a splat file's."""
-    if model.degrees is None or model.visibilities is None or model.up is None or not len(model.degrees):
+def describe_coverage(survey: CoverageSurvey) -> Coverage | None:
+    up, view_degrees = up_from_cameras([view.camera for view in survey.views]), survey.view_degrees.numpy()
+    if up is None or not len(view_degrees):
         return None
-    view_degrees, weights = model.degrees.numpy(), model.visibilities.double().numpy()
-    bands = np.searchsorted(_BAND_STARTS, view_degrees, side="right") - 1
+    # Sums by view degree take one pass over the Gaussians, however many bands there are.
+    counts, weights = np.bincount(view_degrees), np.bincount(view_degrees, survey.visibilities.numpy())
     drawn = np.linspace(0, len(view_degrees) - 1, min(len(view_degrees), _MOST_DOTS)).astype(np.int64)
-    cameras = np.array([view.camera.position for view in model.views])
-    axes = _ground_axes(np.array(model.up), cameras)
-    dots, camera_dots = model.gaussians.means.numpy()[drawn] @ axes.T, cameras @ axes.T
+    bands = np.searchsorted(_BAND_STARTS, view_degrees[drawn], side="right") - 1
+    cameras = np.array([view.camera.position for view in survey.views])
+    axes = _ground_axes(np.array(up), cameras)
+    dots, camera_dots = survey.means.numpy()[drawn] @ axes.T, cameras @ axes.T
     # The cameras and the bulk of the scene fill the picture; the far background may fall outside.
     first, lower, upper, last = np.nanquantile(dots, [0.02, 0.25, 0.75, 0.98], axis=0)
     corners = np.vstack([np.maximum(first, 2 * lower - upper), np.minimum(last, 2 * upper - lower), camera_dots])
@@ -61,24 +61,25 @@ def describe_coverage(model: Model, view_overlap: Mapping[str, float]) -> Covera
 
     described = []
     for band, (start, stop) in enumerate(zip(_BAND_STARTS, (*_BAND_STARTS[1:], None), strict=True)):
-        path = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in dots[inside & (bands[drawn] == band)].tolist())
-        pixels = weights[bands == band].sum() / (weights.sum() or 1)
+        path = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in dots[inside & (bands == band)].tolist())
+        pixels = weights[start:stop].sum() / (weights.sum() or 1)
         label = f"{start} to {stop - 1}" if stop else f"{start} or more"
-        described.append(DegreeBand(label, float((bands == band).mean()), float(pixels), path))
+        described.append(DegreeBand(label, float(counts[start:stop].sum() / counts.sum()), float(pixels), path))
 
     weak = {
         name: overlap
-        for name, overlap in sorted(view_overlap.items(), key=lambda item: item[1])
+        for name, overlap in sorted(survey.view_overlap.items(), key=lambda item: item[1])
         if overlap < WEAK_OVERLAP
     }
-    marks, every = [], -(-len(model.views) // _MOST_CAMERAS)
-    for number, (view, (x, y)) in enumerate(zip(model.views, camera_dots.round(1).tolist(), strict=True)):
+    marks, every = [], -(-len(survey.views) // _MOST_CAMERAS)
+    for number, (view, (x, y)) in enumerate(zip(survey.views, camera_dots.round(1).tolist(), strict=True)):
         kind = "held-out" if view.held_out else "weak" if view.name in weak else "trained"
         right, down = axes @ view.camera.viewmat[2, :3]
         heading = round(float(np.degrees(np.arctan2(down, right)))) if np.hypot(right, down) > 0.3 else None
         if kind != "trained" or number % every == 0:
             marks.append(CameraMark(view.name, kind, x, y, heading))
-    return Coverage(int(model.degrees.median()), described, marks, list(weak.items()))
+    median = int(np.searchsorted(counts.cumsum(), len(view_degrees) / 2))
+    return Coverage(median, described, marks, list(weak.items()))
 
 
 def _ground_axes(up: np.ndarray, cameras: np.ndarray) -> np.ndarray:  # [3], [V, 3] -> [2, 3]

@@ -1,17 +1,24 @@
 """The report's best, median and worst held-out views, as pictures embedded in the page."""
 
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+
+from torch import Tensor
 
 from splatapp.capture.capture import open_capture
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model
+from splatapp.core.photo import Photo
 from splatapp.core.progress import Warn
 from splatapp.experiments.pages import jpeg_data_url
 from splatapp.experiments.scoring.pictures import ImagePair, as_image, draw_pairs, error_image
 from splatapp.render.choose import choose_engine
 from splatapp.render.renderer import Renderer
+from splatapp.render.scoring import scoring_background
 from splatapp.runs.finished import FinishedRun
-from splatapp.runs.metrics import ViewScore
+from splatapp.runs.metrics import ViewScore, ranked_examples
+from splatapp.simd.threads import thread_count
 
 _LONGEST_SIDE, _QUALITY = 900, 88
 
@@ -23,12 +30,21 @@ class GalleryItem:
     pictures: dict[str, str]  # data URLs, by caption
 
 
-def gallery_items(run: FinishedRun, model: Model, warn: Warn) -> list[GalleryItem]:
-    """Raises InputError if the capture is gone or has changed."""
-    ranked = sorted(run.metrics.views, key=lambda view: -view.psnr)
-    chosen = {0: "Best" if len(ranked) > 1 else "Held out"}
-    chosen |= {len(ranked) // 2: "Median"} if len(ranked) > 2 else {}
-    chosen |= {len(ranked) - 1: "Worst"} if len(ranked) > 1 else {}
+def gallery_items(run: FinishedRun, pictures: Mapping[str, tuple[Tensor, Photo]]) -> list[GalleryItem]:
+    """`pictures` holds the render [3, H, W] and the photo of each of the `ranked_examples`, by name."""
+
+    def item(rank: str, score: ViewScore) -> GalleryItem:
+        render, photo = pictures[score.name]
+        pair = ImagePair(score.name, render, photo, scoring_background(run.config, photo))
+        return GalleryItem(rank, score, _encoded(pair))
+
+    examples = ranked_examples(run.metrics.views)
+    with ThreadPoolExecutor(thread_count()) as pool:
+        return list(pool.map(item, examples, examples.values()))
+
+
+def draw_pictures(run: FinishedRun, model: Model, warn: Warn) -> dict[str, tuple[Tensor, Photo]]:
+    """For a run that an earlier process finished. Raises InputError if the capture is gone or has changed."""
     if run.config.capture is None:
         raise InputError(f"{run.folder.config}: it names no capture.")
     capture = open_capture(run.config.capture, run.config, prepare=False)
@@ -36,14 +52,11 @@ def gallery_items(run: FinishedRun, model: Model, warn: Warn) -> list[GalleryIte
         raise InputError(f"{capture.root}: the capture has changed since this run.")
     views = {view.name: view for view in capture.views}
     renderer = Renderer(model, choose_engine("cpu" if run.metrics.device == "cpu" else "auto", warn))
-    pairs = draw_pairs(renderer, [views[ranked[place].name] for place in chosen], run.config)
-    return [
-        GalleryItem(rank, ranked[place], _pictures(pair))
-        for (place, rank), pair in zip(chosen.items(), pairs, strict=True)
-    ]
+    chosen = [views[score.name] for score in ranked_examples(run.metrics.views).values()]
+    return {pair.name: (pair.render, pair.photo) for pair in draw_pairs(renderer, chosen, run.config)}
 
 
-def _pictures(pair: ImagePair) -> dict[str, str]:
+def _encoded(pair: ImagePair) -> dict[str, str]:
     error = (pair.masked_render - pair.target).abs().mean(0)
     images = {"Photo": as_image(pair.target), "Render": as_image(pair.render), "Error": error_image(error)}
     return {caption: jpeg_data_url(image, _LONGEST_SIDE, _QUALITY) for caption, image in images.items()}

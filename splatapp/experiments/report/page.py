@@ -1,6 +1,5 @@
 """Gathers what a run folder holds, and fills in the report's template."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,16 +11,17 @@ from splatapp.core.progress import Warn
 from splatapp.experiments.names import as_text
 from splatapp.experiments.pages import templates
 from splatapp.experiments.report import charts, coverage
-from splatapp.experiments.report.gallery import gallery_items
+from splatapp.experiments.report.gallery import draw_pictures, gallery_items
 from splatapp.experiments.scoring.pictures import FULL_ERROR
 from splatapp.export import ramps
 from splatapp.formats.curves import read_curves
-from splatapp.runs.coverage import WEAK_OVERLAP
+from splatapp.runs.coverage import WEAK_OVERLAP, CoverageSurvey
 from splatapp.runs.finished import FinishedRun, open_finished
 from splatapp.runs.load import checkpoint_model, open_model
 from splatapp.runs.manifest import Phase
 from splatapp.runs.metrics import Metrics
 from splatapp.system.atomic import write_atomically
+from splatapp.train.events import Findings
 
 
 class Setting(NamedTuple):
@@ -31,16 +31,23 @@ class Setting(NamedTuple):
     changed: bool  # whether the option has a fixed default, and the value differs from it
 
 
-def write_report(path: Path, warn: Warn) -> None:
-    """Writes report.html in a finished run. If the photos or the checkpoint are gone, the page says what it lacks."""
+def write_report(path: Path, warn: Warn, findings: Findings | None = None) -> None:
+    """Writes report.html in a finished run.
+
+    Without training's `findings` it loads the model and the photos, and the page says what it lacks if they are gone.
+    """
     run = open_finished(path)
     if run is None:
         raise InputError(f"{path}: this run is not finished.")
-    model, view_overlap = _model_and_view_overlap(run, warn)
-    try:
-        gallery, missing = gallery_items(run, model, warn) if run.metrics.views else [], ""
-    except InputError as error:
-        gallery, missing = [], str(error).splitlines()[0]
+    survey: CoverageSurvey | None
+    if findings:
+        survey, gallery, missing = findings.coverage, gallery_items(run, findings.pictures), ""
+    else:
+        model, survey = _stored_model(run, warn)
+        try:
+            gallery, missing = gallery_items(run, draw_pictures(run, model, warn) if run.metrics.views else {}), ""
+        except InputError as error:
+            gallery, missing = [], str(error).splitlines()[0]
     environment = templates(__package__)
     environment.filters |= {"count": "{:,}".format, "percent": _percent, "size": _size, "duration": _duration}
     page = environment.get_template("report.html").render(
@@ -54,7 +61,7 @@ def write_report(path: Path, warn: Warn) -> None:
         full_error=FULL_ERROR,
         missing=missing,
         map_layout=coverage,
-        coverage=coverage.describe_coverage(model, view_overlap),
+        coverage=survey and coverage.describe_coverage(survey),
         weak_overlap=WEAK_OVERLAP,
         settings=_settings(run.config),
         hardware=_hardware(run.metrics),
@@ -63,14 +70,22 @@ def write_report(path: Path, warn: Warn) -> None:
     write_atomically(run.folder.report, page.encode(errors="replace"))
 
 
-def _model_and_view_overlap(run: FinishedRun, warn: Warn) -> tuple[Model, Mapping[str, float]]:
+def _stored_model(run: FinishedRun, warn: Warn) -> tuple[Model, CoverageSurvey | None]:
     try:
         checkpoint = run.folder.newest_checkpoint(warn)
     except InputError:
         checkpoint = None
-    if checkpoint and checkpoint.manifest.phase == Phase.SURVEYED:
-        return checkpoint_model(checkpoint), checkpoint.manifest.counters.view_overlap
-    return open_model(run.folder.splats, warn), {}
+    if not (checkpoint and checkpoint.manifest.phase == Phase.SURVEYED):
+        return open_model(run.folder.splats, warn), None
+    model = checkpoint_model(checkpoint)
+    assert model.degrees is not None and model.visibilities is not None
+    return model, CoverageSurvey(
+        means=model.gaussians.means,
+        view_degrees=model.degrees,
+        visibilities=model.visibilities,
+        views=model.views,
+        view_overlap=checkpoint.manifest.counters.view_overlap,
+    )
 
 
 def _settings(config: Config) -> dict[str, list[Setting]]:

@@ -24,8 +24,11 @@ class Limit(ABC):
         """This rank's part of the coming step's `clock_share`, which the ranks sum."""
         return 0.0
 
+    def note_stall(self, seconds: float) -> None:  # noqa: B027
+        """Training has just been held up for this long by something that is not part of a step."""
+
     def note_checkpoint(self, seconds: float, gaussians: int) -> None:  # noqa: B027
-        """A checkpoint of so many Gaussians has just taken this long."""
+        """A checkpoint of so many Gaussians has taken this long to write."""
 
 
 class StepLimit(Limit):
@@ -59,9 +62,11 @@ class TimeLimit(Limit):
         left = self._seconds - now - self._ending_seconds(gaussians)
         return 1.0 if left <= self._step_seconds else self._step_seconds / left
 
-    def note_checkpoint(self, seconds: float, gaussians: int) -> None:
+    def note_stall(self, seconds: float) -> None:
         if not self._clock.is_paused:
-            self._last += seconds  # it is not part of a step's time
+            self._last += seconds
+
+    def note_checkpoint(self, seconds: float, gaussians: int) -> None:
         self._save_seconds_per_gaussian = seconds / gaussians
 
     def _ending_seconds(self, gaussians: int) -> float:

@@ -1,7 +1,8 @@
-"""The hook that saves checkpoints while training goes on."""
+"""The hooks that save checkpoints while training goes on."""
 
 import math
 import time
+from dataclasses import dataclass
 
 from splatapp.config.options import Config
 from splatapp.train.control.limits import Limit
@@ -25,6 +26,7 @@ class SaveCheckpoint(Hook):
         quarter = max(_SHORTEST_QUARTER_SECONDS, (config.time_limit or math.inf) / 4)
         self._interval = min(60 * config.save_minutes, quarter)
         self._deadline = time.monotonic() + self._interval
+        self._gaussians = 1  # in the checkpoint last begun
 
     def is_overdue(self) -> bool:
         """Clocks differ between ranks, so rank 0's verdict travels as a flag."""
@@ -35,10 +37,36 @@ class SaveCheckpoint(Hook):
         return span.goes_on and (scheduled or span.flags.save or span.flags.checkpoint_overdue)
 
     def run(self, state: TrainState, span: StepSpan) -> None:
-        began = time.monotonic()
-        failure = self._writer.save_checkpoint(state, requested=span.flags.save)
-        self._limit.note_checkpoint(time.monotonic() - began, state.counters.gaussians)
-        self._deadline = time.monotonic() + min(self._interval, _RETRY_SECONDS if failure else math.inf)
-        if failure:
-            text = f"{self._writer.folder.checkpoints}: {failure}. Training goes on, and will try again."
+        counters, began = state.counters, time.monotonic()
+        # If every step was skipped there is nothing to lose, and a resumed run should take those steps again.
+        if span.flags.save or counters.skipped_steps < counters.step:
+            self.collect(wait=True)
+            self._gaussians = counters.gaussians
+            self._writer.begin_checkpoint(state, requested=span.flags.save)
+        self._limit.note_stall(time.monotonic() - began)
+        self._deadline = time.monotonic() + self._interval
+
+    def collect(self, *, wait: bool) -> None:
+        """Report the checkpoint last begun, if its writing has ended. Only rank 0 has anything to do."""
+        if (written := self._writer.collect_checkpoint(wait=wait)) is None:
+            return
+        self._limit.note_checkpoint(written.seconds, self._gaussians)
+        if written.failure:
+            self._deadline = min(self._deadline, time.monotonic() + _RETRY_SECONDS)
+            text = f"{self._writer.folder.checkpoints}: {written.failure}. Training goes on, and will try again."
             self._listen(Note(text, warning=True))
+
+
+@dataclass
+class ReportCheckpoint(Hook):
+    """Looks after every step for a checkpoint that has been written in the background, or has failed."""
+
+    checkpoints: SaveCheckpoint
+    needs_flush = False
+    runs_while_paused = True
+
+    def is_due(self, span: StepSpan) -> bool:
+        return True
+
+    def run(self, state: TrainState, span: StepSpan) -> None:
+        self.checkpoints.collect(wait=False)

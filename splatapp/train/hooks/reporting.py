@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from splatapp.config.options import Config
 from splatapp.core.errors import SplatError
 from splatapp.train.control.limits import Limit
 from splatapp.train.events import Listener, Note, Stepped
@@ -22,9 +23,10 @@ class _OnResults(Hook):
 
 @dataclass
 class TrackLoss(_OnResults):
-    """Adds losses to the curves, warns of the first step that is not finite, and ends a run that has diverged."""
+    """Adds losses to the curves, warns of the first step that is not finite, and ends a run that cannot train."""
 
     curves: CurveLog
+    config: Config
     listen: Listener
     warned: bool = False
     skips_in_a_row: int = 0
@@ -43,10 +45,28 @@ class TrackLoss(_OnResults):
                 self.warned = True
                 self.listen(Note(f"step {result.step} was not finite, and was skipped.", warning=True))
             if self.skips_in_a_row >= _MOST_SKIPS_IN_A_ROW:
-                raise SplatError(
-                    f"{self.skips_in_a_row} steps in a row were not finite, so training has diverged. "
-                    "Lower the learning rates or loss weights that you changed."
-                )
+                break
+        gave_up = self.skips_in_a_row >= _MOST_SKIPS_IN_A_ROW
+        if (gave_up or span.is_last) and state.counters.skipped_steps == span.results[-1].step:
+            raise SplatError(_nothing_trained(state.counters.skipped_steps, self.config))
+        if gave_up:
+            raise SplatError(
+                f"{self.skips_in_a_row} steps in a row were not finite, so training has diverged. "
+                "Lower the learning rates or loss weights that you changed."
+            )
+
+
+def _nothing_trained(steps: int, config: Config) -> str:
+    """No step has changed the model, so the learning rates cannot be the cause."""
+    weights = [name for name in Config.model_fields if name.endswith("_weight")]
+    changed = [
+        name for name in (*weights, "loss", "init") if getattr(config, name) != Config.model_fields[name].default
+    ]
+    suspects = ", ".join(f"{name}={getattr(config, name)}" for name in changed) or "the capture's poses"
+    return (
+        f"nothing was trained: the loss or its gradient was not finite in every step ({steps:,} of {steps:,}), "
+        f"so no model is written.\nCheck {suspects}. To train with other options, give another --out, or --overwrite."
+    )
 
 
 @dataclass

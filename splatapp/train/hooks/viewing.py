@@ -1,8 +1,8 @@
 """Hooks that copy the model for the viewer. They change nothing in training."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from splatapp.config.options import Config
@@ -10,6 +10,7 @@ from splatapp.formats.snapshots import write_snapshot
 from splatapp.parallel.group import Group
 from splatapp.train.events import PREVIEW_GAUSSIANS, Listener, Previewed
 from splatapp.train.hooks.hook import Hook, StepSpan
+from splatapp.train.results.background import BackgroundWriter
 from splatapp.train.results.gather import gather_model
 from splatapp.train.scene import Scene
 from splatapp.train.state import TrainState
@@ -20,9 +21,10 @@ SNAPSHOT_GAUSSIANS = 250_000
 
 @dataclass
 class SaveSnapshot(Hook):
-    """Writes the viewer's timeline. Nothing depends on it, so a full disk is left for checkpoints to report."""
+    """Writes the viewer's timeline."""
 
     folder: Path
+    background: BackgroundWriter
     group: Group
     scene: Scene
     config: Config
@@ -41,8 +43,7 @@ class SaveSnapshot(Hook):
 
     def _save(self, state: TrainState) -> None:
         if model := gather_model(state, self.group, self.scene, self.config, SNAPSHOT_GAUSSIANS, sh_degree=0):
-            with suppress(OSError):
-                write_snapshot(self.folder, state.counters.step, model)
+            self.background.add_snapshot(partial(write_snapshot, self.folder, state.counters.step, model))
 
 
 @dataclass

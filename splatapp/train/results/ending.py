@@ -10,7 +10,7 @@ from splatapp.core.control import ControlFlags
 from splatapp.core.errors import SplatError
 from splatapp.runs.metrics import Metrics
 from splatapp.system.shell import quoted
-from splatapp.train.events import Finished, Listener, Note, Stopped
+from splatapp.train.events import Listener, Note, Stopped
 from splatapp.train.results.writer import RunWriter
 from splatapp.train.state import TrainState
 
@@ -51,7 +51,6 @@ class Ending:
             return self._agreed_signal()
         if not has_checkpoint:
             self.listen(Note(f"{folder.checkpoints}: the results are written, but the last checkpoint is not.", True))
-        self.listen(Finished(folder.path, metrics))
         return 0
 
     def give_up_for_memory(self, state: TrainState) -> NoReturn:

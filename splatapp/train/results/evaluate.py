@@ -1,5 +1,7 @@
 """Scores the model in training on the held-out photos."""
 
+from torch import Tensor
+
 from splatapp.config.options import Config
 from splatapp.core.coordinates import Coordinates
 from splatapp.render.scoring import score_image, scoring_background
@@ -10,12 +12,16 @@ from splatapp.train.state import Runtime
 from splatapp.train.step.exchange import project_and_deliver
 
 
+def as_exported(shard: Shard, scene: Scene) -> tuple[Coordinates, Tensor]:
+    """The params [n, P] that the file will hold, enlarged only if the near plane would cut into the scene."""
+    exported = Coordinates(scene.coordinates.for_files().centre, min(1.0, scene.coordinates.unit))
+    return exported, exported.params(shard.params, scene.coordinates)
+
+
 def score_views(shard: Shard, runtime: Runtime, scene: Scene, config: Config) -> list[ViewScore]:
     """Every held-out view's scores, by name, on every rank. It is a collective."""
     engine, group, views = runtime.engine, runtime.group, scene.test_views
-    # What is scored is what the file will hold, enlarged only if the near plane would cut into the scene.
-    exported = Coordinates(scene.coordinates.for_files().centre, min(1.0, scene.coordinates.unit))
-    params, own = exported.params(shard.params, scene.coordinates), []
+    (exported, params), own = as_exported(shard, scene), []
     for first in range(0, len(views), group.size):
         batch = views[first : first + group.size]
         cameras = [exported.camera(scene.capture_cameras[view]) for view in batch]

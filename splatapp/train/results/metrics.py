@@ -9,16 +9,18 @@ from splatapp.runs.manifest import Counters
 from splatapp.runs.metrics import Metrics, ViewScore
 from splatapp.simd.threads import thread_count
 from splatapp.system.hardware import describe_host, library_versions
+from splatapp.train.results.stages import StageClock
 from splatapp.train.results.writer import update_peak_memory
 from splatapp.train.scene import Scene
 from splatapp.train.state import Runtime
 
 
 def gather_metrics(
-    counters: Counters, runtime: Runtime, scene: Scene, views: list[ViewScore], seconds: float
+    counters: Counters, runtime: Runtime, scene: Scene, views: list[ViewScore], stages: StageClock
 ) -> Metrics:
     """It is a collective."""
     group, device = runtime.group, runtime.engine.device
+    seconds, parts = stages.read()
     update_peak_memory(counters, group)
     on_gpu = device.type == "cuda"
     gpu_names = group.all_gather(torch.cuda.get_device_name(device) if on_gpu else None)
@@ -33,6 +35,9 @@ def gather_metrics(
         steps=counters.step,
         skipped_steps=counters.skipped_steps,
         seconds=round(seconds, 2),
+        startup_seconds=round(parts.startup, 2) if parts else None,
+        loop_seconds=round(parts.loop, 2) if parts else None,
+        finish_seconds=round(parts.finish, 2) if parts else None,
         peak_memory_bytes=counters.peak_memory_bytes,
         peak_gpu_memory_bytes=max(group.all_gather(torch.cuda.max_memory_allocated(device) if on_gpu else 0)),
         device=runtime.engine.device_kind,

@@ -1,7 +1,14 @@
-"""Writes checkpoints and results. They stream through rank 0, so no rank holds the model and no disk is shared."""
+"""Writes checkpoints and results. They go through rank 0 in parts, so it need not hold the model or share its disk."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor
 
 from splatapp.config.options import Config
 from splatapp.core.framing import up_from_cameras
@@ -16,50 +23,83 @@ from splatapp.runs.folder import RunFolder
 from splatapp.runs.manifest import Counters, Manifest
 from splatapp.runs.metrics import Metrics
 from splatapp.system.memory import peak_memory_bytes
-from splatapp.train.control.clock import RunClock
 from splatapp.train.densify.rebalance import share_state_columns
 from splatapp.train.events import Listener, Saved
+from splatapp.train.results.background import BackgroundWriter, Written, has_room_for_copy
+from splatapp.train.results.stages import StageClock
 from splatapp.train.scene import Scene
 from splatapp.train.state import TrainState
 
 PART_ROWS = 1 << 15
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunWriter:
-    """Each method is a collective. It returns None, or on every rank the reason why the disk refused."""
+    """Its methods are collectives unless they say not. A string that one returns is why the disk refused."""
 
     folder: RunFolder
     group: Group
     scene: Scene
     config: Config
-    clock: RunClock
+    stages: StageClock
     listen: Listener
+    background: BackgroundWriter = field(default_factory=BackgroundWriter)
+    _requested: bool = False  # whether the user asked for the checkpoint that is being written
 
-    def save_checkpoint(self, state: TrainState, requested: bool = False) -> str | None:
-        update_peak_memory(state.counters, self.group)
-        share_state_columns(state.shard, self.group)
-        state.counters.seconds = self.clock.seconds
+    def begin_checkpoint(self, state: TrainState, *, requested: bool = False, may_copy: bool = True) -> None:
+        """Training may go on when it returns. If the host had room for a copy of the model, so does the writing."""
+        self.collect_checkpoint(wait=True)
+        shard, counters = state.shard, state.counters
+        update_peak_memory(counters, self.group)
+        share_state_columns(shard, self.group)
+        counters.seconds, counters.stage_seconds = self.stages.read()
+        manifest, self._requested = self._manifest(state), requested
 
-        def write(parts: Iterator[Columns]) -> None:
-            saved = write_checkpoint(self.folder.checkpoints, self._manifest(state), parts)
+        def write(parts: Iterable[Columns]) -> Path:
+            saved = write_checkpoint(self.folder.checkpoints, manifest, parts)
             self.folder.trim_checkpoints(saved, self.config.keep_checkpoints)
-            self.listen(Saved(saved, requested))
+            return saved
 
-        return self._write_on_first(state, state.shard.columns, write)
+        row_bytes = sum(x.element_size() * math.prod(x.shape[1:]) for x in shard.columns.values())
+        copy = may_copy and has_room_for_copy(row_bytes * counters.gaussians, self.group.device)
+        self._on_first(shard.ids, shard.columns, partial(self.background.add_checkpoint, write, copy=copy))
+
+    def collect_checkpoint(self, *, wait: bool) -> Written | None:
+        """On rank 0, what became of the checkpoint last begun, once it is known. This is not a collective."""
+        written = self.background.collect(wait=wait)
+        if written and written.folder:
+            self.listen(Saved(written.folder, self._requested))
+        return written
+
+    def end_checkpoint(self) -> str | None:
+        """Waits for the checkpoint last begun."""
+        written = self.collect_checkpoint(wait=True)
+        return self.group.broadcast(lambda: written.failure if written else None)
+
+    def save_checkpoint(self, state: TrainState) -> str | None:
+        self.begin_checkpoint(state, may_copy=False)
+        return self.end_checkpoint()
 
     def save_results(self, state: TrainState, metrics: Metrics) -> str | None:
         """splats.ply, and then metrics.json, which marks the run as finished."""
         source, config = self.scene.coordinates, self.config
         target = source.for_files()
 
-        def write(parts: Iterator[Columns]) -> None:
+        def write(parts: Iterator[Columns]) -> str | None:
             moved = (from_params(target.params(part["params"], source)) for part in parts)
             count, up = state.counters.gaussians, up_from_cameras(self.scene.capture_cameras)
-            write_ply(self.folder.splats, moved, count, config.sh_degree, target.centre, config.antialiased, up)
-            self.folder.write_metrics(metrics)
+            try:
+                write_ply(self.folder.splats, moved, count, config.sh_degree, target.centre, config.antialiased, up)
+                if stages := self.stages.read()[1]:
+                    metrics.finish_seconds = round(stages.finish, 2)
+                self.folder.write_metrics(metrics)
+            except OSError as error:
+                return error.strerror or str(error)
+            return None
 
-        return self._write_on_first(state, {"params": state.shard.params}, write)
+        failure = self._on_first(state.shard.ids, {"params": state.shard.params}, write)
+        return self.group.broadcast(lambda: failure)
 
     def _manifest(self, state: TrainState) -> Manifest:
         return Manifest(
@@ -68,27 +108,27 @@ class RunWriter:
             options=self.config.model_dump(mode="json"),
             coordinates=self.scene.coordinates,
             phase=state.phase,
-            counters=state.counters,
+            counters=state.counters.model_copy(deep=True),  # training goes on counting
             corrections=state.corrections.as_record(),
             strategy_state=state.shard.state_shapes(),
             views=self.scene.view_records,
         )
 
-    def _write_on_first(
-        self, state: TrainState, columns: Columns, write: Callable[[Iterator[Columns]], None]
-    ) -> str | None:
+    def _on_first(self, ids: Tensor, columns: Columns, use: Callable[[Iterator[Columns]], T]) -> T | None:
+        """Calls `use` on rank 0, with all ranks' `columns` in parts, in the order of their `ids` [n]."""
         group, slice_bytes = self.group, self.config.slice_bytes
-        positions, total = global_positions(group, state.shard.ids, slice_bytes)
-        parts, failure = stream_to_first(group, columns, positions, total, PART_ROWS, slice_bytes), None
-        if group.rank == 0:
-            try:
-                write(parts)
-            except OSError as error:
-                failure = error.strerror or str(error)
+        try:
+            positions, total = global_positions(group, ids, slice_bytes)
+        except torch.OutOfMemoryError:  # a model must be saved even from a GPU that is full
+            if group.size > 1:
+                raise
+            positions, total = global_positions(Group(), ids, slice_bytes)
+        parts = stream_to_first(group, columns, positions, total, PART_ROWS, slice_bytes)
+        result = use(parts) if group.rank == 0 else None
         if group.size > 1:
             for _ in parts:  # the other ranks are sending, whatever became of the disk
                 pass
-        return group.broadcast(lambda: failure)
+        return result
 
 
 def update_peak_memory(counters: Counters, group: Group) -> None:
