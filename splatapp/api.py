@@ -17,6 +17,7 @@ from splatapp.capture.capture import View, open_capture
 from splatapp.capture.images.loader import load_photos
 from splatapp.capture.split import split_views
 from splatapp.config.files import Options, keyword_options, merge_options, read_options
+from splatapp.config.layers import NESTED
 from splatapp.config.options import Config
 from splatapp.core.camera import downscaled
 from splatapp.core.control import ControlFlags
@@ -29,6 +30,8 @@ from splatapp.render.scoring import scoring_background
 from splatapp.runs.load import open_model
 from splatapp.train.events import Event, Finished, Note, Stepped
 from splatapp.train.job import Job
+from splatapp.train.plugin_code import training_with
+from splatapp.train.plugins import object_options
 from splatapp.train.run import run_job
 
 AnyPath = str | PathLike[str]
@@ -101,6 +104,7 @@ def train_scene(
 ) -> dict[str, Any] | None:
     """Do what `splat train` does. `options` win over the `config` file, and `callback` is called after each step.
 
+    `loss` and `strategy` may be objects, as well as names of the form `file.py:Name`.
     Returns the content of metrics.json, or None if the callback stopped the run.
     """
     layers = [read_options(Path(config).expanduser())] if config else []
@@ -109,12 +113,19 @@ def train_scene(
         capture = capture.path
     if capture is not None:
         options["capture"] = capture
+    objects = {kind: x for kind in NESTED.values() if not isinstance(x := options.get(kind), str | PathLike | None)}
+    for kind, instance in objects.items():
+        if options.get(f"{kind}_options"):
+            raise InputError(f"{kind}_options are for a class that is named by its file. This {kind} is made already.")
+        layers.append(Options("train_scene", {f"{kind}_options": None}))  # those of the config file do not apply
+        options |= object_options(kind, instance)
     merged, placement = merge_options(*layers, keyword_options("train_scene", options)), placement_from_environment()
     if merged.capture is None:
         raise InputError("no capture is given, as an argument or in the config.")
     if merged.ranks not in (None, placement.size if placement else 1):
         raise InputError(f"train_scene starts no processes. For {merged.ranks} ranks, run this script with torchrun.")
-    job, control, metrics = Job(config=merged, out=Path(out).expanduser(), overwrite=overwrite), ControlFlags(), None
+    job = Job(config=merged, out=Path(out).expanduser(), overwrite=overwrite, objects=objects)
+    control, metrics = ControlFlags(), None
 
     def listen(event: Event) -> None:
         nonlocal metrics
@@ -132,6 +143,8 @@ def train_scene(
         joined_group(placement, merged.timeout_seconds, keep=True) as group,
         Recorder(job.out, _warn) as recorder,
         _saving_on_interrupt(control),
+        training_with(objects.get("loss")),
+        training_with(objects.get("strategy")),
     ):
         # The ending cannot be stopped, so a Ctrl-C during it is only recorded.
         if signal.SIGINT in (run_job(job, group, listen, control), control.stop_signal):

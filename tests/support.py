@@ -39,6 +39,7 @@ ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "data" / "sample"
 # One thread, because a second would spin against the other test worker. Tests of threads ask for more.
 TINY = {"steps": 120, "max_gaussians": 1500, "downscale": 7, "threads": 1}
+BRIEF = {"steps": 4, "max_gaussians": 200, "downscale": 16, "stereo_seeds": 0, "snapshots": 2}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals or limits")
 
 
@@ -161,3 +162,15 @@ def ply_columns(path, *names):
 
     vertices = PlyData.read(path)["vertex"]
     return np.stack([vertices[name] for name in names], axis=1)
+
+
+def contents(folder):
+    """Every file's bytes, by its path in the folder."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def put(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)

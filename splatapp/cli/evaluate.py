@@ -52,7 +52,7 @@ def evaluate(
     flags = {"capture": capture, "holdout": holdout, "downscale": downscale, "device": device, "threads": threads}
     given = Options("the command line", {name: value for name, value in flags.items() if value is not None})
     subject = open_subject(source, [parse_assignments(assignments or []), given], warn)
-    out = out or default_folder(source)
+    out = out or default_folder(source, subject.config.capture)
     with using_threads(subject.config.threads), Bars() as bars:
         engine = choose_engine(subject.config.device, warn)
         network = Lpips(lpips_weights, engine.device) if lpips or lpips_weights else None

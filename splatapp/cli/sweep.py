@@ -29,22 +29,30 @@ def sweep(
     index: Annotated[
         int | None, typer.Option(metavar="I", help="Train only run I, counted from 0, as one task of a job array.")
     ] = None,
+    threads: Annotated[
+        int | None,
+        typer.Option(metavar="T", help="CPU threads for each rank of each run. Default: the cores, shared among them."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs without training them.")] = False,
 ) -> None:
     """Train a run for each combination of options in a file, and compare them. Repeat the command to resume."""
-    from splatapp.cli.common.terminal import Bars, say
-    from splatapp.config.files import parse_assignments
+    from splatapp.cli.common.terminal import Bars, say, warn
+    from splatapp.config.files import Options, parse_assignments
+    from splatapp.config.layers import stack_options
     from splatapp.experiments.sweep.grid import read_sweep
 
-    cells, out = read_sweep(file, parse_assignments(assignments or [])), out or Path("runs", file.stem)
+    flagged = [] if threads is None else [Options("--threads", {"threads": threads})]
+    cells = read_sweep(file, stack_options(parse_assignments(assignments or []), *flagged))
     if index is not None and not 0 <= index < len(cells):
         raise InputError(f"{file}: --index {index} is not one of its {len(cells)} runs, 0 to {len(cells) - 1}.")
     chosen = cells if index is None else [cells[index]]
     with handling_signals() as flags:
         from splatapp.experiments.sweep.checks import check_cells
+        from splatapp.runs.placement import outside_captures
 
+        out = out or outside_captures(Path("runs", file.stem), dict.fromkeys(cell.config.capture for cell in cells))
         with Bars() as bars:
-            states = check_cells(chosen, out, say, bars, prepare=not dry_run)
+            states = check_cells(chosen, out, say, warn, bars, prepare=not dry_run)
         left = [cell for cell, state in zip(chosen, states, strict=True) if state != "finished"]
         say(f"{out}: {len(left)} of {len(chosen)} {'run' if len(chosen) == 1 else 'runs'} to train.")
         for cell, state in zip(chosen, states, strict=True):
@@ -93,16 +101,15 @@ def _tabulate(runs: Sequence[Path], out: Path) -> None:
     """Prints the table that compares the runs, and writes it and its plot into `out`."""
     from splatapp.cli.common.terminal import say, warn
     from splatapp.experiments.compare.comparison import compare_runs
-    from splatapp.experiments.compare.files import write_comparison
     from splatapp.experiments.compare.tables import as_columns
     from splatapp.experiments.sweep.grid import EVERY_RUN, PLOT, SUMMARY
+    from splatapp.experiments.sweep.tables import write_tables
 
     summary = compare_runs(runs, warn)
     for text in summary.warnings:
         warn(text)
     say(f"\n{as_columns(summary)}\n")
-    files = {out / SUMMARY: summary, out / EVERY_RUN: compare_runs(runs, warn, each=True)}
-    files |= {out / PLOT: summary} if "psnr" in summary.measures else {}
-    for path, comparison in files.items():
-        write_comparison(path, comparison)
-    say(f"Wrote {', '.join(map(str, files))}")
+    tables = {SUMMARY: summary, EVERY_RUN: compare_runs(runs, warn, each=True)}
+    tables |= {PLOT: summary} if "psnr" in summary.measures else {}
+    write_tables(out, tables, warn)
+    say(f"Wrote {', '.join(str(out / name) for name in tables)}")

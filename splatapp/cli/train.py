@@ -59,7 +59,8 @@ def train(
     save_every: Annotated[int | None, flag("N", "Steps between checkpoints. Default: a quarter of the run.")] = None,
     keep_checkpoints: Annotated[int | None, flag("N", "Keep the newest N checkpoints. Default: 2.")] = None,
     init: Annotated[
-        Path | None, flag("FILE", "Start from this point cloud or splat file, in the capture's coordinates.")
+        Path | None,
+        flag("FILE", "Start from this point cloud, splat file, run or checkpoint, in the capture's coordinates."),
     ] = None,
     viewer: Annotated[bool, typer.Option("--viewer", help="Watch the model in a browser while it trains.")] = False,
     host: Annotated[str | None, flag("H", "The viewer's address. Default: 127.0.0.1, this machine only.")] = None,
@@ -68,7 +69,9 @@ def train(
     moved: Annotated[
         Path | None, flag("MOVED", "With --resume, the new path of a capture that has moved.", "--capture")
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run that is in --out.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the run that is in --out. Files that are not the run's stay.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the plan with its memory and disk needs, without training.")
     ] = False,

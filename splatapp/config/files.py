@@ -10,7 +10,7 @@ from ruamel.yaml import MappingNode, Node, ScalarNode
 
 from splatapp.config.layers import NESTED, Options, merge_options, stack_options, unknown_option
 from splatapp.config.options import SCHEMA_VERSION, Config, stored_name
-from splatapp.config.plugins import split_plugin
+from splatapp.config.plugins import OBJECT, split_plugin
 from splatapp.config.yaml_nodes import dump, entries, is_null, items, json_value, parse_nodes, place, read_nodes
 from splatapp.core.errors import InputError
 from splatapp.system.shell import quoted
@@ -154,7 +154,7 @@ def _with_absolute_path(key: str, text: str, folder: Path, where: str) -> Any:
     """The value `text` of the option `key`, with any path in it made absolute from `folder`."""
     if key in _PATH_OPTIONS:
         return _absolute(text, folder, f"{where}: {key}")
-    if key in NESTED.values():
+    if key in NESTED.values() and not text.startswith(f"{OBJECT}:"):
         with suppress(ValueError):  # a built-in name, or a mistake for `Config` to explain
             file, name = split_plugin(text)
             return f"{_absolute(str(file), folder, f'{where}: {key}')}:{name}"

@@ -11,6 +11,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter, register_writer_factory
 
 from splatapp.formats.curves import CurvePoint
+from splatapp.runs.ownership import own_event_files
 
 _PREFIX = "events.out.tfevents."
 _APPEND = "splatapp-append"  # tensorboardX chooses how to open a path by such a prefix.
@@ -39,7 +40,7 @@ class TensorBoardWriter:
     def __init__(self, folder: Path, earlier: Sequence[CurvePoint]) -> None:
         """Replaces the folder's curves by `earlier`, so that TensorBoard drops the steps that a resume will redo."""
         folder.mkdir(exist_ok=True)
-        for stale in folder.glob(_PREFIX + "*"):
+        for stale in own_event_files(folder):
             with suppress(OSError):  # Windows refuses while TensorBoard has the file open.
                 stale.unlink()
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)

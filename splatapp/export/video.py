@@ -14,6 +14,7 @@ from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image
 
 from splatapp.core.errors import InputError, SplatError
+from splatapp.runs.ownership import begins_with
 from splatapp.simd.threads import thread_count
 from splatapp.system.atomic import PARTIAL_SUFFIX, atomic_path, failures_naming, sync_folder
 from splatapp.system.claims import claimed
@@ -26,6 +27,8 @@ _VP9_OPTIONS = {"crf": "24", "b": "0", "deadline": "good", "cpu-used": "5", "row
 _BT709, _SRGB_TRANSFER = 1, 13
 _SECONDS_PER_KEY_FRAME = 2
 _FRAME_NAME = re.compile(r"frame-\d{5,}\.png")
+# Ours are 8-bit RGB with no metadata, at a fast zlib level. FFmpeg, OpenCV, Blender and Pillow's default all differ.
+_OUR_FRAME = rb"\x89PNG.{20}\x08\x02.{11}IDAT\x78\x5e"
 
 
 def is_video(path: Path) -> bool:
@@ -90,6 +93,8 @@ def write_frame_folder(folder: Path, frames: Iterable[np.ndarray]) -> None:
     """Write numbered PNGs. Earlier frames in the folder are replaced, and a folder with other files is refused."""
     folder = folder.resolve()
     _require_only_frames(folder)
+    if folder.is_dir() and (foreign := [x for x in _frames_in(folder) if not begins_with(x, _OUR_FRAME)]):
+        raise InputError(f"{min(foreign)}: splatapp did not write this. Give a new or empty folder for the frames.")
     # A folder that exists stays: it may be a shell's working directory, or a mount whose parent cannot be written.
     exists = folder.exists()
     partial = folder / f".frames{PARTIAL_SUFFIX}" if exists else folder.with_name(folder.name + PARTIAL_SUFFIX)

@@ -3,8 +3,10 @@
 import json
 import re
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from splatapp.system.atomic import PARTIAL_SUFFIX, atomic_file, sync_folder, wri
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+_PART = re.compile(r"part-\d{5,}\.safetensors")
 
 
 # As safetensors names and orders them. The widest come first, so that every tensor is aligned.
@@ -41,8 +44,18 @@ class CheckpointFiles:
 
 def list_checkpoints(root: Path) -> list[Path]:
     """The checkpoint folders in `root`, newest first."""
-    found = [path for path in root.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
+    found = [path for path in root.glob("step-*") if re.fullmatch(r"step-\d+", path.name) and _is_checkpoint(path)]
     return sorted(found, key=checkpoint_step, reverse=True)
+
+
+def _is_checkpoint(folder: Path) -> bool:
+    """Other programs use such names too. A damaged checkpoint counts, by the name that we gave it and by its files."""
+    with suppress(OSError), (folder / MANIFEST).open("rb") as file:
+        if re.match(rb'{"format_version": \d+, "parts": \[', file.read(64)):
+            return True
+    names = [path.name for path in folder.glob("*")]
+    has_our_name = folder.is_dir() and folder.name == f"step-{checkpoint_step(folder):07d}"
+    return has_our_name and (set(names) <= {MANIFEST} or any(map(_PART.fullmatch, names)))
 
 
 def checkpoint_step(folder: Path) -> int:
@@ -52,7 +65,7 @@ def checkpoint_step(folder: Path) -> int:
 def write_checkpoint(root: Path, step: int, state: Mapping[str, Any], parts: Iterable[dict[str, Tensor]]) -> Path:
     folder = root / f"step-{step:07d}"
     partial = folder.with_name(folder.name + PARTIAL_SUFFIX)
-    for leftover in root.glob(f"*{PARTIAL_SUFFIX}"):
+    for leftover in root.glob(f"*step-{'[0-9]' * 7}*{PARTIAL_SUFFIX}"):
         shutil.rmtree(leftover, ignore_errors=True)
     try:
         partial.mkdir(parents=True)
@@ -73,6 +86,12 @@ def write_checkpoint(root: Path, step: int, state: Mapping[str, Any], parts: Ite
 def remove_checkpoint(folder: Path) -> None:
     """Rename the folder and then delete it, so that an interrupted removal does not look like damage."""
     if folder.exists():
+        others = [x for x in folder.iterdir() if not (x.name in (MANIFEST, ".DS_Store") or _PART.fullmatch(x.name))]
+        if others:  # the user's, or another program's
+            kept = tempfile.mkdtemp(prefix=f"kept-from-{folder.name}-", dir=folder.parent)
+            shutil.copymode(folder, kept)
+            for path in others:
+                shutil.move(path, kept)
         doomed = folder.rename(folder.with_name(f"old-{folder.name}{PARTIAL_SUFFIX}"))
         shutil.rmtree(doomed, ignore_errors=True)
 

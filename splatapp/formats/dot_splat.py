@@ -52,6 +52,8 @@ def _encode_rows(model: Model, warn: Warn) -> bytes:
 
 def write_dot_splat(path: Path, model: Model, warn: Warn) -> None:
     content, sidecar = _encode_rows(model, warn), sidecar_path(path)
+    if needs_sidecar(model) and sidecar.exists() and _read_sidecar(sidecar) is None:
+        raise InputError(f"{sidecar}: the export would replace this, which splatapp did not write. Give another name.")
     with atomic_file(path) as file:
         file.write(content)
         if needs_sidecar(model):

@@ -1,6 +1,8 @@
 """The run folder: its files, its lock, and whether it may be written. In training, only rank 0 touches it."""
 
+import filecmp
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,10 +19,15 @@ from splatapp.formats.curves import read_curves, write_curves
 from splatapp.formats.snapshots import list_snapshots
 from splatapp.runs.checkpoint import Checkpoint, read_checkpoint
 from splatapp.runs.metrics import Metrics
-from splatapp.system.atomic import PARTIAL_SUFFIX, write_atomically
+from splatapp.runs.ownership import begins_with, is_stored_config, is_unedited_config, own_event_files, set_aside
+from splatapp.system.atomic import PARTIAL_SUFFIX, atomic_path, write_atomically
 from splatapp.system.shell import quoted
 
 _LOCK = ".lock"
+# How each of a run's files begins.
+_SPLATS, _SNAPSHOT = rb"ply\n.*comment SplatRenderMode", rb'.{8}{"__metadata__":{"splatapp"'
+_JSON, _REPORT = rb'.*"splatapp_version"', rb".*splatapp report</title>"
+_CURVES = rb'{"step": \d+, "seconds": [^,]+, "gaussians"|[^\n]*\Z'  # or with a line that a crash cut short
 
 
 class RunFolder:
@@ -34,6 +41,8 @@ class RunFolder:
         self.curves = path / "curves.jsonl"
         self.report = path / "report.html"
         self.tensorboard = path / "tensorboard"
+        self.inputs = path / "inputs.json"
+        self.plugins = path / "plugins"
         self._damaged: list[Path] = []
 
     @contextmanager
@@ -66,6 +75,45 @@ class RunFolder:
         return all(
             entry.name in (_LOCK, ".DS_Store") or entry.suffix == PARTIAL_SUFFIX for entry in self.path.iterdir()
         )
+
+    def has_progress(self) -> bool:
+        """Whether splatapp has saved a checkpoint or results here."""
+        return bool(list_checkpoints(self.checkpoints)) or self.metrics_if_intact() is not None
+
+    def is_run(self) -> bool:
+        return is_stored_config(self.config) or self.has_progress()
+
+    def foreign_files(self) -> list[Path]:
+        """The files that a new run would replace, and that we cannot tell that we wrote."""
+        metrics = self.metrics_if_intact()
+        count = b".*element vertex %d\n" % metrics.gaussians if metrics else b""  # which an editor would change
+        ours = {
+            self.config: is_stored_config(self.config),
+            self.splats: self.is_run() and begins_with(self.splats, _SPLATS + count),  # or else it is an export
+            self.metrics: begins_with(self.metrics, _JSON),
+            self.inputs: begins_with(self.inputs, _JSON),
+            self.report: begins_with(self.report, _REPORT),
+            self.curves: begins_with(self.curves, _CURVES),
+        }
+        ours |= {path: begins_with(path, _SNAPSHOT) for path in list_snapshots(self.snapshots).values()}
+        ours |= {path: path.is_dir() for path in (self.checkpoints, self.snapshots, self.tensorboard)}
+        return [path for path, is_ours in ours.items() if path.exists() and not is_ours]
+
+    def kept_inits(self) -> list[Path]:
+        """The copies of models that were refined in place."""
+        pattern = r"init-(run|splats|step-\d+)-[0-9a-f]{8}\.ply"
+        return [path for path in self.path.glob("init-*") if re.fullmatch(pattern, path.name)]
+
+    def splats_are_init(self, init: Path | None = None) -> bool:
+        """Whether splats.ply is still the model that a refinement in place began from."""
+        copies = [init] if init else self.kept_inits()
+        return self.splats.is_file() and any(filecmp.cmp(self.splats, copy, shallow=False) for copy in copies)
+
+    def keep_edited_config(self) -> Path | None:
+        """Before config.yaml is replaced: a copy of it, unless it is certain that the user has not changed it."""
+        if not self.config.exists() or is_unedited_config(self.config, list_checkpoints(self.checkpoints)):
+            return None
+        return set_aside(self.config)
 
     def read_config(self) -> Config:
         if not self.config.is_file():
@@ -120,9 +168,10 @@ class RunFolder:
             self._damaged = list(problems)
             return checkpoint
         if problems:
+            afresh = "another --out" if self.foreign_files() else "--overwrite"
             raise InputError(
                 f"{next(iter(problems.values()))} No checkpoint of this run is intact.\n"
-                "Restore one from a copy, or start again with --overwrite."
+                f"Restore one from a copy, or start again with {afresh}."
             )
         return None
 
@@ -138,14 +187,25 @@ class RunFolder:
         """Remove the curve points and snapshots that are later than the checkpoint that a run goes on from."""
         with suppress(OSError):  # nothing depends on them
             write_curves(self.curves, [point for point in read_curves(self.curves) if point.step <= step])
-            for later, path in list_snapshots(self.snapshots).items():
+            for later, path in self._own_snapshots().items():
                 if later > step:
                     path.unlink()
 
-    def clear(self) -> None:
-        """Remove a run's own files, and nothing else. An interruption leaves an earlier state of that run."""
-        pictures = [*list_snapshots(self.snapshots).values(), *self.tensorboard.glob("events.out.tfevents.*")]
-        for file in (self.splats, self.metrics, self.report, self.curves, *pictures):
+    def clear(self, leaving: Path | None = None) -> None:
+        """Remove a run's own files, once `foreign_files` has found none. An interruption leaves an earlier state of it.
+
+        `leaving` is a model to stand as splats.ply meanwhile.
+        """
+        if leaving is None:
+            self.splats.unlink(missing_ok=True)
+        self.metrics.unlink(missing_ok=True)
+        if leaving and not self.splats_are_init(leaving):
+            with atomic_path(self.splats) as partial:
+                shutil.copyfile(leaving, partial)
+        for file in (self.report, self.curves, *self._own_snapshots().values(), *own_event_files(self.tensorboard)):
             file.unlink(missing_ok=True)
-        for folder in list_checkpoints(self.checkpoints):
+        for folder in reversed(list_checkpoints(self.checkpoints)):
             remove_checkpoint(folder)
+
+    def _own_snapshots(self) -> dict[int, Path]:
+        return {step: path for step, path in list_snapshots(self.snapshots).items() if begins_with(path, _SNAPSHOT)}

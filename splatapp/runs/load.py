@@ -35,7 +35,9 @@ def open_model(path: Path, warn: Warn) -> Model:
             raise
         warn(f"{str(error).splitlines()[0]} Using {folder.splats.name} instead.")
         checkpoint = None
-    if checkpoint and (checkpoint.manifest.phase == Phase.SURVEYED or not folder.splats.is_file()):
+    if checkpoint and (
+        checkpoint.manifest.phase == Phase.SURVEYED or not folder.splats.is_file() or folder.splats_are_init()
+    ):
         return checkpoint_model(checkpoint)
     if not folder.splats.is_file():
         raise InputError(f"{path}: this run has no checkpoint yet.")

@@ -4,19 +4,25 @@ import difflib
 import hashlib
 import importlib.util
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from splatapp.config.options import Config
-from splatapp.config.plugins import split_plugin
+from splatapp.config.plugins import OBJECT, split_plugin
 from splatapp.config.strategies import STRATEGIES
 from splatapp.core.errors import InputError, SplatError, is_out_of_memory
+from splatapp.runs.inputs import Input
+from splatapp.train.plugin_code import definition_of, files_of, settings_of, source_of
+
+_METHODS = {"loss": "__call__", "strategy": "refine"}  # that each kind of plugin must have
+_IMPORTED: dict[Path, str] = {}  # by file: the digest of the code that this process has run
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Plugin:
     file: Path
     name: str
     instance: Any
+    code: Input
 
     def call(self, method: str, *arguments: Any) -> Any:
         with blaming(self.file):
@@ -35,13 +42,41 @@ class Plugins:
     loss: Plugin | None = None
     strategy: Plugin | None = None
 
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return {kind: plugin.code for kind, plugin in vars(self).items() if plugin}
 
-def load_plugins(config: Config, say: Callable[[str], None]) -> Plugins:
-    strategy = None if config.strategy in STRATEGIES else config.strategy
-    return Plugins(
-        _load("loss", config.loss, config.loss_options, "__call__", say),
-        _load("strategy", strategy, config.strategy_options, "refine", say),
-    )
+
+def load_plugins(config: Config, say: Callable[[str], None], objects: Mapping[str, Any] | None = None) -> Plugins:
+    """`objects` has a ready-made `loss` or `strategy`, for which the config holds `object_options`."""
+    plugins = {}
+    for kind in _METHODS:
+        if objects and kind in objects:
+            plugins[kind] = _from_object(kind, objects[kind])
+        elif (reference := getattr(config, kind)) not in (None, *STRATEGIES):
+            plugins[kind] = _load(kind, reference, getattr(config, f"{kind}_options"), say)
+    return Plugins(**plugins)
+
+
+def object_options(kind: str, instance: Any) -> dict[str, Any]:
+    """What a config records of a `loss` or `strategy` object: its name and its settings."""
+    if inspect.isclass(instance):
+        raise InputError(f"{kind} is the class {instance.__name__}. Pass an instance: {instance.__name__}().")
+    if not callable(getattr(instance, _METHODS[kind], None)):
+        raise InputError(f"{kind}: a {type(instance).__name__} has no {_METHODS[kind]} method, which a {kind} needs.")
+    return {kind: f"{OBJECT}:{_name_of(instance)}", f"{kind}_options": settings_of(instance)}
+
+
+def _name_of(instance: Any) -> str:
+    return re.sub(r"\W", "", definition_of(instance).__name__)  # a lambda's is <lambda>
+
+
+def _from_object(kind: str, instance: Any) -> Plugin:
+    name, source, file = _name_of(instance), source_of(instance), OBJECT
+    with suppress(OSError, TypeError):
+        file = inspect.getfile(definition_of(instance))
+    code = Input.of_code(f"the code of {name}", {f"{name}.py": source} if source else {})
+    return Plugin(Path(file), name, instance, code)
 
 
 @contextmanager
@@ -59,17 +94,17 @@ def blaming(file: Path) -> Iterator[None]:
         raise InputError(f"{file}{place}: {type(error).__name__}: {error}") from error
 
 
-def _load(
-    kind: str, reference: str | None, options: Mapping[str, Any], method: str, say: Callable[[str], None]
-) -> Plugin | None:
-    if reference is None:
-        return None
-    file, name = split_plugin(reference)
+def _load(kind: str, reference: str, options: Mapping[str, Any], say: Callable[[str], None]) -> Plugin:
+    (file, name), method = split_plugin(reference), _METHODS[kind]
+    if str(file) == OBJECT:
+        raise InputError(f"the {kind} {name} was a Python object. Only train_scene can be given it again.")
     file = file.resolve()
     if not file.is_file():
         raise InputError(f"{file}: no such file, and the {kind} {name} should be in it.")
     say(f"Running the Python code in {file}, for the {kind} {name}.")
-    classes = {key: value for key, value in vars(_imported(file)).items() if inspect.isclass(value)}
+    files = files_of(file)
+    code = Input.of_code(str(file), files, max((file.parent / each).stat().st_mtime for each in files))
+    classes = {key: value for key, value in vars(_imported(file, code)).items() if inspect.isclass(value)}
     if name not in classes:
         nearest = difflib.get_close_matches(name, classes, n=1)
         raise InputError(f"{file}: there is no class {name}.{f' Did you mean {nearest[0]}?' if nearest else ''}")
@@ -82,14 +117,15 @@ def _load(
         taken = ", ".join(signature.parameters) or "none"
         raise InputError(f"{kind}_options do not fit {name} in {file}: {error}. Its options: {taken}.") from None
     with blaming(file):
-        return Plugin(file, name, classes[name](**options))
+        return Plugin(file, name, classes[name](**options), code)
 
 
-def _imported(file: Path) -> ModuleType:
+def _imported(file: Path, code: Input) -> ModuleType:
     """Under a name of its own, so that a `loss.py` or `random.py` shadows nothing; and afresh after each edit."""
-    source = file.read_bytes()
-    name = f"splatapp_plugin_{hashlib.sha256(bytes(file) + source).hexdigest()[:16]}"
-    if name not in sys.modules:
+    name = f"splatapp_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:16]}"
+    if _IMPORTED.get(file) != code.sha256:
+        if _IMPORTED.pop(file, None):
+            _forget({str(file.parent / each) for each in code.code})
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -97,8 +133,16 @@ def _imported(file: Path) -> ModuleType:
             sys.path.append(str(file.parent))  # so that it can import the files in its folder
         try:
             with blaming(file):
-                exec(compile(source, str(file), "exec"), vars(module))
+                exec(compile(code.code[file.name], str(file), "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
+        _IMPORTED[file] = code.sha256
     return sys.modules[name]
+
+
+def _forget(files: set[str]) -> None:
+    """Unloads the modules of these files, or an edit to one that a plugin imports would be recorded but not run."""
+    for name, module in list(sys.modules.items()):
+        if getattr(module, "__dict__", {}).get("__file__") in files and name != "__main__":
+            del sys.modules[name]

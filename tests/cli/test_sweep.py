@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from splatapp.capture.capture import open_capture
+from splatapp.config.files import to_yaml
 from splatapp.config.options import Config
 from splatapp.experiments.sweep import devices, runner
 from splatapp.runs.folder import RunFolder
@@ -109,6 +110,13 @@ def test_an_index_trains_one_cell(revived, monkeypatch, tmp_path):
     assert "0 to 3" in command("sweep", revived[0], "--index", 4).err
 
 
+def test_threads_reach_each_run(monkeypatch, tmp_path):
+    stand_in(monkeypatch, "")
+    command("sweep", sweep_file(tmp_path, "threads: 5\nsweep: {seed: [0]}"), "--out", tmp_path / "out", "--threads", 3)
+    assert "\nthreads: 3\n" in json.loads((tmp_path / "out" / "seed-0.json").read_text())["config"]
+    assert "--threads cannot fix" in command("sweep", sweep_file(tmp_path, "sweep: {threads: [1]}"), "--threads", 3).err
+
+
 def test_cells_run_side_by_side_on_the_allotted_gpus(monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-abc")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
@@ -127,7 +135,7 @@ def test_cells_run_side_by_side_on_the_allotted_gpus(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("device", "given", "accepted"), [("auto", "null", True), ("auto", 1500, False), ("cpu", "null", False)]
+    ("device", "given", "accepted"), [("auto", None, True), ("auto", 1500, False), ("cpu", None, False)]
 )
 def test_only_a_budget_that_a_gpu_chose_counts_as_left_open(tmp_path, device, given, accepted):
     file, out = tmp_path / "grid.yaml", tmp_path / "out"
@@ -136,7 +144,7 @@ def test_only_a_budget_that_a_gpu_chose_counts_as_left_open(tmp_path, device, gi
     for folder in ("seed-0", "logs"):
         (out / folder).mkdir(parents=True)
     RunFolder(out / "seed-0").write_config(make_plan(cut, open_capture(SAMPLE), "cuda", 1).config)
-    (out / "logs" / "seed-0.yaml").write_text(f"max_gaussians: {given}")
+    (out / "logs" / "seed-0.yaml").write_text(to_yaml(Config(max_gaussians=given)))
     status, said, err = command("sweep", file, "--out", out, "--dry-run")
     assert (status, "unfinished" in said, "max_gaussians 1500 there" in err) == (
         2 * (not accepted),

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from splatapp.capture.images.decode import read_header
+from splatapp.capture.sfm.additions import refuse_added_photos, refuse_added_poses
 from splatapp.capture.sfm.child import ColmapError, require_pycolmap, run_stage
 from splatapp.capture.sfm.footage import Footage
 from splatapp.capture.sfm.pairs import choose_matching
@@ -59,6 +60,10 @@ def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, pr
         if record.mapper:
             return
         require_pycolmap(given)
+        refuse_added_poses(out, work)
+        if "photos" not in record.done:
+            refuse_added_photos(out, work / "photos.json")
+        shutil.rmtree(out / "sparse", ignore_errors=True)
         record.write(out)
 
         def finished(stage: str) -> None:
@@ -76,7 +81,6 @@ def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, pr
         mapper, record.left_out = _map(work, record.photos, threads, progress)
         if not is_enough(record.photos - len(record.left_out), record.photos):
             raise InputError(_failure_message(given, record))
-        shutil.rmtree(out / "sparse", ignore_errors=True)
         shutil.copytree(work / mapper, out / "sparse" / "0")
         record.mapper = mapper
         finished("poses")

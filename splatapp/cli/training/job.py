@@ -52,6 +52,7 @@ def run_command(command: Command, control: ControlFlags) -> int:
     with heavy_imports():
         from splatapp.parallel.group import joined_group
         from splatapp.runs.folder import RunFolder
+        from splatapp.runs.placement import outside_captures
         from splatapp.train.job import Job
         from splatapp.train.run import run_job
 
@@ -61,7 +62,11 @@ def run_command(command: Command, control: ControlFlags) -> int:
             config = merge_options(Options(str(resume), stored), *command.layers)
         if config.capture is None:
             raise InputError(f"{command.resume}: its config.yaml names no capture. Give one with --capture.")
-        out = command.resume or command.out or Path("runs", _scene_name(config.capture))
+        out = (
+            command.resume
+            or command.out
+            or outside_captures(Path("runs", _scene_name(config.capture)), [config.capture])
+        )
         job = Job(
             config=config,
             out=out,

@@ -76,8 +76,8 @@ class InitOptions(OptionGroup):
 
     init: Path | None = option(
         None,
-        "A file to start from, in the capture's coordinates. A point cloud replaces the capture's own points, and "
-        "a splat file's Gaussians are taken as they are.",
+        "What to start from, in the capture's coordinates. A point cloud replaces the capture's own points, and "
+        "the Gaussians of a splat file, a run or a checkpoint are taken as they are.",
     )
     stereo_seeds: Number = option(
         0.3,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from splatapp.core.progress import Warn
 from splatapp.experiments.compare.entries import Entry, read_entries
 from splatapp.experiments.names import as_text, printable
+from splatapp.runs.inputs import recorded_digests
 
 _Item = TypeVar("_Item")
 # Runs on different captures count as one recipe even if these options differ.
@@ -162,10 +163,19 @@ def _warnings(entries: Sequence[Entry]) -> list[str]:
             found.append(f"the capture's photos or poses changed between {pair[0].name} and {pair[1].name}.")
         if pair := _differing_pair(group, lambda entry: _option_texts(entry, ["masks", "background"])):
             found.append(f"{pair[0].name} and {pair[1].name} are scored with different masks or backgrounds.")
+    found += [text for option in ("loss", "strategy", "init") for text in _changed_input(entries, option)]
     known = [entry for entry in entries if entry.run.metrics.hardware]
     if pair := _differing_pair(known, lambda entry: as_text(entry.run.metrics.hardware.get("cpu"))):
         found.append(f"{pair[0].name} and {pair[1].name} ran on different machines, so times are not comparable.")
     return [printable(text) for text in found]
+
+
+def _changed_input(entries: Sequence[Entry], option: str) -> list[str]:
+    """A warning for each file that `option` names, and that had other content in one run than in another."""
+    digests = {x.name: digest for x in entries if (digest := recorded_digests(x.run.folder).get(option))}
+    groups = _grouped([x for x in entries if x.name in digests], lambda x: x.options[option])
+    pairs = [_differing_pair(group, lambda x: digests[x.name]) for group in groups]
+    return [f"{a.options[option]} changed between {a.name} and {b.name}." for a, b in filter(None, pairs)]
 
 
 def _differing_pair(entries: Sequence[Entry], key: Callable[[Entry], Hashable]) -> list[Entry]:

@@ -16,7 +16,7 @@ def check_destination(path: Path) -> None:
     if path.suffix.lower() not in (*_TABLES, *_PLOTS) or path.is_dir():
         raise InputError(f"{path}: give a file that ends in .csv, .md or .json, or for the plot .png, .svg or .pdf.")
     run = RunFolder(path.parent)
-    if path == run.metrics and run.config.exists():
+    if path in (run.metrics, run.inputs) and run.config.exists():
         raise InputError(f"{path}: this is a run's own file. Choose another name.")
 
 

@@ -59,7 +59,7 @@ def read_sweep(path: Path, overrides: Options) -> list[Cell]:
     for key, node in lists.items():
         ends_otherwise = key in ENDINGS and any(fixed.get(ending) for ending in ENDINGS)
         if ends_otherwise or _lookup(fixed, stored_name(key)) is not _ABSENT:
-            raise InputError(f"{place(node)}: {key} is swept, so {overrides.source} cannot fix it too.")
+            raise InputError(f"{place(node)}: {key} is swept, so {overrides.place_of(key)} cannot fix it too.")
     axes = [_axis(key, node, reader) for key, node in lists.items()]
     if (count := math.prod(map(len, axes))) > _MOST_CELLS:
         raise InputError(f"{path}: {count:,} runs are too many for one sweep, which takes {_MOST_CELLS:,}. Split it.")

@@ -1,6 +1,7 @@
 """Trains the runs of a sweep, each in a process of its own, as devices become free."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -100,6 +101,11 @@ def run_cells(
                 told_to_stop = True
                 for one in running if os.name == "posix" else []:  # Windows sends Ctrl-C to every child itself
                     one.process.send_signal(flags.stop_signal)
+            if flags.save:
+                flags.save = False
+                # A run that has no curves yet has nothing to save, and may have no handler for the signal.
+                for one in (one for one in running if one.fraction_done()):
+                    one.process.send_signal(signal.SIGUSR1)
             for one in [one for one in running if one.process.poll() is not None]:
                 running.remove(one)
                 devices.give_back(one.lease)

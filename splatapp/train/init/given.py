@@ -18,6 +18,7 @@ from splatapp.core.progress import Warn
 from splatapp.core.tensors.rng import uniform
 from splatapp.formats.registry import splat_formats
 from splatapp.formats.splat_files import read_splat_file
+from splatapp.runs.load import open_model
 from splatapp.system.open3d_loader import import_open3d
 
 # A PLY may be a point cloud or a splat file, so it is told by its content.
@@ -31,9 +32,11 @@ _FARTHEST = 1e4  # likewise; Open3D numbers voxels in 32 bits
 def read_init(path: Path, warn: Warn) -> Cloud | Model:
     suffix = path.suffix.lower()
     with file_errors_explained(path):
-        if path.is_dir() or suffix not in CLOUD_SUFFIXES + _SPLAT_SUFFIXES:
+        if path.is_dir():
+            return open_model(path, warn)
+        if suffix not in CLOUD_SUFFIXES + _SPLAT_SUFFIXES:
             raise InputError(
-                f"{path}: --init takes a point cloud or a splat file, such as a run's splats.ply.\n"
+                f"{path}: --init takes a point cloud or a splat file, or a run or one of its checkpoints.\n"
                 f"Convert it to one of {', '.join(CLOUD_SUFFIXES + _SPLAT_SUFFIXES)}."
             )
         path.open("rb").close()  # Open3D would only call a missing file empty

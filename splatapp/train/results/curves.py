@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
-from splatapp.formats.curves import CurvePoint, append_point
+from splatapp.formats.curves import CurvePoint, append_point, read_curves
 from splatapp.runs.manifest import Counters
 from splatapp.train.control.clock import RunClock
 from splatapp.train.events import Listener, Recorded
@@ -26,7 +26,8 @@ class CurveLog:
         """Add a point, with the mean of the losses since the point before."""
         loss = fmean(self._losses) if self._losses else None
         self._losses.clear()
-        if self._rank == 0:
+        # A run that was killed while it wrote its results has its last point already.
+        if self._rank == 0 and (loss is not None or all(x.step < counters.step for x in read_curves(self._path))):
             seconds = round(self._clock.seconds, 2)
             point = CurvePoint(
                 step=counters.step, seconds=seconds, gaussians=counters.gaussians, loss=loss, psnr=psnr, ssim=ssim

@@ -1,25 +1,25 @@
 """Starts a job: chooses the engine, opens the capture, plans the run, and claims its folder."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 
 from splatapp.capture.capture import Capture, open_capture
 from splatapp.config.options import Config
-from splatapp.config.resume import recipe_differences
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
 from splatapp.parallel.group import Group
 from splatapp.render.choose import build_for_ranks, choose_engine
 from splatapp.render.engine import Engine
 from splatapp.runs.folder import RunFolder
+from splatapp.runs.placement import refuse_inside_capture
 from splatapp.simd.jit import on_first_compile
 from splatapp.train.control.clock import RunClock
 from splatapp.train.densify.memory_budget import gaussians_that_fit
 from splatapp.train.events import Finished, Listener, Note, Planned, Working
 from splatapp.train.job import Job
 from splatapp.train.plan import Plan, make_plan
-from splatapp.train.plugins import load_plugins
-from splatapp.train.setup.existing_run import ExistingRun, find_existing_run
+from splatapp.train.plugins import Plugins, load_plugins
+from splatapp.train.setup.claim import claiming
+from splatapp.train.setup.existing_run import ExistingRun, find_existing_run, run_to_replace
 from splatapp.train.setup.trainer import Trainer, build_trainer
 
 
@@ -35,12 +35,14 @@ def start_job(
     def progress(label: str, done: int, total: int) -> None:
         listen(Working(label, done, total))
 
-    plugins = load_plugins(config, lambda text: listen(Note(text)))
+    if group.rank == 0 and not folder.is_run():
+        refuse_inside_capture(folder.path, config.capture)
+    plugins = load_plugins(config, lambda text: listen(Note(text)), job.objects)
     with clock.one_time_work():
         engine = choose_engine(config.device, warn, group.local_rank, group.local_size)
     with clock.one_time_work():
         capture = _open_capture(job, progress)
-    _check_ranks_agree(group, engine, capture)
+    _check_ranks_agree(group, engine, capture, plugins)
     group.connect(engine.device, config.timeout_seconds)
     for note in (*map(Note, capture.notes), *(Note(text, warning=True) for text in capture.warnings)):
         listen(note)
@@ -51,12 +53,17 @@ def start_job(
     existing = ExistingRun()
     if group.rank == 0 and not job.dry_run:
         stack.enter_context(folder.locked())
-        if not job.overwrite:
+        if job.overwrite:
+            existing = run_to_replace(folder, job, warn)
+        else:
             inherit = ("batch_size",) if engine.free_memory() is None else ("batch_size", "max_gaussians")
-            existing = find_existing_run(folder, job, capture.fingerprint, lambda x: plan_for(x).config, inherit, warn)
+            existing = find_existing_run(
+                folder, job, capture.fingerprint, plugins.inputs, lambda x: plan_for(x).config, inherit, warn
+            )
     existing = existing.broadcast(group)
     if existing.metrics:
-        listen(Note(f"{folder.path} is finished already. Use --overwrite to train it again."))
+        again = "" if group.rank or folder.foreign_files() else " Use --overwrite to train it again."
+        listen(Note(f"{folder.path} is finished already.{again}"))
         listen(Finished(folder.path, existing.metrics))
         return None
 
@@ -70,11 +77,13 @@ def start_job(
     if job.dry_run:
         return None
 
-    with _claiming(folder, plan.config, job.overwrite) if group.rank == 0 else nullcontext():
+    with claiming(folder, plan.config, plugins.inputs, existing, warn) if group.rank == 0 else nullcontext():
         trainer = build_trainer(
             plan, capture, engine, group, warn, plugins=plugins, existing=existing, clock=clock, progress=progress
         )
         stack.callback(trainer.runtime.images.close)
+    if "init" in existing.inherited and not existing.manifest:
+        listen(Note(f"Refining in place. The model that it begins from is kept as {plan.config.init}."))
     if existing.manifest:
         clock.add(trainer.state.counters.seconds)
         listen(Note(f"Resuming from step {trainer.state.counters.step:,}."))
@@ -90,41 +99,19 @@ def _open_capture(job: Job, progress: Progress) -> Capture:
     return open_as_it_is(job.config.capture, job.config)
 
 
-@contextmanager
-def _claiming(folder: RunFolder, config: Config, overwrite: bool) -> Iterator[None]:
-    """Writes config.yaml, before or after the block that loads the run.
-
-    A new run's is written first, so that it can be resumed if it is killed while loading. An earlier run is replaced
-    only afterwards, when the new one is known to start.
-    """
-    if is_new := folder.is_empty():
-        folder.write_config(config)
-    try:
-        yield
-    except InputError:
-        if is_new:
-            folder.config.unlink()
-        raise
-    if overwrite:
-        folder.clear()
-    if overwrite or _outdates(config, folder.read_config()):
-        folder.write_config(config)
-
-
-def _outdates(config: Config, stored: Config) -> bool:
-    return config.capture != stored.capture or bool(recipe_differences(stored, config))
-
-
 def ready_engine(device: str, local_ranks: int, listen: Listener) -> bool:
     """Compile or build once, before the ranks start. Returns whether they can use GPUs."""
     with on_first_compile(lambda text: listen(Note(text))):
         return build_for_ranks(device, local_ranks, lambda text: listen(Note(text, warning=True)))
 
 
-def _check_ranks_agree(group: Group, engine: Engine, capture: Capture) -> None:
-    everyone = group.all_gather([engine.device_kind, capture.fingerprint])
-    for rank, (kind, fingerprint) in enumerate(everyone):
+def _check_ranks_agree(group: Group, engine: Engine, capture: Capture, plugins: Plugins) -> None:
+    digests = " ".join(each.sha256 for each in plugins.inputs.values())
+    everyone = group.all_gather([engine.device_kind, capture.fingerprint, digests])
+    for rank, (kind, fingerprint, code) in enumerate(everyone):
         if kind != everyone[0][0]:
             raise InputError(f"rank 0 would use the {everyone[0][0]} and rank {rank} the {kind}. Set --device.")
         if fingerprint != everyone[0][1]:
             raise InputError(f"{capture.root}: ranks 0 and {rank} see different captures. Copy it again.")
+        if code != everyone[0][2]:
+            raise InputError(f"ranks 0 and {rank} have different code for the loss or strategy. Copy it again.")
