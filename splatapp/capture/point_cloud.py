@@ -1,26 +1,26 @@
 """Reads point clouds. Coordinates stay in float64, because survey coordinates are in the millions."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from splatapp.capture.colmap.text import read_points
+from splatapp.capture.text_cloud.layout import find_layout
+from splatapp.capture.text_cloud.pcd import read_pcd_header, unpacked_colors
+from splatapp.capture.text_cloud.table import read_table, require_rows
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
 from splatapp.formats.ply.dialects import with_plain_names
-from splatapp.formats.ply.layout import header_metadata, read_header, row_blocks
+from splatapp.formats.ply.layout import header_metadata, read_header, row_blocks, warn_of_surplus
 from splatapp.system.open3d_loader import import_open3d
 
-CLOUD_SUFFIXES = (".ply", ".las", ".laz", ".pcd", ".pts", ".xyz", ".xyzn", ".xyzrgb")
-MOST_POINTS = 10_000_000  # a larger PLY or LAS file is subsampled evenly
+CLOUD_SUFFIXES = (".ply", ".las", ".laz", ".pcd", ".pts", ".xyz", ".xyzn", ".xyzrgb", ".csv", ".tsv", ".txt", ".asc")
+MOST_POINTS = 10_000_000  # a larger cloud is subsampled evenly
 _FARTHEST = 1e15
 _COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
 _LAS_BLOCK = 1 << 18
-_LONGEST_LINE = 1 << 16
 _MOST_POINTS_PER_BYTE = 20  # points per byte, which is more than a compressed PCD can hold
 
 
@@ -39,7 +39,7 @@ class Cloud:
 
 def read_cloud(path: Path, warn: Warn) -> Cloud:
     suffix = path.suffix.lower()
-    reader = {".ply": read_ply_cloud, ".las": _read_las, ".laz": _read_las}.get(suffix, _read_with_open3d)
+    reader = {".ply": read_ply_cloud, ".las": _read_las, ".laz": _read_las, ".pcd": _read_pcd}.get(suffix, _read_text)
     cloud = reader(path, warn)
     if len(cloud.points) == 0:
         raise _damaged(path, "no points can be read from it")
@@ -66,6 +66,7 @@ def read_ply_cloud(path: Path, warn: Warn) -> Cloud:
                 np.stack([block[name][::step] for name in columns], axis=1, dtype=np.float64)
                 for block in row_blocks(file, header, "vertex")
             ]
+        warn_of_surplus(file, header, warn)
     rows = np.concatenate([np.zeros((0, len(columns))), *blocks])
     points = rows[:, :3] + header_metadata(header).get("origin", 0.0)
     in_bytes = vertex.row is not None and all(vertex.row[name].itemsize == 1 for name in channels)
@@ -91,94 +92,37 @@ def _read_las(path: Path, warn: Warn) -> Cloud:
     return _finite(path, rows[:, :3], rows[:, 3:] if rows[:, 3:].any() else None, warn)
 
 
-def _read_with_open3d(path: Path, warn: Warn) -> Cloud:
-    """Open3D allocates whatever a header asks for and fills in missing rows, so the count is checked first."""
-    kind = path.suffix[1:].lower()
-    with TemporaryDirectory() as folder:
-        copy = Path(folder, f"cloud.{kind}")
-        source, rows = _checked_pcd(path, copy) if kind == "pcd" else (copy, _copy_rows(path, copy, kind == "pts"))
-        open3d = import_open3d()
-        with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
-            cloud = open3d.io.read_point_cloud(str(source), format=kind)
-    if len(cloud.points) < rows:
-        raise _damaged(path, f"only {len(cloud.points):,} of its {rows:,} rows have the columns of a .{kind} file")
-    return _finite(path, np.array(cloud.points), np.array(cloud.colors) if cloud.has_colors() else None, warn)
+def _read_text(path: Path, warn: Warn) -> Cloud:
+    if path.name.lower() == "points3d.txt":  # COLMAP's rows end in tracks of any length
+        return Cloud(*read_points(path))
+    rows, _ = read_table(path, partial(find_layout, path, warn=warn), MOST_POINTS)
+    return _finite(path, rows[:, :3], rows[:, 3:] if rows[:, 3:].any() else None, warn)
 
 
-def _checked_pcd(path: Path, copy: Path) -> tuple[Path, int]:
-    """The file to give to Open3D, and its count of points."""
-    with path.open("rb") as file:
-        start = file.read(4096)
-    if not (found := re.search(rb"^POINTS[ \t]+(\d{1,30})", start, re.MULTILINE)):
-        raise _damaged(path, "its header gives no count of points")
-    if re.search(rb"^DATA[ \t]+binary", start, re.MULTILINE):
-        _require_rows(path, int(found[1]), path.stat().st_size * _MOST_POINTS_PER_BYTE)
-        return path, int(found[1])
-    rows = 0
-    with copy.open("w", encoding="utf-8") as target:
-        for _, line in _lines(path):
-            target.write(line + "\n")
-            rows += line[0] in "+-.0123456789" or line.lower().startswith("nan")
-    _require_rows(path, int(found[1]), rows)
-    return copy, int(found[1])
-
-
-def _copy_rows(path: Path, copy: Path, counted: bool) -> int:
-    """Copy the rows in the form that Open3D needs, and return how many there are.
-
-    The copy has spaces between fields and, if `counted`, starts with one count of all the rows, as PTS does.
-    """
-    rows = stated = 0
-    with copy.open("w", encoding="utf-8") as target:
-        target.write(f"{0:<20}\n" * counted)
-        for number, line in _lines(path):
-            fields = line.replace(",", ".").split(";") if ";" in line else line.split("," if "," in line else None)
-            numbers = sum(map(_is_number, fields[:3]))
-            if numbers == 3:
-                target.write(" ".join(fields) + "\n")
-                rows += 1
-            elif re.fullmatch("[0-9]{1,30}", line) and (counted or not rows):
-                stated += int(line)  # a PTS file has one before each scan
-            elif not rows and numbers < 2 and re.search("[A-Za-z]", line):
-                continue  # a heading
-            elif line.strip(",; \t") and not line.startswith(("#", "//")):
-                raise _damaged(f"{path}, line {number}", f"expected numbers x y z, but found {line[:60]!r}")
-        if counted:
-            target.seek(0)
-            target.write(str(rows))
-    _require_rows(path, stated, rows)
-    return rows
-
-
-def _is_number(field: str) -> bool:
-    try:
-        float(field)
-    except ValueError:
-        return False
-    return True
-
-
-def _require_rows(path: Path, stated: int, rows: int) -> None:
-    if stated > rows:
-        raise _damaged(path, f"the file is cut short: its header promises {stated:,} points")
-
-
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The numbered lines, without the byte-order mark and the blank lines that Open3D fails on."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), start=1):
-            if len(line) == _LONGEST_LINE:
-                raise _damaged(path, "it is not a text file of points")
-            if line := line.strip():
-                yield number, line
+def _read_pcd(path: Path, warn: Warn) -> Cloud:
+    header = read_pcd_header(path)
+    if layout := header.text_layout:
+        rows, count = read_table(path, lambda _: layout, MOST_POINTS)
+        require_rows(path, header.count, count)
+        return _finite(path, rows[:, :3], unpacked_colors(rows[:, 3]) if rows.shape[1] > 3 else None, warn, 255)
+    # Open3D allocates whatever a header asks for, so the count is checked first.
+    require_rows(path, header.count, path.stat().st_size * _MOST_POINTS_PER_BYTE)
+    open3d = import_open3d()
+    with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
+        cloud = open3d.io.read_point_cloud(str(path), format="pcd")
+    require_rows(path, header.count, len(cloud.points))
+    return _finite(path, np.array(cloud.points), np.array(cloud.colors) if cloud.has_colors() else None, warn, 1)
 
 
 def _finite(path: Path, points: np.ndarray, levels: np.ndarray | None, warn: Warn, white: int | None = None) -> Cloud:
-    """A cloud of the finite points. If `white` is not given, it is the least of 1, 255 and 65535 that fits `levels`."""
+    """A cloud of the finite points. By default `white` is the least of 1, 255 and 65535 that fits most levels."""
     colors = None
     if levels is not None:
         levels = np.nan_to_num(levels, posinf=0, neginf=0)
-        white = white or next((limit for limit in (1, 255) if levels.max(initial=0) <= limit), 65535)
+        typical = np.median(lit) if (lit := levels[levels > 0]).size else 0
+        white = white or next((limit for limit in (1, 255) if typical <= limit), 65535)
+        if beyond := ((levels < 0) | (levels > white)).any(1).sum():
+            warn(f"{path}: {beyond:,} points have a colour beyond the others' range of 0 to {white}, which is clipped.")
         colors = np.rint(levels.clip(0, white) * (255 / white)).astype(np.uint8)
     finite = (np.abs(points) <= _FARTHEST).all(axis=1)
     if not finite.all():

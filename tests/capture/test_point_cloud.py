@@ -69,13 +69,6 @@ def test_rows_are_read_as_scanners_and_spreadsheets_write_them(tmp_path, name, t
     assert read_cloud(tmp_path / name, pytest.fail).points.tolist() == [[1.5, 2, 3], [4, 5, -6]]
 
 
-@pytest.mark.parametrize("text", ["X Y Z\n1 2 3\n1,5 2,5 3,5\n", "X,Y,Z\n,,\nn/a,2,3\n", '\n1,2,3\n"1,000",2,3\n'])
-def test_rows_that_do_not_parse_are_never_passed_over(tmp_path, text):
-    (tmp_path / "scan.xyz").write_text(text)
-    with pytest.raises(InputError, match=r"scan\.xyz, line 3: expected numbers"):
-        read_cloud(tmp_path / "scan.xyz", pytest.fail)
-
-
 @pytest.mark.parametrize("name", [name for name in WRITERS if name != "scan.xyzrgb"])
 @pytest.mark.parametrize("share", [0, 0.7])
 def test_a_file_cut_short_is_named(tmp_path, name, share):

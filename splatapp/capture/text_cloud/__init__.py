@@ -1,0 +1,1 @@
+"""Point clouds that are tables of text: XYZ, PTS, CSV and the rows of a PCD."""
