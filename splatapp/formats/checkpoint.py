@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,17 +63,23 @@ def checkpoint_step(folder: Path) -> int:
     return int(folder.name.removeprefix("step-"))
 
 
-def write_checkpoint(root: Path, step: int, state: Mapping[str, Any], parts: Iterable[dict[str, Tensor]]) -> Path:
+def write_checkpoint(
+    root: Path, step: int, state: Mapping[str, Any], parts: Iterable[dict[str, Tensor]], threads: int = 1
+) -> Path:
+    """It writes up to `threads` parts at once, and takes the next of `parts` only when one of those is done."""
     folder = root / f"step-{step:07d}"
     partial = folder.with_name(folder.name + PARTIAL_SUFFIX)
     for leftover in root.glob(f"*step-{'[0-9]' * 7}*{PARTIAL_SUFFIX}"):
         shutil.rmtree(leftover, ignore_errors=True)
     try:
         partial.mkdir(parents=True)
-        listed = []
-        for number, tensors in enumerate(parts):
-            name = f"part-{number:05d}.safetensors"
-            listed.append({"file": name, **_write_part(partial / name, tensors)})
+        with ThreadPoolExecutor(threads) as pool:
+            writes: list[Future[dict[str, Any]]] = []
+            for number, tensors in enumerate(parts):
+                writes.append(pool.submit(_write_part, partial / f"part-{number:05d}.safetensors", tensors))
+                if len(writes) >= threads:
+                    writes[-threads].result()
+            listed = [write.result() for write in writes]
         manifest = {"format_version": FORMAT_VERSION, "parts": listed, "state": state}
         write_atomically(partial / MANIFEST, json.dumps({**manifest, "crc32": _checksum(manifest)}).encode())
         remove_checkpoint(folder)
@@ -115,8 +122,8 @@ def open_checkpoint(folder: Path) -> CheckpointFiles:
     return CheckpointFiles(folder, manifest["state"], manifest["parts"])
 
 
-def _write_part(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, int]:
-    """Returns the file's size and CRC-32.
+def _write_part(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    """Returns the file's entry in the manifest.
 
     `safetensors.torch.save` gives the same bytes, but holds the GIL while it copies them, which stalls training.
     """
@@ -137,7 +144,7 @@ def _write_part(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, int]:
             content = tensors[name].contiguous().flatten().numpy().data
             file.write(content)
             crc32 = zlib.crc32(content, crc32)
-    return {"bytes": len(header) + end, "crc32": crc32}
+    return {"file": path.name, "bytes": len(header) + end, "crc32": crc32}
 
 
 def _checksum(manifest: Mapping[str, Any]) -> int:

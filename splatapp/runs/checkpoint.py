@@ -47,9 +47,10 @@ def read_checkpoint(folder: Path) -> Checkpoint:
         raise container.DamagedCheckpointError(f"{folder / container.MANIFEST}: {key} is missing or damaged.") from None
 
 
-def write_checkpoint(root: Path, manifest: Manifest, parts: Iterable[Columns]) -> Path:
+def write_checkpoint(root: Path, manifest: Manifest, parts: Iterable[Columns], threads: int = 1) -> Path:
     """Returns the new checkpoint's folder, inside `root`."""
-    return container.write_checkpoint(root, manifest.counters.step, manifest.as_stored(), map(_to_stored, parts))
+    step, state = manifest.counters.step, manifest.as_stored()
+    return container.write_checkpoint(root, step, state, map(_to_stored, parts), threads)
 
 
 def _to_stored(columns: Columns) -> dict[str, Tensor]:
@@ -57,7 +58,7 @@ def _to_stored(columns: Columns) -> dict[str, Tensor]:
     stored = {_STORED_NAMES.get(name, name): values for name, values in columns.items()}
     params, moments = stored.pop("params"), stored.pop("moments")
     gaussians, used = from_params(params), sh_columns(params_sh_degree(params.shape[1])).stop
-    stored |= {name: getattr(gaussians, name).clone() for name in PARAMETER_COLUMNS}
+    stored |= {name: getattr(gaussians, name) for name in PARAMETER_COLUMNS}
     return stored | {"adam_moments": moments[:, :, :used]}
 
 

@@ -60,3 +60,15 @@ def test_a_part_is_what_the_safetensors_library_writes(tmp_path):
     part |= {"wide": torch.rand(3).double(), "state.empty": torch.zeros(3, 0)}
     written = write_checkpoint(tmp_path, 1, {}, [part]) / "part-00000.safetensors"
     assert written.read_bytes() == safetensors.torch.save({name: x.contiguous() for name, x in part.items()})
+
+
+def test_parts_written_at_once_give_the_same_files_and_any_of_them_can_fail(tmp_path):
+    parts = [{"x": torch.rand(size)} for size in (90_000, 5, 0, 700, 3, 40)]
+    one, four = (write_checkpoint(tmp_path / str(threads), 1, {}, parts, threads) for threads in (1, 4))
+    assert {x.name: x.read_bytes() for x in one.iterdir()} == {x.name: x.read_bytes() for x in four.iterdir()}
+    for failing in (0, 5):
+        outcomes = [OSError(28, "No space left") if number == failing else {} for number in range(6)]
+        disk = mock.patch("splatapp.formats.checkpoint._write_part", side_effect=outcomes)
+        with disk, pytest.raises(OSError, match="No space"):
+            write_checkpoint(four.parent, 2, {}, parts, 4)
+        assert list(four.parent.iterdir()) == [four]

@@ -50,12 +50,12 @@ class SlowDisk:
         self.until, self.released, self.threads, self.step = until, threading.Event(), set(), 0
         write, collect = writer.write_checkpoint, background.BackgroundWriter.collect
 
-        def slow_write(root, manifest, parts):
+        def slow_write(root, manifest, *arguments):
             if manifest.counters.step == 10:
                 assert self.released.wait(60)
                 if error:
                     raise error
-            return write(root, manifest, parts)
+            return write(root, manifest, *arguments)
 
         def releasing(own, *, wait):
             if wait and self.step > 10:

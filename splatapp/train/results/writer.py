@@ -22,6 +22,7 @@ from splatapp.runs.checkpoint import Columns, write_checkpoint
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.manifest import Counters, Manifest
 from splatapp.runs.metrics import Metrics
+from splatapp.simd.threads import thread_count
 from splatapp.system.memory import peak_memory_bytes
 from splatapp.train.densify.rebalance import share_state_columns
 from splatapp.train.events import Listener, Saved
@@ -31,6 +32,7 @@ from splatapp.train.scene import Scene
 from splatapp.train.state import TrainState
 
 PART_ROWS = 1 << 15
+_WRITING_THREADS = 4
 T = TypeVar("T")
 
 
@@ -55,9 +57,11 @@ class RunWriter:
         share_state_columns(shard, self.group)
         counters.seconds, counters.stage_seconds = self.stages.read()
         manifest, self._requested = self._manifest(state), requested
+        # One thread cannot keep a fast disk busy. Training on a GPU leaves cores free for more.
+        threads = min(_WRITING_THREADS, thread_count()) if self.group.device.type == "cuda" else 1
 
         def write(parts: Iterable[Columns]) -> Path:
-            saved = write_checkpoint(self.folder.checkpoints, manifest, parts)
+            saved = write_checkpoint(self.folder.checkpoints, manifest, parts, threads)
             self.folder.trim_checkpoints(saved, self.config.keep_checkpoints)
             return saved
 
