@@ -39,7 +39,8 @@ def filled(capture, count, memory, disk, folder):
     views = [capture.views[number % 4] for number in range(count)]
     photos = PhotoCache({number: (view, view.camera) for number, view in enumerate(views)}, 2, memory)
     photos.spill_to(folder, disk)
-    photos.fill()
+    photos.start_loading()
+    photos.finish_loading()
     return photos
 
 

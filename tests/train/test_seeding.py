@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from PIL import Image
 
 from data.still_life.scene import SCENE_SIZE, surface_distance
 from splatapp.capture.capture import open_capture
+from splatapp.capture.images.loader import PhotoLoader
 from splatapp.config.options import Config
 from splatapp.core.camera import Camera, locate
 from splatapp.core.coordinates import Coordinates
@@ -13,8 +16,10 @@ from splatapp.core.gaussians import SH_DC, from_params
 from splatapp.core.model import Model
 from splatapp.core.params import MEANS, SH
 from splatapp.formats.splat_files import write_splat_file
+from splatapp.train.init import seeds as seeding
 from splatapp.train.init.frusta import count_frusta
-from splatapp.train.init.stereo import FAR
+from splatapp.train.init.stereo import FAR, DepthMap
+from splatapp.train.init.votes import TOLERANCE, count_votes
 from splatapp.train.setup.coordinates import training_coordinates
 from tests import support
 from tests.capture.dialects import write_ply_cloud
@@ -125,3 +130,51 @@ def test_frusta_are_counted_as_cameras_locate_points(views, count):
     points = np.random.default_rng(0).normal(0, 3, (count, 3))
     expected = sum((locate(camera, points)[2] for camera in cameras), np.zeros(count, int))
     assert count_frusta(cameras, points).tolist() == expected.tolist()
+
+
+def test_votes_are_counted_as_cameras_locate_points():
+    rng, maps = np.random.default_rng(0), []
+    points, expected = rng.normal(0, 2, (3000, 3)), np.zeros((2, 3000), int)
+    points[::50] = np.nan
+    for camera in (view.camera.resized(20, 15) for view in open_capture(SAMPLE).views[::8]):
+        inverse_depth, empty = rng.choice([0.2, 0.3, np.nan], (15, 20)), rng.random((15, 20)) < 0.1
+        maps.append(DepthMap(camera, None, inverse_depth, 0.03, None, empty))
+        pixels, depths, inside = locate(camera, points)
+        columns, rows = pixels[inside].astype(int).T
+        in_front = (1 / depths[inside] - inverse_depth[rows, columns]) / 0.03
+        expected[:, inside] += [np.abs(in_front) <= TOLERANCE, (in_front > 2 * TOLERANCE) | empty[rows, columns]]
+    assert expected.sum(1).min() > 100 and np.array_equal(count_votes(points, maps), expected)
+
+
+@pytest.fixture
+def late_photo(monkeypatch):
+    """The last photo to load, which is held out, is not decoded until stereo has ended."""
+    name, fused, load, fuse = open_capture(SAMPLE).views[40].name, threading.Event(), PhotoLoader.__call__, seeding.fuse
+
+    def delay(error=None):
+        def slow_load(loader, view, camera):
+            if view.name == name:
+                assert fused.wait(60)
+                if error:
+                    raise error
+            return load(loader, view, camera)
+
+        monkeypatch.setattr(PhotoLoader, "__call__", slow_load)
+        monkeypatch.setattr(seeding, "fuse", lambda *arguments: (fuse(*arguments), fused.set())[0])
+
+    return delay
+
+
+def test_stereo_runs_while_photos_load_and_gives_the_same_seeds(late_photo):
+    expected = tiny_trainer(downscale=12).state.shard.params
+    late_photo()
+    assert torch.equal(tiny_trainer(downscale=12).state.shard.params, expected)
+
+
+def test_damage_that_is_found_after_seeding_still_stops_the_run_before_it_trains(late_photo, tmp_path):
+    late_photo(InputError("a damaged photo"))
+    threads = set(threading.enumerate())
+    with pytest.raises(InputError, match="a damaged photo"):
+        train(tmp_path / "run", downscale=12)
+    assert not (tmp_path / "run" / "curves.jsonl").exists()
+    assert not [thread for thread in set(threading.enumerate()) - threads if thread.name.startswith("photos")]

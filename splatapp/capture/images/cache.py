@@ -8,7 +8,7 @@ memory, to a file, or to neither, in which case it is decoded again at each visi
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
@@ -51,6 +51,8 @@ class PhotoCache:
         self._memory: dict[Key, Photo] = {}
         self._disk: _PhotoFile | None = None
         self._pending: dict[Key, Future[Photo]] = {}
+        self._loading: dict[int, Future[None]] = {}  # in order, the first decodings that nobody has waited for yet
+        self._progress: Progress = unreported
 
     def __len__(self) -> int:
         return len(self._sources)
@@ -80,10 +82,9 @@ class PhotoCache:
                 room = min(free * _SHARE_OF_FREE_DISK if disk_bytes is None else disk_bytes, 0.9 * free) / sharers
                 self._disk, self._on_disk = _PhotoFile(folder), _first_that_fit(rest, room)
 
-    def fill(self, progress: Progress = unreported) -> None:
-        """Decode every photo once, so that a damaged one is found before training and not hours into it."""
-        numbers = list(self._sources)
-        order = loading_order(self._sources.values())
+    def start_loading(self, progress: Progress = unreported) -> None:
+        """Begin to decode every photo once, so that a damaged one is found before training and not hours into it."""
+        numbers, self._progress = list(self._sources), progress
 
         def admit(view: int) -> None:
             if view in self._in_memory or view in self._on_disk:
@@ -91,18 +92,30 @@ class PhotoCache:
             else:
                 read_pixels(self._sources[view][0], (1, 1))
 
-        for done, _ in enumerate(self._pool.map(admit, [numbers[index] for index in order]), 1):
-            progress("Loading photos", done, len(order))
+        order = [numbers[index] for index in loading_order(self._sources.values())]
+        self._loading = {view: self._pool.submit(admit, view) for view in order}
+
+    def as_loaded(self, views: Iterable[int]) -> Iterator[int]:
+        """Each of `views` once it is decoded. Progress and damage are reported here, on the caller's thread."""
+        wanted = set(views)
+        yield from wanted - self._loading.keys()
+        wanted &= self._loading.keys()
+        for view in list(self._loading):
+            if not wanted:
+                return
+            self._loading.pop(view).result()
+            self._progress("Loading photos", len(self) - len(self._loading), len(self))
+            if view in wanted:
+                wanted.remove(view)
+                yield view
+
+    def finish_loading(self) -> None:
+        for _ in self.as_loaded(self._loading):
+            pass
 
     def get(self, view: int, shrink: int = 1) -> Photo:
         pending = self._pending.pop((view, shrink), None)
         return pending.result() if pending else self._fetch((view, shrink))
-
-    def each(self, views: Sequence[int]) -> Iterator[Photo]:
-        """The photos of `views` at full size, in order, with prefetching."""
-        for place, view in enumerate(views):
-            self._request([(later, 1) for later in views[place : place + self._ahead]])
-            yield self.get(view)
 
     def expect(self, upcoming: Sequence[Key]) -> None:
         """Prefetch the photos that the next steps will ask for."""
@@ -114,6 +127,7 @@ class PhotoCache:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
         self._pending.clear()
+        self._loading.clear()
         self._memory.clear()
         if self._disk:
             self._disk.close()

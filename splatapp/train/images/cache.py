@@ -1,6 +1,7 @@
 """This rank's share of the photos, wherever each is held."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -49,8 +50,11 @@ class ImageCache:
         self.host.close()
 
 
-def load_images(capture: Capture, plan: Plan, views: Sequence[int], group: Group, progress: Progress) -> ImageCache:
-    """Decodes each of `views` once, so that a damaged photo is found before training and not during it."""
+@contextmanager
+def loading_images(
+    capture: Capture, plan: Plan, views: Sequence[int], group: Group, progress: Progress
+) -> Iterator[ImageCache]:
+    """Decodes each of `views` while the block runs, and waits for the rest at its end. A failure closes the cache."""
     config = plan.config
     sources = {view: (capture.views[view], plan.cameras[view]) for view in views}
     host = PhotoCache(sources, thread_count(), photo_memory_cap(config, group.local_size))
@@ -58,8 +62,9 @@ def load_images(capture: Capture, plan: Plan, views: Sequence[int], group: Group
     if not is_inside(cache_folder(), capture.root):
         host.spill_to(cache_folder(), disk_bytes, group.local_size)
     try:
-        host.fill(progress)
+        host.start_loading(progress)
+        yield ImageCache(host, group.device)
+        host.finish_loading()
     except BaseException:
         host.close()
         raise
-    return ImageCache(host, group.device)

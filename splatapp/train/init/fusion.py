@@ -12,10 +12,10 @@ from splatapp.core.camera import locate, unproject
 from splatapp.core.tensors.rng import uniform
 from splatapp.simd.threads import thread_count
 from splatapp.train.init.stereo import FAR, DepthMap
+from splatapp.train.init.votes import TOLERANCE, count_votes
 
 _STRIDE = 2
 _WITNESSES, _MOST_OBJECTORS = 12, 64
-_TOLERANCE = 1.5  # planes
 _GUESS_RARITY = 12  # a pixel of unknown depth is taken as seldom as one that this many maps share
 _CLEARANCE = 0.5  # a guess stays this share of its depth away from every camera
 _RETREATS = (1.0, 0.8, 0.6, 0.4, 0.2)  # shares of a guessed inverse depth, tried in turn before the far shell
@@ -65,7 +65,7 @@ def colors_seen(points: np.ndarray, maps: Sequence[DepthMap]) -> np.ndarray:  # 
     total, weight = np.full((len(points), 3), 128e-6), np.full((len(points), 1), 1e-6)
     for witness in maps:
         inside, rows, columns, in_front = _landing(points, witness)
-        trust = (witness.solid[rows, columns] * np.where(np.abs(in_front) <= _TOLERANCE, 1, 0.01))[:, None]
+        trust = (witness.solid[rows, columns] * np.where(np.abs(in_front) <= TOLERANCE, 1, 0.01))[:, None]
         total[inside] += trust * witness.colors[:, rows, columns].T
         weight[inside] += trust
     return np.rint(total / weight).astype(np.uint8)
@@ -82,21 +82,11 @@ def _points(own: DepthMap, rows: np.ndarray, columns: np.ndarray, inverse_depth:
     return unproject(own.camera, np.stack([columns, rows], axis=1) + 0.5, 1 / inverse_depth)
 
 
-def _votes(points: np.ndarray, witnesses: Sequence[DepthMap]) -> tuple[np.ndarray, np.ndarray]:
-    """For each point, how many maps have a surface there, and how many see through it to one behind."""
-    agree, see_through = np.zeros((2, len(points)), np.int64)
-    for witness in witnesses if len(points) else ():
-        inside, rows, columns, in_front = _landing(points, witness)
-        agree[inside] += np.abs(in_front) <= _TOLERANCE
-        see_through[inside] += (in_front > 2 * _TOLERANCE) | witness.empty[rows, columns]
-    return agree, see_through
-
-
 def _confirmed(own: DepthMap, witnesses: Sequence[DepthMap]) -> tuple[DepthMap, np.ndarray]:
     """The map without the depths that its witnesses do not bear out, and how many share each strided pixel."""
     rows, columns = np.indices(own.inverse_depth.shape)[:, ::_STRIDE, ::_STRIDE]
     points = _points(own, rows.ravel(), columns.ravel(), own.inverse_depth[rows, columns].ravel())
-    agree, see_through = (votes.reshape(rows.shape) for votes in _votes(points, witnesses))
+    agree, see_through = (votes.reshape(rows.shape) for votes in count_votes(points, witnesses))
     consistent = agree > see_through
     height, width = own.inverse_depth.shape
     kept = np.where(consistent.repeat(_STRIDE, 0).repeat(_STRIDE, 1)[:height, :width], own.inverse_depth, np.nan)
@@ -121,7 +111,7 @@ def _placed(
         trial = np.maximum(share * guesses[waiting], 1 / FAR)
         points = _points(own, rows[waiting], columns[waiting], trial)
         clear = cdist(points, viewpoints).min(1, initial=np.inf) * trial > _CLEARANCE
-        clear[clear] = _votes(points[clear], objectors)[1] == 0
+        clear[clear] = count_votes(points[clear], objectors)[1] == 0
         inverse_depth[waiting[clear]], waiting = trial[clear], waiting[~clear]
     if cut_out:
         rows, columns, inverse_depth = (np.delete(each, waiting) for each in (rows, columns, inverse_depth))

@@ -1,6 +1,7 @@
 """This rank's first shard: the capture's points or those of `--init`, and points from stereo where it has none."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -68,7 +69,8 @@ def _isotropic_params(
     points: np.ndarray, colors: np.ndarray, own: np.ndarray, scene: Scene, config: ResolvedConfig
 ) -> Tensor:
     """The params [len(own), P] of isotropic Gaussians at the points `own`, each as large as the gaps around it."""
-    distances = KDTree(points).query(points[own], k=[2, 3, 4], workers=thread_count())[0]
+    tree = KDTree(points, balanced_tree=False, compact_nodes=False)  # it is built on one thread, and used only once
+    distances = tree.query(points[own], k=[2, 3, 4], workers=thread_count())[0]
     spacing = np.sqrt((np.where(np.isfinite(distances), distances, _LONE_SCALE) ** 2).mean(1))
     scales = np.minimum(config.seed_scale * spacing, config.largest_seed * scene.camera_distances(points[own]))
     sh = torch.zeros(len(own), sh_count(config.sh_degree), 3)
@@ -143,8 +145,11 @@ def _frustum_counts(scene: Scene, config: ResolvedConfig, points: np.ndarray, gr
 
 def _morton_order(points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N]
     """Neighbours in space become neighbours in memory, so a view reads long runs of the params."""
-    cells = points.argsort(0, kind="stable").argsort(0) * 1024 // len(points)  # by rank, which ignores strays
+    # Cells go by rank, which ignores strays. Each cell's ten bits are spread out to every third place.
+    spread = sum((np.arange(1024) >> bit & 1) << 3 * bit for bit in range(10))
+    by_rank = np.take(spread, np.arange(len(points)) * 1024 // len(points))
     codes = np.zeros(len(points), np.int64)
-    for bit in range(10):
-        codes += ((cells >> bit & 1) << (3 * bit + np.arange(3))).sum(1)
+    with ThreadPoolExecutor(thread_count()) as pool:
+        for axis, order in enumerate(pool.map(lambda values: values.argsort(kind="stable"), points.T.copy())):
+            codes[order] += by_rank << axis
     return codes.argsort(kind="stable")

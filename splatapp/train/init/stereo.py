@@ -50,8 +50,7 @@ def depth_maps(scene: Scene, photos: PhotoCache, points: np.ndarray, group: Grou
     neighbours = {view: _neighbours(view, ranges[view][1], cameras, positions) for view in chosen}
 
     needed = sorted({*chosen, *(other for others in neighbours.values() for other in others)})
-    held = [view for view in needed if view in photos]
-    own = {view: _thumbnail(photo, cameras[view]) for view, photo in zip(held, photos.each(held), strict=True)}
+    own = _thumbnails(photos, {view: cameras[view] for view in needed if view in photos})
     thumbnails = shared_arrays(group, own, {v: (4, cameras[v].height, cameras[v].width) for v in needed}, slice_bytes)
 
     def described(view: int) -> np.ndarray:
@@ -79,6 +78,19 @@ def _depth_map(camera: Camera, thumbnail: np.ndarray, coded: np.ndarray, spacing
 
 def _thumbnail_camera(camera: Camera) -> Camera:
     return downscaled(camera, max(1, math.sqrt(camera.width * camera.height / _THUMBNAIL_PIXELS)))
+
+
+def _thumbnails(photos: PhotoCache, cameras: Mapping[int, Camera]) -> dict[int, np.ndarray]:
+    """Each is made as soon as its photo is decoded. The photos that stereo does not need may go on loading."""
+
+    def make(view: int) -> tuple[int, np.ndarray]:
+        return view, _thumbnail(photos.get(view), cameras[view])
+
+    pool = ThreadPoolExecutor(thread_count())
+    try:
+        return dict(pool.map(make, photos.as_loaded(cameras)))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _thumbnail(photo: Photo, camera: Camera) -> np.ndarray:  # [4, h, w] colour, then what each pixel tells

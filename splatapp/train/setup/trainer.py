@@ -19,7 +19,7 @@ from splatapp.train.densify.population import Population
 from splatapp.train.densify.rebalance import rebalance
 from splatapp.train.densify.selection import most_visible
 from splatapp.train.densify.strategy import Strategy, make_strategy
-from splatapp.train.images.cache import load_images
+from splatapp.train.images.cache import loading_images
 from splatapp.train.init.seeds import initial_shard
 from splatapp.train.plan import Plan
 from splatapp.train.plugins import Plugins
@@ -63,32 +63,31 @@ def build_trainer(
 ) -> Trainer:
     """With a new model, or with the one in the `existing` run's checkpoint. It is a collective."""
     config, manifest = plan.config, existing.manifest
-    train_cameras = [plan.cameras[view] for view in plan.train_views]
-    coordinates = manifest.coordinates if manifest else training_coordinates(train_cameras, capture.points)
-    scene = Scene(capture, coordinates, plan.cameras, plan.train_views, plan.test_views)
     sampler = ViewSampler(plan.train_views, plan.batch_size, config.seed)
-
     own_views = [*sampler.hosted_views(group.rank, group.size), *plan.test_views[group.rank :: group.size]]
-    images = load_images(
-        capture, plan, own_views, group, progress if plan.photo_bytes > _QUICK_PHOTO_BYTES else unreported
-    )
-    runtime = Runtime(engine, group, images)
-    with (clock or RunClock()).one_time_work():
-        trial_step(engine)
-    if (free := engine.free_memory()) is not None:
-        images.keep_on_device(room_for_photos(plan, free))
+    progress = progress if plan.photo_bytes > _QUICK_PHOTO_BYTES else unreported
 
-    context = Context(config, scene, engine, plugins)
-    objective = Objective(context)
-    learnt = [stage.correction for stage in objective.stages if stage.correction]
-    learnt += [pose_correction(scene)] if config.refine_poses else []
-    corrections = Corrections(learnt, len(scene.cameras), scene.train_views)
-    if manifest:
-        state = restore_state(manifest, existing.checkpoint, corrections, group, config)
-        _trim_to_budget(state, runtime, plan)
-    else:
-        shard, count = initial_shard(scene, images.host, config, group, warn)
-        state = TrainState(shard, Counters(initial_gaussians=count, gaussians=count, next_id=count), corrections)
+    with loading_images(capture, plan, own_views, group, progress) as images:
+        train_cameras = [plan.cameras[view] for view in plan.train_views]
+        coordinates = manifest.coordinates if manifest else training_coordinates(train_cameras, capture.points)
+        scene = Scene(capture, coordinates, plan.cameras, plan.train_views, plan.test_views)
+        runtime = Runtime(engine, group, images)
+        with (clock or RunClock()).one_time_work():
+            trial_step(engine)
+        if (free := engine.free_memory()) is not None:
+            images.keep_on_device(room_for_photos(plan, free))
+
+        context = Context(config, scene, engine, plugins)
+        objective = Objective(context)
+        learnt = [stage.correction for stage in objective.stages if stage.correction]
+        learnt += [pose_correction(scene)] if config.refine_poses else []
+        corrections = Corrections(learnt, len(scene.cameras), scene.train_views)
+        if manifest:
+            state = restore_state(manifest, existing.checkpoint, corrections, group, config)
+            _trim_to_budget(state, runtime, plan)
+        else:
+            shard, count = initial_shard(scene, images.host, config, group, warn)
+            state = TrainState(shard, Counters(initial_gaussians=count, gaussians=count, next_id=count), corrections)
     rebalance(state.shard, group, plan, state.counters.step)
     runner = StepRunner(runtime, objective, sampler, feedback=bool(config.time_limit or learnt))
     return Trainer(plan, scene, sampler, runtime, objective, make_strategy(context), runner, state)
