@@ -2,17 +2,18 @@
 
 import math
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
-from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation, Slerp
 
 from splatapp.core.camera import Camera, locate
 from splatapp.core.errors import InputError
 from splatapp.core.framing import frame_model
 from splatapp.core.model import Model
+from splatapp.export.routes import route_length, short_route
 
 _FILE_SIZE, _FILE_FOCAL = (1280, 720), 1.2  # for a file; the focal length is a multiple of the shorter side
 _ORBIT_SECONDS, _FILE_ELEVATION, _STEEPEST = 10.0, math.radians(15), math.radians(60)
@@ -49,8 +50,8 @@ def video_lens(model: Model, width: int | None = None, height: int | None = None
     A missing width is that of the capture's usual photo, and a missing height keeps that photo's aspect ratio.
     """
     cameras = [view.camera for view in model.views]
-    sizes = [(camera.width, camera.height) for camera in cameras] or [_FILE_SIZE]
-    usual_width, usual_height = max(sorted(set(sizes)), key=sizes.count)
+    sizes = Counter([(camera.width, camera.height) for camera in cameras] or [_FILE_SIZE])
+    usual_width, usual_height = max(sorted(sizes), key=lambda size: sizes[size])
     width = width or usual_width + usual_width % 2  # even, as H.264 needs
     height = height or 2 * max(1, round(width * usual_height / usual_width / 2))
     focals = [math.sqrt(x.fx * x.fy) / min(x.width, x.height) for x in cameras] or [_FILE_FOCAL]
@@ -118,22 +119,8 @@ def _route(places: np.ndarray) -> np.ndarray:  # [V, 6] -> [max(V, 2)]
     count = len(places)
     if count < 3:
         return np.array([0, count - 1])
-    gaps = np.pad(cdist(places, places), (0, 1))  # a dummy place, at no distance from any, leaves the ends free
-    tour, left = [count, 0], np.arange(1, count)
-    while len(left):
-        tour.append(left[gaps[tour[-1], left].argmin()])
-        left = left[left != tour[-1]]
-    route, shortened = np.array([*tour, count]), True
-    while shortened:  # 2-opt: reverse any stretch whose ends then meet their neighbours better
-        shortened = False
-        for i in range(1, count):
-            before, first, lasts, afters = route[i - 1], route[i], route[i + 1 : -1], route[i + 2 :]
-            gains = gaps[before, first] + gaps[lasts, afters] - gaps[before, lasts] - gaps[first, afters]
-            if gains.max() > 1e-9:
-                end = i + 2 + gains.argmax()
-                route[i:end], shortened = route[i:end][::-1].copy(), True
-    jumps = gaps.diagonal(1).sum() > _DETOUR * gaps[route[:-1], route[1:]].sum()
-    return route[1:-1] if jumps else np.arange(count)
+    route = short_route(places)
+    return route if route_length(places) > _DETOUR * route_length(places[route]) else np.arange(count)
 
 
 def _levelled(rotations: Rotation, up: np.ndarray) -> Rotation:

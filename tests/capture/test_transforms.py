@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -228,3 +229,33 @@ def test_lego_has_its_own_split_and_alpha(shared):
     assert (len(capture.views), len(capture.test_views), len(capture.points)) == (120, 20, 0)
     for view in capture.views:  # every camera looks at the origin from 4.03 away
         assert view.has_alpha and view.camera.viewmat[:3, 3] == pytest.approx([0, 0, 4.031], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("stated", "stored"),
+    [
+        ("masks/{}.png", None),
+        ("mask of {}/mask.png", None),
+        ("D:/scan/masks/{}.png", None),
+        ("cutouts/{}.png", "Cutouts/{}.png"),
+        ("cutouts/view {}/mask.png", "cutouts/VIEW {}/mask.png"),
+    ],
+)
+def test_ten_times_the_masks_take_ten_times_the_listing(tmp_path, monkeypatch, stated, stored):
+    iterdir, listed = Path.iterdir, []
+    monkeypatch.setattr(Path, "iterdir", lambda folder: (listed.append(x) or x for x in iterdir(folder)))
+
+    def entries_listed(count):
+        root = tmp_path / str(count)
+        frames = frames_of(random_images([f"{number}.png" for number in range(count)]), "{}".format)
+        for number, frame in enumerate(frames):
+            frame["mask_path"] = stated.format(number)
+            for name in filter(None, (frame["file_path"], stored and stored.format(number))):
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                Image.new("L", (48, 32), 255).save(root / name)
+        (root / "transforms.json").write_text(json.dumps({**INTRINSICS, "frames": frames}))
+        listed.clear()
+        assert sum(view.mask is not None for view in opened(root).views) == (count if stored else 0)
+        return len(listed)
+
+    assert 0 < entries_listed(100) <= 11 * entries_listed(10)

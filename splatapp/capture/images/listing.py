@@ -51,11 +51,23 @@ def spelling(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+class FolderIndex:
+    """Finds many subfolders by name, and lists each parent once at most."""
+
+    def __init__(self) -> None:
+        self._children: dict[Path, dict[str, Path]] = {}
+
+    def child_named(self, parent: Path, name: str) -> Path | None:
+        if is_folder(parent / name):
+            return parent / name
+        if parent not in self._children:  # in reverse, so that the first of equal spellings wins
+            self._children[parent] = {spelling(child.name): child for child in reversed(subfolders(parent))}
+        return self._children[parent].get(spelling(name))
+
+
 def child_named(parent: Path, name: str) -> Path | None:
     """The subfolder of that name, in any letter case."""
-    if is_folder(parent / name):
-        return parent / name
-    return next((child for child in subfolders(parent) if spelling(child.name) == spelling(name)), None)
+    return FolderIndex().child_named(parent, name)
 
 
 def subfolders(parent: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from splatapp.capture.images.decode import read_header
 from splatapp.capture.images.listing import (
     PHOTO_SUFFIXES,
     RAW_SUFFIXES,
-    child_named,
+    FolderIndex,
     images_folder,
     is_file,
     is_folder,
@@ -33,7 +33,7 @@ def read_transforms_capture(root: Path, file: Path, config: Config) -> PosedCapt
     every_frame = read_frames(file)
     levels = zip(*(frame.path.split("/")[:-1] for frame in every_frame), strict=False)
     common = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
-    original = _located(root, common)
+    original = _located(root, common, FolderIndex())
     folder = original if is_folder(original) and not config.images else images_folder(root, config.images) or original
     frames, warnings = _by_name(every_frame, len(common), folder)
     photos = match_photos(folder, sorted(frames))
@@ -78,13 +78,13 @@ TRANSFORMS = PoseFormat(
 )
 
 
-def _located(root: Path, parts: list[str]) -> Path:
+def _located(root: Path, parts: list[str], folders: FolderIndex) -> Path:
     """The folder that these parts name. An absolute path from another machine is matched by its longest ending."""
     is_absolute = bool(parts) and (parts[0] == "" or parts[0].endswith(":"))
     for start in range(len(parts) if is_absolute else 1):
         folder: Path | None = root
         for part in parts[start:]:
-            folder = child_named(folder, part) if folder and part else None
+            folder = folders.child_named(folder, part) if folder and part else None
         if folder:
             return folder
     return root / "/".join(parts)
@@ -113,21 +113,21 @@ def _by_name(frames: list[Frame], common: int, folder: Path) -> tuple[dict[str, 
     return named, [warning] if repeated else []
 
 
-def _named_file(root: Path, where: str, key: str, value: object) -> Path:
+def _named_file(root: Path, where: str, key: str, value: object, folders: FolderIndex) -> Path:
     """The file that the path in `key` refers to."""
     if not isinstance(value, str):
         raise invalid(where, f"`{key}` should be a file path")
     *parents, name = tidy_path(value).split("/")
-    return _located(root, parents) / name
+    return _located(root, parents, folders) / name
 
 
 def _masks(root: Path, frames: dict[str, Frame], photos: PhotoFiles, empty: bool) -> tuple[dict[str, Mask], list[str]]:
     masks = {name: Mask(path, empty) for name, path in find_masks(mask_folder(photos.folder), photos.found).items()}
-    missing = []
+    missing, folders = [], FolderIndex()
     for name, photo in photos.found.items():
         frame, dynamic = frames[name], photo.with_name(f"dynamic_mask_{PurePosixPath(name).stem}.png")
         if stated := frame.values.get("mask_path"):
-            if is_file(path := _named_file(root, frame.where, "mask_path", stated)):
+            if is_file(path := _named_file(root, frame.where, "mask_path", stated, folders)):
                 masks[name] = Mask(path, empty)
             elif name not in masks:
                 missing.append(stated)
@@ -141,7 +141,7 @@ def _masks(root: Path, frames: dict[str, Frame], photos: PhotoFiles, empty: bool
 def _points(file: Path, frame: Frame, warnings: list[str]) -> tuple[np.ndarray, np.ndarray]:  # [P, 3] each
     """The points and colours of `ply_file_path`. They need no `applied_transform`: like the poses, they have had it."""
     if stated := frame.top_level.get("ply_file_path"):
-        if is_file(path := _named_file(file.parent, str(file), "ply_file_path", stated)):
+        if is_file(path := _named_file(file.parent, str(file), "ply_file_path", stated, FolderIndex())):
             from splatapp.capture.point_cloud import read_ply_cloud  # late, because it loads torch
 
             cloud = read_ply_cloud(path, warnings.append)
