@@ -47,7 +47,7 @@ def export_splats(
         upright: turn the scene, and its harmonics, so that other viewers show it standing.
 
     `up` says which way is up in the model, as an axis such as "z" or "-y", or as three numbers. It replaces the model's
-    own, and is stored in the file. `spz_version` is 3, the default, which the most readers open, or 4.
+    own, and is stored in every format but .splat. `spz_version` is 3, the default, which the most readers open, or 4.
     `min_degree` is another name for `min_views`. Warnings go to `warn`, or else to `warnings.warn`.
     """
     path = Path(path)
