@@ -18,8 +18,8 @@ def _as_declared(name: str) -> Any:
 class ResolvedConfig(Config):
     """The options below can no longer be None.
 
-    `steps` and `save_every` can still be None when `time_limit` ends the run, and `holdout` when the capture has its
-    own split.
+    `steps` and `save_every` can still be None when `time_limit` ends the run, `save_every` also on a GPU, and `holdout`
+    when the capture has its own split.
     """
 
     model_config = ConfigDict(validate_default=True)  # so that leaving one out is refused too

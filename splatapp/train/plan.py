@@ -102,6 +102,8 @@ def make_plan(config: Config, capture: Capture, device_kind: str, ranks: int) ->
     detail = _clamp(int(effort.density * pixels**0.75), effort.gaussians)
     max_gaussians = config.max_gaussians or int(round(denser * detail, -3))
     prune_opacity = _PAPERS_PRUNE_OPACITY if config.strategy in ("original", "mcmc") else _PRUNE_OPACITY
+    # A GPU can end a quarter sooner than a disk takes its checkpoint, so there the clock decides as the run goes.
+    quarter = math.ceil(steps / 4) if steps and device_kind == "cpu" else None
     chosen = {
         "capture": located(capture.root),
         "init": config.init and located(config.init),
@@ -111,7 +113,7 @@ def make_plan(config: Config, capture: Capture, device_kind: str, ranks: int) ->
         "holdout": holdout,
         "batch_size": batch_size,
         "prune_opacity": prune_opacity if config.prune_opacity is None else config.prune_opacity,
-        "save_every": config.save_every or (steps and math.ceil(steps / 4)),
+        "save_every": config.save_every or quarter,
     }
     resolved = ResolvedConfig.model_validate(dict(config) | chosen)
     photos = sum(view.planes * k.width * k.height for view, k in zip(capture.views, cameras, strict=True))

@@ -14,8 +14,9 @@ from splatapp.runs.checkpoint import read_checkpoint
 from splatapp.train import run as running
 from splatapp.train.control import clock
 from splatapp.train.events import Began, Note, Planned, Saved, Stepped, Stopped
-from splatapp.train.hooks import viewing
+from splatapp.train.hooks import checkpoints, viewing
 from splatapp.train.job import Job
+from splatapp.train.plan import make_plan
 from splatapp.train.results import background, writer
 from tests.support import checkpoint_steps, metrics_of, train
 
@@ -176,3 +177,15 @@ def test_stages_add_up_across_resumes(tmp_path, timed):
         shutil.rmtree(tmp_path / "checkpoints" / f"step-00000{step}")
     train(tmp_path, timed, **SMALL)
     assert times_of(tmp_path) == [14, 40, 5, 57]
+
+
+@pytest.mark.parametrize(
+    ("step_seconds", "save_every", "saved"),
+    [(0.25, None, [40]), (2, None, [20, 40]), (4, None, [10, 20, 30, 40]), (0.25, 10, [10, 20, 30, 40])],
+)
+def test_a_gpu_saves_a_quarter_only_if_it_is_worth_it(tmp_path, monkeypatch, wanted, step_seconds, save_every, saved):
+    steps = []
+    monkeypatch.setattr(checkpoints, "time", SimpleNamespace(monotonic=lambda: len(steps) * step_seconds))
+    monkeypatch.setattr("splatapp.train.setup.start.make_plan", lambda x, y, _, ranks: make_plan(x, y, "cuda", ranks))
+    train(tmp_path, lambda x: isinstance(x, Stepped) and steps.append(x), **SMALL, save_every=save_every)
+    assert checkpoint_steps(tmp_path) == saved and (tmp_path / "splats.ply").read_bytes() == wanted[2]

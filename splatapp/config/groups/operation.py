@@ -61,7 +61,8 @@ class RecordingOptions(OptionGroup):
 
     save_every: Whole | None = option(
         None,
-        "The number of steps between checkpoints. If unset, a checkpoint is saved after each quarter of the run.",
+        "The number of steps between checkpoints. If unset, a checkpoint is saved after each quarter of the run. "
+        "On a GPU, one that would come within 30 s of the last, or of the first step, is left out.",
         ge=1,
     )
     save_minutes: Number = option(

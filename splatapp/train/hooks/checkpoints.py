@@ -16,7 +16,7 @@ _RETRY_SECONDS = 30.0
 
 
 class SaveCheckpoint(Hook):
-    """It is due every `save_every` steps, on request, and when the last checkpoint is too old."""
+    """It is due every `save_every` steps, or else each quarter; on request; and when the last checkpoint is too old."""
 
     runs_while_paused = True
 
@@ -25,7 +25,9 @@ class SaveCheckpoint(Hook):
         # A time limit gets a checkpoint each quarter too, unless there is so little to lose that it is not worth one.
         quarter = max(_SHORTEST_QUARTER_SECONDS, (config.time_limit or math.inf) / 4)
         self._interval = min(60 * config.save_minutes, quarter)
-        self._deadline = time.monotonic() + self._interval
+        self._by_quarters = not (config.save_every or config.time_limit)
+        self._saved_at = time.monotonic()
+        self._deadline = self._saved_at + self._interval
         self._gaussians = 1  # in the checkpoint last begun
 
     def is_overdue(self) -> bool:
@@ -33,18 +35,25 @@ class SaveCheckpoint(Hook):
         return self._writer.group.rank == 0 and time.monotonic() >= self._deadline
 
     def is_due(self, span: StepSpan) -> bool:
+        return span.goes_on and (self._is_required(span) or (self._by_quarters and span.crosses(1 / 4)))
+
+    def _is_required(self, span: StepSpan) -> bool:
         scheduled = bool(self._every and span.step % self._every == 0) and not span.paused
-        return span.goes_on and (scheduled or span.flags.save or span.flags.checkpoint_overdue)
+        return scheduled or span.flags.save or span.flags.checkpoint_overdue
 
     def run(self, state: TrainState, span: StepSpan) -> None:
         counters, began = state.counters, time.monotonic()
+        is_recent = began - self._saved_at < _SHORTEST_QUARTER_SECONDS
+        if not self._is_required(span) and self._writer.group.broadcast(lambda: is_recent):
+            return
         # If every step was skipped there is nothing to lose, and a resumed run should take those steps again.
         if span.flags.save or counters.skipped_steps < counters.step:
             self.collect(wait=True)
             self._gaussians = counters.gaussians
             self._writer.begin_checkpoint(state, requested=span.flags.save)
         self._limit.note_stall(time.monotonic() - began)
-        self._deadline = time.monotonic() + self._interval
+        self._saved_at = time.monotonic()
+        self._deadline = self._saved_at + self._interval
 
     def collect(self, *, wait: bool) -> None:
         """Report the checkpoint last begun, if its writing has ended. Only rank 0 has anything to do."""
