@@ -8,6 +8,7 @@ from PIL import Image
 from torch.nn.functional import avg_pool2d
 
 from benchmarks.stepping import take_step
+from splatapp.capture.images import cache as photo_cache
 from splatapp.capture.images.cache import PhotoCache, held_bytes
 from splatapp.capture.images.loader import PhotoLoader
 from splatapp.core.errors import InputError
@@ -91,3 +92,13 @@ def test_training_is_the_same_under_tight_caps():
         take_step(trainer)
     assert torch.equal(free.state.shard.params[:, MEANS], capped.state.shard.params[:, MEANS])
     assert 0 < capped.runtime.images.host.disk_bytes <= 5e4 and capped.plan.memory_bytes < free.plan.memory_bytes
+
+
+def test_half_size_copies_are_made_while_loading_and_only_if_training_needs_them(monkeypatch):
+    threads, shrunk = [], photo_cache._shrunk
+    monkeypatch.setattr(photo_cache, "_shrunk", lambda *x: threads.append(threading.current_thread()) or shrunk(*x))
+    tiny_trainer(downscale=3, stereo_seeds=0, coarse_until=0)
+    assert threads == []
+    trainer = tiny_trainer(downscale=3, stereo_seeds=0)
+    take_step(trainer)
+    assert len(threads) == len(trainer.scene.train_views) and threading.current_thread() not in threads

@@ -8,7 +8,7 @@ memory, to a file, or to neither, in which case it is decoded again at each visi
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
@@ -82,13 +82,16 @@ class PhotoCache:
                 room = min(free * _SHARE_OF_FREE_DISK if disk_bytes is None else disk_bytes, 0.9 * free) / sharers
                 self._disk, self._on_disk = _PhotoFile(folder), _first_that_fit(rest, room)
 
-    def start_loading(self, progress: Progress = unreported) -> None:
-        """Begin to decode every photo once, so that a damaged one is found before training and not hours into it."""
+    def start_loading(self, progress: Progress = unreported, to_halve: Container[int] = ()) -> None:
+        """Begin to decode every photo once, so that a damaged one is found before training and not hours into it.
+
+        The views `to_halve` get their half-size copies now, on all threads. A GPU takes many steps in the time of one.
+        """
         numbers, self._progress = list(self._sources), progress
 
         def admit(view: int) -> None:
             if view in self._in_memory or view in self._on_disk:
-                self._fetch((view, 1))
+                self._fetch((view, _HALF if view in to_halve else 1))
             else:
                 read_pixels(self._sources[view][0], (1, 1))
 

@@ -52,9 +52,12 @@ class ImageCache:
 
 @contextmanager
 def loading_images(
-    capture: Capture, plan: Plan, views: Sequence[int], group: Group, progress: Progress
+    capture: Capture, plan: Plan, views: Sequence[int], shrink: int, group: Group, progress: Progress
 ) -> Iterator[ImageCache]:
-    """Decodes each of `views` while the block runs, and waits for the rest at its end. A failure closes the cache."""
+    """Decodes each of `views` while the block runs, and waits for the rest at its end. A failure closes the cache.
+
+    `shrink` is the factor by which the first step will divide the photos' sides.
+    """
     config = plan.config
     sources = {view: (capture.views[view], plan.cameras[view]) for view in views}
     host = PhotoCache(sources, thread_count(), photo_memory_cap(config, group.local_size))
@@ -62,7 +65,7 @@ def loading_images(
     if not is_inside(cache_folder(), capture.root):
         host.spill_to(cache_folder(), disk_bytes, group.local_size)
     try:
-        host.start_loading(progress)
+        host.start_loading(progress, set(plan.train_views if shrink > 1 else ()))
         yield ImageCache(host, group.device)
         host.finish_loading()
     except BaseException:

@@ -31,6 +31,7 @@ from splatapp.train.state import Runtime, TrainState
 from splatapp.train.step.objective import Objective
 from splatapp.train.step.runner import StepRunner
 from splatapp.train.step.sampler import ViewSampler
+from splatapp.train.step.schedule import shrink_factor
 
 _QUICK_PHOTO_BYTES = 2e8  # fewer load too soon to need a progress bar
 
@@ -66,8 +67,10 @@ def build_trainer(
     sampler = ViewSampler(plan.train_views, plan.batch_size, config.seed)
     own_views = [*sampler.hosted_views(group.rank, group.size), *plan.test_views[group.rank :: group.size]]
     progress = progress if plan.photo_bytes > _QUICK_PHOTO_BYTES else unreported
+    smallest_side = min(min(camera.width, camera.height) for camera in plan.cameras)
+    shrink = shrink_factor(config, manifest.counters.progress if manifest else 0.0, smallest_side)
 
-    with loading_images(capture, plan, own_views, group, progress) as images:
+    with loading_images(capture, plan, own_views, shrink, group, progress) as images:
         train_cameras = [plan.cameras[view] for view in plan.train_views]
         coordinates = manifest.coordinates if manifest else training_coordinates(train_cameras, capture.points)
         scene = Scene(capture, coordinates, plan.cameras, plan.train_views, plan.test_views)
