@@ -16,6 +16,11 @@ def scoring_background(config: Config, photo: Photo) -> Color:
     return (1.0, 1.0, 1.0) if photo.alpha is not None and config.background == "white" else BLACK
 
 
+def as_bytes(color: Tensor) -> Tensor:  # [3, H, W] -> [3, H, W] uint8
+    """A render as it is shown."""
+    return color.clamp(0, 1).mul_(255).round_().byte()
+
+
 def score_image(engine: Engine, color: Tensor, photo: Photo, background: Color) -> tuple[float, float]:
     """The PSNR and SSIM of `color` [3, H, W], drawn over `background`, where the photo's mask keeps it."""
     photo = photo.mapped(lambda plane: plane.to(engine.device))

@@ -89,7 +89,7 @@ class Findings:
     """What the report shows of a model."""
 
     coverage: CoverageSurvey
-    pictures: dict[str, tuple[Tensor, Photo]]  # of the `ranked_examples`, by name: the render [3, H, W], and the photo
+    pictures: dict[str, tuple[Tensor, Photo]]  # of the `ranked_examples`, by name: render [3, H, W] uint8, and photo
 
 
 @dataclass(frozen=True)

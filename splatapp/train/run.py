@@ -22,7 +22,7 @@ from splatapp.train.loop import train_loop
 from splatapp.train.results.curves import CurveLog
 from splatapp.train.results.ending import Ending
 from splatapp.train.results.evaluate import score_views
-from splatapp.train.results.findings import gather_findings
+from splatapp.train.results.findings import KeptRenders, gather_findings
 from splatapp.train.results.metrics import gather_metrics
 from splatapp.train.results.stages import StageClock
 from splatapp.train.results.survey import survey_and_prune
@@ -114,20 +114,21 @@ class _Run:
                 self._writer.save_checkpoint(state)
             survey_and_prune(state, runtime, trainer.scene, trainer.sampler, config)
             self._writer.begin_checkpoint(state)
-        views = score_views(state.shard, runtime, trainer.scene, config)
+        renders = KeptRenders(runtime)
+        views = score_views(state.shard, runtime, trainer.scene, config, renders.add)
         has_checkpoint = self._writer.end_checkpoint() is None
         metrics = gather_metrics(counters, runtime, trainer.scene, views, self._stages)
         self._curves.record(counters, metrics.psnr, metrics.ssim)
         if stopped_by := self._ending.finish(state, metrics, has_checkpoint):
             return stopped_by
-        self._listen(Finished(self._folder.path, metrics, self._findings(metrics)))
+        self._listen(Finished(self._folder.path, metrics, self._findings(metrics, renders)))
         return 0
 
-    def _findings(self, metrics: Metrics) -> Findings | None:
+    def _findings(self, metrics: Metrics, renders: KeptRenders) -> Findings | None:
         """The run is finished, so a lack of memory costs nothing: the report can load what it needs."""
         trainer = self._trainer
         try:
-            return gather_findings(trainer.state, trainer.runtime, trainer.scene, trainer.plan.config, metrics)
+            return gather_findings(trainer.state, trainer.runtime, trainer.scene, trainer.plan.config, metrics, renders)
         except (MemoryError, RuntimeError) as error:
             if not is_recoverable(error, trainer.runtime.group, trainer.state.shard):
                 raise

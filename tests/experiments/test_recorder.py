@@ -15,6 +15,7 @@ from splatapp.experiments.report.charts import axis
 from splatapp.experiments.report.page import write_report
 from splatapp.formats.curves import CurvePoint, read_curves, write_curves
 from splatapp.train.events import Began, Finished, Recorded
+from splatapp.train.results import findings
 from tests.browser import browser_page
 from tests.support import SAMPLE, metrics_of, posix_only, train
 from tests.train.captures import moved_sample
@@ -118,6 +119,20 @@ def test_training_gives_the_report_what_it_would_otherwise_load(tmp_path, monkey
     write_report(run, pytest.fail)
     assert held[0] == parts(run)[0] and len(held[1]) == 9 and np.abs(held[1] - parts(run)[1]).mean() < 0.5
     assert f"<b>{metrics_of(run)['loop_seconds']:.1f} s</b><span>start-up " in held[0]
+
+
+def test_the_report_draws_again_only_what_there_was_no_room_to_keep(tmp_path, monkeypatch):
+    drawn, draw = [], findings.project_and_deliver
+    monkeypatch.setattr(findings, "project_and_deliver", lambda *x: drawn.append(x) or draw(*x))
+
+    def pictures(name):
+        found = train(tmp_path / name, steps=5, downscale=16, stereo_seeds=0)[-1].findings.pictures
+        return {name: (render.tolist(), photo.color.tolist()) for name, (render, photo) in found.items()}
+
+    kept = pictures("kept")
+    assert len(kept) == 3 and drawn == []
+    monkeypatch.setattr(findings, "_KEPT_BYTES_ON_CPU", 0)
+    assert pictures("drawn") == kept and len(drawn) == 3
 
 
 def test_the_report_stands_alone_in_a_browser(run, page, tmp_path):

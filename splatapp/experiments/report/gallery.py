@@ -15,7 +15,7 @@ from splatapp.experiments.pages import jpeg_data_url
 from splatapp.experiments.scoring.pictures import ImagePair, as_image, draw_pairs, error_image
 from splatapp.render.choose import choose_engine
 from splatapp.render.renderer import Renderer
-from splatapp.render.scoring import scoring_background
+from splatapp.render.scoring import as_bytes, scoring_background
 from splatapp.runs.finished import FinishedRun
 from splatapp.runs.metrics import ViewScore, ranked_examples
 from splatapp.simd.threads import thread_count
@@ -31,11 +31,11 @@ class GalleryItem:
 
 
 def gallery_items(run: FinishedRun, pictures: Mapping[str, tuple[Tensor, Photo]]) -> list[GalleryItem]:
-    """`pictures` holds the render [3, H, W] and the photo of each of the `ranked_examples`, by name."""
+    """`pictures` holds the render [3, H, W] uint8 and the photo of each of the `ranked_examples`, by name."""
 
     def item(rank: str, score: ViewScore) -> GalleryItem:
         render, photo = pictures[score.name]
-        pair = ImagePair(score.name, render, photo, scoring_background(run.config, photo))
+        pair = ImagePair(score.name, render / 255, photo, scoring_background(run.config, photo))
         return GalleryItem(rank, score, _encoded(pair))
 
     examples = ranked_examples(run.metrics.views)
@@ -53,7 +53,7 @@ def draw_pictures(run: FinishedRun, model: Model, warn: Warn) -> dict[str, tuple
     views = {view.name: view for view in capture.views}
     renderer = Renderer(model, choose_engine("cpu" if run.metrics.device == "cpu" else "auto", warn))
     chosen = [views[score.name] for score in ranked_examples(run.metrics.views).values()]
-    return {pair.name: (pair.render, pair.photo) for pair in draw_pairs(renderer, chosen, run.config)}
+    return {pair.name: (as_bytes(pair.render), pair.photo) for pair in draw_pairs(renderer, chosen, run.config)}
 
 
 def _encoded(pair: ImagePair) -> dict[str, str]:

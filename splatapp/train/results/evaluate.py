@@ -1,5 +1,7 @@
 """Scores the model in training on the held-out photos."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from splatapp.config.options import Config
@@ -18,8 +20,13 @@ def as_exported(shard: Shard, scene: Scene) -> tuple[Coordinates, Tensor]:
     return exported, exported.params(shard.params, scene.coordinates)
 
 
-def score_views(shard: Shard, runtime: Runtime, scene: Scene, config: Config) -> list[ViewScore]:
-    """Every held-out view's scores, by name, on every rank. It is a collective."""
+def score_views(
+    shard: Shard, runtime: Runtime, scene: Scene, config: Config, on_render: Callable[[int, Tensor], None] | None = None
+) -> list[ViewScore]:
+    """Every held-out view's scores, by name, on every rank. It is a collective.
+
+    `on_render` gets each view that this rank draws, and its colour [3, H, W], which the engine may overwrite later.
+    """
     engine, group, views = runtime.engine, runtime.group, scene.test_views
     (exported, params), own = as_exported(shard, scene), []
     for first in range(0, len(views), group.size):
@@ -30,6 +37,8 @@ def score_views(shard: Shard, runtime: Runtime, scene: Scene, config: Config) ->
             camera, photo = cameras[item], runtime.images.on_host(batch[item])
             background = scoring_background(config, photo)
             color = engine.rasterise(splats2d, ids, camera, background)[0].color
+            if on_render:
+                on_render(batch[item], color)
             own.append(
                 (scene.name(batch[item]), camera.width, camera.height, *score_image(engine, color, photo, background))
             )

@@ -1,5 +1,7 @@
 """What the report shows of a finished model, taken from what training holds, so that nothing is loaded again."""
 
+from torch import Tensor
+
 from splatapp.capture.images.loader import load_photos
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
@@ -8,7 +10,7 @@ from splatapp.core.photo import Photo
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import global_positions
 from splatapp.parallel.transfer import stream_to_first
-from splatapp.render.scoring import scoring_background
+from splatapp.render.scoring import as_bytes, scoring_background
 from splatapp.runs.coverage import CoverageSurvey
 from splatapp.runs.load import viewpoints
 from splatapp.runs.metrics import Metrics, ranked_examples
@@ -18,24 +20,46 @@ from splatapp.train.scene import Scene
 from splatapp.train.state import Runtime, TrainState
 from splatapp.train.step.exchange import project_and_deliver
 
+_KEPT_BYTES_ON_CPU = 64 << 20
+_KEPT_SHARE_OF_FREE_MEMORY = 1 / 16
+
+
+class KeptRenders:
+    """Rank 0's held-out renders, as far as there is room: which ones the report shows is known only after the last."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        free = runtime.engine.free_memory()
+        room = _KEPT_BYTES_ON_CPU if free is None else _KEPT_SHARE_OF_FREE_MEMORY * free
+        self._room = room if runtime.group.rank == 0 else 0
+        self.by_view: dict[int, Tensor] = {}  # [3, H, W] uint8, on the device
+
+    def add(self, view: int, color: Tensor) -> None:  # [3, H, W]
+        if color.numel() <= self._room:
+            self._room -= color.numel()
+            self.by_view[view] = as_bytes(color)
+
 
 def gather_findings(
-    state: TrainState, runtime: Runtime, scene: Scene, config: Config, metrics: Metrics
+    state: TrainState, runtime: Runtime, scene: Scene, config: Config, metrics: Metrics, kept: KeptRenders
 ) -> Findings | None:
     """None on all ranks but the first, or if a photo that it needs is gone. It is a collective."""
     coverage = _coverage(state, runtime.group, scene, config)
-    exported, params = as_exported(state.shard, scene)
-    held_out, pictures = {scene.name(view): view for view in scene.test_views}, {}
-    for view in (held_out[score.name] for score in ranked_examples(metrics.views).values()):
-        camera = exported.camera(scene.capture_cameras[view])
-        arrivals = project_and_deliver(runtime, params, state.shard.ids, [camera], config.sh_degree, config.antialiased)
-        try:
-            for _, splats2d, ids in arrivals:  # a batch's first camera is rank 0's
-                photo = _photo(view, runtime, scene)
-                frame, _ = runtime.engine.rasterise(splats2d, ids, camera, scoring_background(config, photo))
-                pictures[scene.name(view)] = frame.color.clamp(0, 1).cpu(), photo
-        except InputError:  # the other ranks still wait for the remaining views
-            coverage = None
+    held_out = {scene.name(view): view for view in scene.test_views}
+    views = [held_out[score.name] for score in ranked_examples(metrics.views).values()]
+    try:
+        photos = {view: _photo(view, runtime, scene) for view in views if coverage}
+    except InputError:  # the other ranks are waiting to hear what to draw
+        coverage, photos = None, {}
+    renders = dict(kept.by_view)
+    if missing := runtime.group.broadcast(lambda: [view for view in photos if view not in renders]):
+        exported, params = as_exported(state.shard, scene)
+        ids, engine = state.shard.ids, runtime.engine
+        for view in missing:  # a batch's first camera is rank 0's
+            camera = exported.camera(scene.capture_cameras[view])
+            for arrival in project_and_deliver(runtime, params, ids, [camera], config.sh_degree, config.antialiased):
+                background = scoring_background(config, photos[view])
+                renders[view] = as_bytes(engine.rasterise(arrival.splats2d, arrival.ids, camera, background)[0].color)
+    pictures = {scene.name(view): (renders[view].cpu(), photo) for view, photo in photos.items()}
     return Findings(coverage, pictures) if coverage else None
 
 
