@@ -1,10 +1,8 @@
 """The public calls that reach through the layers. Like the command line, they only assemble them."""
 
 import signal
-import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -28,6 +26,7 @@ from splatapp.parallel.environment import placement_from_environment
 from splatapp.parallel.group import joined_group
 from splatapp.render.scoring import scoring_background
 from splatapp.runs.load import open_model
+from splatapp.system.interrupts import saving_on_signals
 from splatapp.train.events import Event, Finished, Note, Stepped
 from splatapp.train.job import Job
 from splatapp.train.plugin_code import training_with
@@ -140,9 +139,9 @@ def train_scene(
                 metrics = event.metrics.model_dump()
 
     with (
+        saving_on_signals(control),  # outermost, so that no rank ends before all have saved
         joined_group(placement, merged.timeout_seconds, keep=True) as group,
         Recorder(job.out, _warn) as recorder,
-        _saving_on_interrupt(control),
         training_with(objects.get("loss")),
         training_with(objects.get("strategy")),
     ):
@@ -150,26 +149,6 @@ def train_scene(
         if signal.SIGINT in (run_job(job, group, listen, control), control.stop_signal):
             raise KeyboardInterrupt
     return metrics
-
-
-@contextmanager
-def _saving_on_interrupt(control: ControlFlags) -> Iterator[None]:
-    """The first Ctrl-C in training saves before it interrupts. A caller's own handler is left alone."""
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-
-    def interrupt(number: int, _: object) -> None:
-        if control.stop_signal or not control.training:
-            raise KeyboardInterrupt
-        control.stop_signal = number
-
-    signal.signal(signal.SIGINT, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _warn(text: str) -> None:

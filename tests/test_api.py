@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -31,6 +33,18 @@ def test_ctrl_c_saves_before_it_interrupts(tmp_path, at, saved):
         assert checkpoint_steps(tmp_path)[-1] == saved and signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+@posix_only
+def test_sigusr1_saves_and_sigterm_saves_before_it_ends_the_script(tmp_path):
+    script = f"""
+import signal, splatapp
+signals = {{3: signal.SIGUSR1, 5: signal.SIGTERM}}
+callback = lambda step: step.number in signals and signal.raise_signal(signals[step.number])
+splatapp.train_scene({str(SAMPLE)!r}, out={str(tmp_path)!r}, callback=callback, **{QUICK})
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, timeout=200).returncode == -signal.SIGTERM
+    assert checkpoint_steps(tmp_path) == [4, 6]
 
 
 def test_keywords_win_over_a_config_that_names_the_capture(tmp_path):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # Set by our own launcher, whose ranks meet through a file and so need no port.
 STORE_VARIABLE = "SPLATAPP_STORE"
+TORCHRUN_VARIABLE = "TORCHELASTIC_RUN_ID"
 
 
 class Placement(NamedTuple):

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from splatapp.core.errors import PeerError
+from splatapp.core.errors import InputError, PeerError
 from splatapp.parallel.environment import STORE_VARIABLE, Placement
 
 T = TypeVar("T")
@@ -35,6 +35,11 @@ class Group:
         """Set the device, and how long to wait for a silent rank. It is a collective."""
         self.device, self._timeout = device, timedelta(seconds=timeout_seconds)
         if self.size > 1:
+            if device.type == "cuda" and not dist.is_nccl_available():
+                raise InputError(
+                    f"{self.size} ranks on GPUs need NCCL, and this build of torch has none.\n"
+                    "Train on one rank, or use torch's CUDA build for Linux, which on Windows means WSL 2."
+                )
             with self._reporting_loss():
                 self._host_group = dist.new_group(backend="gloo", timeout=self._timeout)
                 if device.type == "cuda":

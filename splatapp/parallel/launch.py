@@ -17,6 +17,7 @@ from splatapp.parallel.environment import STORE_VARIABLE
 
 PEER_LOST_STATUS = 75  # a worker's status when its own failure only follows another's
 _GRACE_SECONDS = 5.0
+_WATCH_SECONDS = 0.5
 _HINTS = {6: ", as NCCL does when another rank is silent too long", 9: ", as the system does when memory runs out"}
 _STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 _FORWARDED = [*_STOPS, *([signal.SIGUSR1] if hasattr(signal, "SIGUSR1") else [])]
@@ -57,6 +58,18 @@ def end_with_launcher() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True, name="launcher watch").start()
+
+
+def when_orphaned(act: Callable[[], None]) -> None:
+    """Call `act` once this worker's parent has ended. torchrun dies of SIGUSR1 or SIGKILL and leaves its workers."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_WATCH_SECONDS)
+        act()
+
+    threading.Thread(target=watch, daemon=True, name="parent watch").start()
 
 
 def _environment(rank: int, ranks: int, store: Path) -> dict[str, str]:

@@ -2,9 +2,14 @@
 
 import math
 import sys
+import threading
 from typing import Any, Self
 
 from tqdm import tqdm
+
+# tqdm's own lock spans processes. On macOS and from Python 3.14, that starts a helper process, which dies of a
+# scheduler's SIGUSR1 and complains of a leak when training quits at once.
+tqdm.set_lock(threading.RLock())
 
 
 def warn(text: str) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 import time
 from contextlib import ExitStack
@@ -16,8 +17,8 @@ from splatapp.config.files import Options, merge_options
 from splatapp.config.options import Config
 from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError
-from splatapp.parallel.environment import STORE_VARIABLE, placement_from_environment
-from splatapp.parallel.launch import end_with_launcher, run_ranks
+from splatapp.parallel.environment import STORE_VARIABLE, TORCHRUN_VARIABLE, placement_from_environment
+from splatapp.parallel.launch import end_with_launcher, run_ranks, when_orphaned
 
 if TYPE_CHECKING:
     from splatapp.train.events import Event, Listener
@@ -42,6 +43,8 @@ def run_command(command: Command, control: ControlFlags) -> int:
     placement = placement_from_environment()
     if placement and STORE_VARIABLE in os.environ:
         end_with_launcher()
+    elif placement and TORCHRUN_VARIABLE in os.environ:
+        when_orphaned(lambda: None if control.stop_signal else os.kill(os.getpid(), signal.SIGTERM))
     config = merge_options(*command.layers)
     if placement and config.ranks not in (None, placement.size):
         raise InputError(f"torchrun started {placement.size} ranks, but ranks is {config.ranks}. Leave it out.")
