@@ -44,3 +44,9 @@ def test_another_failure_is_passed_on(lacking):
     lacking()
     with pytest.raises(SplatError, match="libSomething"):
         open3d_loader.import_open3d()
+
+
+def test_without_open3d_the_error_says_where_an_old_linux_gets_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "open3d", None)
+    with pytest.raises(SplatError, match=r"not installed.*\n.*RHEL 8.*conda-forge open3d$"):
+        open3d_loader.import_open3d()
