@@ -17,7 +17,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.stepping import take_step
 from splatapp.capture.capture import open_capture
 from splatapp.capture.images.loader import load_photos
 from splatapp.config.options import Config
@@ -27,6 +26,7 @@ from splatapp.render.choose import choose_engine
 from splatapp.simd.threads import using_threads
 from splatapp.system.folders import CACHE_VARIABLE
 from splatapp.system.memory import peak_memory_bytes
+from splatapp.train.benchmark.timing import take_step
 from splatapp.train.plan import make_plan
 from splatapp.train.setup.trainer import build_trainer
 

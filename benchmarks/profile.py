@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.stepping import take_step
 from splatapp.capture.capture import open_capture
 from splatapp.parallel.group import Group
 from splatapp.render.cpu import blend
@@ -26,6 +25,7 @@ from splatapp.simd.lanes import WIDTH, fill
 from splatapp.simd.memory import load, next_task, store
 from splatapp.simd.threads import run_tasks, thread_count, using_threads
 from splatapp.system.cores import available_cores
+from splatapp.train.benchmark.timing import take_step
 from splatapp.train.plan import make_plan
 from splatapp.train.setup.existing_run import ExistingRun
 from splatapp.train.setup.trainer import Trainer, build_trainer

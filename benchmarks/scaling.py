@@ -14,13 +14,13 @@ from pathlib import Path
 import torch
 
 from benchmarks.profile import reopened
-from benchmarks.stepping import take_step
 from splatapp.core.params import LOG_SCALES, MEANS
 from splatapp.parallel.environment import placement_from_environment
 from splatapp.parallel.group import joined_group
 from splatapp.parallel.launch import run_ranks
 from splatapp.simd.threads import using_threads
 from splatapp.system.memory import peak_memory_bytes
+from splatapp.train.benchmark.timing import take_step
 from splatapp.train.setup.trainer import Trainer
 
 BASE = {"ranks": 1, "threads": 2, "batch_size": 1, "gaussians": 0, "pixels": 1, "steps": 85}

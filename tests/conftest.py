@@ -11,6 +11,10 @@ from tests.support import named_engine
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+ENGINES = ["cpu", "doubles", *(pytest.param(name, marks=pytest.mark.cuda) for name in ("cuda", "gsplat"))]
+if os.environ.get("SPLATAPP_INTERPRET"):  # our GPU kernels in Triton's interpreter, which is too slow to be the default
+    ENGINES = ["interpreted"]
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -26,9 +30,9 @@ def sample():
     return Path(__file__).parents[1] / "data" / "sample"
 
 
-@pytest.fixture(scope="module", params=["cpu", "doubles", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(scope="module", params=ENGINES)
 def engine(request):
-    """Each engine that users train with. `doubles` is the CUDA engine on stand-ins for gsplat's kernels."""
+    """Each engine that users train with. `doubles` is the gsplat engine on stand-ins for gsplat's kernels."""
     with named_engine(request.param) as chosen:
         yield chosen
 

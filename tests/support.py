@@ -14,13 +14,15 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
+import torch
 
 from splatapp.capture.capture import open_capture
 from splatapp.config.options import Config
 from splatapp.core.control import ControlFlags
 from splatapp.parallel.group import Group
 from splatapp.render.choose import choose_engine
-from splatapp.train.control.flags import NO_FLAGS
+from splatapp.render.cuda import selfcheck
+from splatapp.render.cuda.build import is_gsplat_built
 from splatapp.train.densify.population import Population
 from splatapp.train.events import Stepped, Stopped
 from splatapp.train.job import Job
@@ -30,7 +32,9 @@ from splatapp.train.results.evaluate import score_views
 from splatapp.train.run import run_job
 from splatapp.train.setup.trainer import build_trainer
 from splatapp.train.step.batch import next_batch
+from splatapp.train.step.buffers import ExactBuffers
 from splatapp.train.step.collectives import StepCollectives
+from splatapp.train.step.inputs import StepRequest, prepare_inputs
 from splatapp.train.step.sampler import Visit
 from splatapp.train.step.schedule import step_settings
 from splatapp.train.step.step import differentiate
@@ -50,22 +54,32 @@ def named_engine(name, gpu=0):
 
         with doubled_engine() as engine:
             yield engine
+    elif name == "interpreted":
+        pytest.importorskip("triton", reason="Triton has wheels for Linux only")
+        from tests.render.triton_offline import interpreted
+
+        with interpreted():
+            yield selfcheck.triton_engine(torch.device("cpu"))
+    elif name == "gsplat":
+        if not is_gsplat_built():
+            pytest.skip("needs gsplat's extension: splat doctor --build")
+        yield choose_engine("cuda", pytest.fail, gpu, gpu_engine=name)
     else:
-        yield choose_engine(name, pytest.fail, gpu)
+        yield choose_engine(name, pytest.fail, gpu, gpu_engine="triton")
 
 
 def tiny_config(**options):
     return Config(**{"capture": SAMPLE, "device": "cpu", **TINY, **options})
 
 
-def tiny_trainer(engine=None, group=None, **options):
+def tiny_trainer(engine=None, group=None, warn=lambda _: None, **options):
     """A run that is ready for its first step."""
     engine, group = engine or choose_engine("cpu", pytest.fail), group or Group()
     config = tiny_config(**options)
     group.connect(engine.device, 60)
     capture = open_capture(config.capture, config)
     plan, plugins = make_plan(config, capture, engine.device_kind, group.size), load_plugins(config, lambda _: None)
-    return build_trainer(plan, capture, engine, group, lambda _: None, plugins=plugins)
+    return build_trainer(plan, capture, engine, group, warn, plugins=plugins)
 
 
 def gradients_of(trainer, views, sh_degree):
@@ -75,8 +89,12 @@ def gradients_of(trainer, views, sh_degree):
         SimpleNamespace(visits=lambda _: [Visit(view, False) for view in views]), state, trainer.scene, config
     )
     settings = replace(step_settings(state.counters, trainer.scene, config), sh_degree=sh_degree)
-    collectives = StepCollectives(trainer.runtime.group, NO_FLAGS, 0.0)
-    return differentiate(trainer.runtime, trainer.objective, state, batch, settings, collectives)
+    runtime = trainer.runtime
+    inputs, buffers = (
+        prepare_inputs(runtime, state.corrections, StepRequest(batch, settings)),
+        ExactBuffers(runtime.engine),
+    )
+    return differentiate(runtime, trainer.objective, state, inputs, buffers, StepCollectives(runtime.group))
 
 
 def population_of(trainer, previous_progress=0.0):

@@ -1,4 +1,4 @@
-"""Builds gsplat, runs the GPU tests, then benchmarks against gsplat's usual loop, and writes JSON.
+"""Runs the GPU tests, builds gsplat, benchmarks against its usual loop, and writes JSON.
 
 Each stage is a process of its own with a deadline, so a crash or a slow build costs only what it has to.
 """
@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.gpu import checks, parts, race, step
+from benchmarks.gpu import checks, parts, quality, race, step
 from benchmarks.gpu.bench import Bench
 from splatapp.simd.threads import using_threads
 from splatapp.system.atomic import prepare_output, write_atomically
@@ -27,6 +27,8 @@ from splatapp.system.cores import available_cores
 STAGES = {
     "machine": (checks.machine, 0),
     "tests": (checks.tests, 0),
+    "quality": (quality.quality, 60),
+    "gsplat": (checks.gsplat, 120),
     "step": (step.step, 80),
     "parts": (parts.parts, 15),
     "race": (race.race, 120),
@@ -68,7 +70,7 @@ def run_stages(names: Sequence[str], bench: Bench, out: Path, deadline: float) -
     results: dict[str, Any] = {"capture": bench.capture.name, "date": time.strftime("%Y-%m-%d")}
     for place, name in enumerate(names):
         started, path = time.monotonic(), bench.work / f"{name}.jsonl"
-        # Nothing can run without the build, so it may take all the time there is.
+        # Nothing can run without an engine, so it may take all the time there is.
         reserved = 0 if name == "machine" else sum(STAGES[later][1] for later in names[place + 1 :])
         left = deadline - started
         seconds = max(left - reserved, left / (len(names) - place))
@@ -84,7 +86,7 @@ def run_stages(names: Sequence[str], bench: Bench, out: Path, deadline: float) -
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("capture", type=Path, help="the targets are for bonsai")
+    parser.add_argument("capture", type=Path, help="the targets are for garden")
     parser.add_argument("--out", type=Path, default=Path("gpu.json"))
     parser.add_argument("--minutes", type=float, default=9.5, help="for everything, the build included")
     parser.add_argument("--only", nargs="+", choices=STAGES, default=list(STAGES))

@@ -31,6 +31,7 @@ class Bench:
     gaussians: int = 1_000_000
     size: tuple[int, int] = (1920, 1080)
     growing_steps: int = 1000
+    quality_steps: int = 3500
     timed_steps: int = 200
     baseline_steps: int = 7000
     default_steps: int | None = None  # of our run with no options
@@ -39,7 +40,7 @@ class Bench:
 
     @cached_property
     def engine(self) -> Engine:
-        return choose_engine("cuda", print)
+        return choose_engine("cuda", print, gpu_engine="triton")
 
     def config(self, **options: Any) -> Config:
         return Config(capture=self.capture, device="cuda", downscale=1, holdout=8, **options)
@@ -84,4 +85,4 @@ class Bench:
             Job(config=self.config(**options), out=self.work / name, overwrite=True), Group(), listen, ControlFlags()
         )
         cost = {"seconds": self.now() - started, "peak_bytes": self.peak_bytes()}
-        return {key: metrics[key] for key in ("psnr", "ssim", "steps", "gaussians")} | cost
+        return {key: metrics[key] for key in ("psnr", "ssim", "steps", "gaussians", "loop_seconds")} | cost

@@ -1,4 +1,4 @@
-"""Before any timing: the build, and the tests that need a GPU."""
+"""Before any timing: the builds, and the tests that need a GPU."""
 
 import re
 import subprocess
@@ -12,6 +12,7 @@ import torch
 from benchmarks.gpu.bench import Bench, Results
 from splatapp.experiments.doctor.machine import installed_version, read_driver
 from splatapp.render.checks.agreement import reference_errors
+from splatapp.render.choose import choose_engine
 
 ROOT = Path(__file__).parents[2]
 _NEEDS_A_GPU = re.compile(r"mark\.cuda|^def test_\w+\([^)]*\bengine\b", re.MULTILINE)
@@ -19,7 +20,7 @@ _OUTCOME = re.compile(r"\S+\.py::(.+?) (PASSED|SKIPPED|FAILED|ERROR)\b")
 
 
 def machine(bench: Bench) -> Results:
-    """Builds gsplat and compiles our kernels. Meanwhile a tiny run compiles the CPU's, which later stages use."""
+    """Compiles our kernels. Meanwhile a tiny run compiles the CPU's, which later stages use."""
     driver = read_driver()
     yield "cards", driver.cards
     versions = {package: installed_version(package) for package in ("torch", "triton", "gsplat")}
@@ -27,6 +28,11 @@ def machine(bench: Bench) -> Results:
     with subprocess.Popen(warming_command(bench), cwd=ROOT, stdout=subprocess.DEVNULL):
         yield "engine", bench.engine.name
         yield "errors_against_the_reference", reference_errors(bench.engine)
+
+
+def gsplat(bench: Bench) -> Results:
+    """Builds it, for the baseline."""
+    yield "errors_against_the_reference", reference_errors(choose_engine("cuda", print, gpu_engine="gsplat"))
 
 
 def warming_command(bench: Bench) -> list[str]:

@@ -45,7 +45,9 @@ def _offsets(bench: Bench) -> dict[str, float]:
 
 
 def _grouped(bench: Bench, ids: Tensor) -> RowIndex:
-    return bench.engine.with_own_scatter(RowIndex.of(ids, bench.gaussians))
+    from splatapp.render.cuda.kernels.scatter import sum_segments  # late, since other stages can do without Triton
+
+    return replace(RowIndex.of(ids, bench.gaussians), summer=sum_segments if ids.is_cuda else None)
 
 
 def _scatter(bench: Bench, ids: Tensor) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """One step at a million Gaussians and 1080p. Both sides get one trained model, and rates of zero keep it so."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +11,16 @@ from torch.profiler import profile
 
 from benchmarks.gpu.baseline import Baseline
 from benchmarks.gpu.bench import Bench, Results
-from benchmarks.stepping import take_step
 from splatapp.capture.capture import open_capture
 from splatapp.core.camera import Camera
 from splatapp.core.gaussians import from_params
 from splatapp.parallel.group import Group
-from splatapp.render.cuda.gsplat_engine import GsplatEngine
+from splatapp.render.choose import choose_engine
 from splatapp.render.engine import Engine
+from splatapp.train.benchmark.timing import HELD_STILL, take_step
 from splatapp.train.plan import make_plan
 from splatapp.train.setup.trainer import Trainer, build_trainer
 
-_RATES = ("lr_means", "lr_scales", "lr_quats", "lr_opacities", "lr_colors", "lr_sh")
 _PROFILED_STEPS, _PROFILE_LINES = 10, 25
 
 
@@ -30,20 +30,18 @@ def step(bench: Bench) -> Results:
     trainer = _frozen_trainer(bench, bench.engine)
     yield "gaussians", len(trainer.state.shard)
     yield "size", bench.size
-    warm_up = trainer.sampler.epoch_steps  # after which the photos are on the card
+    warm_up = 2 * trainer.sampler.epoch_steps  # after which the photos are on the card, and the capacity has settled
     ours = _timed(bench, lambda _: take_step(trainer), warm_up)
     yield "ours", ours
     params, cameras, views, photos = _handed_over(trainer, warm_up + bench.timed_steps)
     trainer = None  # frees its memory for what is timed next
-    trainer = _frozen_trainer(bench, GsplatEngine(bench.engine.device))
-    yield "ours_without_triton", _timed(bench, lambda _: take_step(trainer), 1)
-    trainer.runtime.images.close()
-    trainer = None
+    yield "ours_without_a_graph", _timed_alone(bench, bench.engine, warm_up, cuda_graph=False)
+    yield "our_gsplat_engine", _timed_alone(bench, choose_engine("cuda", print, gpu_engine="gsplat"), 1)
     baseline = Baseline(bench.engine, from_params(params), cameras, frozen=True)
     theirs = _timed(bench, lambda number: baseline.step(views[number], photos[views[number]]), warm_up)
     yield "baseline", theirs
     yield "times_faster", theirs["milliseconds"] / ours["milliseconds"]
-    yield "meets_speed_target", theirs["milliseconds"] >= 1.5 * ours["milliseconds"]
+    yield "meets_speed_target", theirs["milliseconds"] >= 4 * ours["milliseconds"]
     yield "meets_memory_target", ours["peak_bytes"] <= theirs["peak_bytes"]
 
     # Last, since the profiler slows every launch that follows it.
@@ -55,9 +53,15 @@ def step(bench: Bench) -> Results:
     trainer.runtime.images.close()
 
 
-def _frozen_trainer(bench: Bench, engine: Engine) -> Trainer:
-    options = {"init": bench.work / "grown" / "splats.ply", "max_gaussians": bench.gaussians}
-    config = bench.config(**options, **dict.fromkeys(_RATES, 0.0), sh_until=0, coarse_until=0)
+def _timed_alone(bench: Bench, engine: Engine, warm_up: int, **options: Any) -> dict[str, float]:
+    trainer = _frozen_trainer(bench, engine, **options)
+    with closing(trainer.runtime.images):
+        return _timed(bench, lambda _: take_step(trainer), warm_up)
+
+
+def _frozen_trainer(bench: Bench, engine: Engine, **options: Any) -> Trainer:
+    options |= {"init": bench.work / "grown" / "splats.ply", "max_gaussians": bench.gaussians}
+    config = bench.config(**options, **HELD_STILL)
     capture, group = open_capture(bench.capture), Group()
     group.connect(bench.engine.device, config.timeout_seconds)
     plan = make_plan(config, capture, bench.engine.device_kind, 1)

@@ -54,7 +54,7 @@ def evaluate(
     subject = open_subject(source, [parse_assignments(assignments or []), given], warn)
     out = out or default_folder(source, subject.config.capture)
     with using_threads(subject.config.threads), Bars() as bars:
-        engine = choose_engine(subject.config.device, warn)
+        engine = choose_engine(subject.config.device, warn, gpu_engine=subject.config.gpu_engine)
         network = Lpips(lpips_weights, engine.device) if lpips or lpips_weights else None
         if network:
             torch.set_num_threads(thread_count())  # LPIPS's convolutions are nearly all of the work.

@@ -1,36 +1,42 @@
 """Picks the engine for a device option."""
 
 import warnings
-from collections.abc import Callable
 
 import torch
 
 from splatapp.core.errors import InputError, SplatError
+from splatapp.core.progress import Warn
 from splatapp.render.checks.trial import trial_step
-from splatapp.render.cuda.build import first_cause, require_gsplat
+from splatapp.render.cuda import selfcheck
+from splatapp.render.cuda.build import first_cause, require_gpu, require_gsplat
 from splatapp.render.engine import Engine
 
 
-def choose_engine(device: str, warn: Callable[[str], None], gpu: int = 0, gpus: int = 1) -> Engine:
-    """`device` is auto, cpu or cuda. `auto` takes the GPU when gsplat works on it, and else says why not.
+def choose_engine(device: str, warn: Warn, gpu: int = 0, gpus: int = 1, gpu_engine: str = "auto") -> Engine:
+    """`device` is auto, cpu or cuda. `auto` takes the GPU when an engine works on it, and else says why not.
 
     This process uses GPU number `gpu`, and the ranks on this machine need `gpus` of them.
     """
     check_gpu_count(device, gpus)
     if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
         try:
-            return _working_cuda_engine(gpu, warn)
+            return _working_cuda_engine(gpu, gpu_engine, warn)
         except SplatError as error:
             _give_up_on_gpu(device, error, warn)
     return engine_for(torch.device("cpu"), torch.float32)
 
 
-def build_for_ranks(device: str, ranks: int, warn: Callable[[str], None]) -> bool:
-    """Build gsplat or compile the kernels once, without opening a GPU. Returns whether the ranks can use GPUs."""
+def build_for_ranks(device: str, ranks: int, warn: Warn, gpu_engine: str = "auto") -> bool:
+    """Build gsplat or compile the CPU's kernels once, without opening a GPU. Returns whether the ranks can use GPUs.
+
+    Triton compiles for the card that it finds, so that is left to the ranks.
+    """
     check_gpu_count(device, ranks)
     if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
         try:
-            require_gsplat()
+            require_gpu()
+            if gpu_engine != "triton" and not (_tries_triton(gpu_engine) and selfcheck.has_triton()):
+                require_gsplat()
         except SplatError as error:
             _give_up_on_gpu(device, error, warn)
         else:
@@ -39,7 +45,7 @@ def build_for_ranks(device: str, ranks: int, warn: Callable[[str], None]) -> boo
     return False
 
 
-def _give_up_on_gpu(device: str, error: SplatError, warn: Callable[[str], None]) -> None:
+def _give_up_on_gpu(device: str, error: SplatError, warn: Warn) -> None:
     if device == "cuda":
         raise error
     warn(f"{error}\nCarrying on with the CPU.")
@@ -53,13 +59,10 @@ def check_gpu_count(device: str, gpus: int) -> None:
         )
 
 
-def engine_for(device: torch.device, dtype: torch.dtype, warn: Callable[[str], None] = warnings.warn) -> Engine:
+def engine_for(device: torch.device, dtype: torch.dtype, warn: Warn = warnings.warn) -> Engine:
     """The engine that computes on such tensors. Imports are late because each engine's are heavy."""
     if (device.type, dtype) == ("cuda", torch.float32):
-        require_gsplat()
-        from splatapp.render.cuda.selfcheck import checked_engine
-
-        return checked_engine(device, warn)
+        return _cuda_engine(device, "auto", warn)
     if (device.type, dtype) == ("cpu", torch.float32):
         from splatapp.render.cpu.engine import CpuEngine
 
@@ -71,11 +74,31 @@ def engine_for(device: torch.device, dtype: torch.dtype, warn: Callable[[str], N
     raise ValueError(f"no engine for {dtype} on {device}: use float32 on cpu or cuda, or float64 on cpu")
 
 
-def _working_cuda_engine(gpu: int, warn: Callable[[str], None]) -> Engine:
+def _tries_triton(gpu_engine: str) -> bool:
+    return gpu_engine == "triton" or (gpu_engine == "auto" and not selfcheck.is_triton_turned_off())
+
+
+def _cuda_engine(device: torch.device, gpu_engine: str, warn: Warn) -> Engine:
+    if _tries_triton(gpu_engine):
+        if (fault := selfcheck.triton_fault(device)) is None:
+            return selfcheck.triton_engine(device)
+        complaint = f"our GPU kernels cannot be used: {fault}"
+        if gpu_engine == "triton":
+            raise SplatError(f"{complaint}\nSee `splat doctor`, or use gsplat: --set gpu_engine=gsplat")
+        warn(
+            f"{complaint}\nCarrying on with gsplat, whose results differ slightly from run to run. See `splat doctor`."
+        )
     require_gsplat()
+    from splatapp.render.cuda.gsplat_engine import GsplatEngine
+
+    return GsplatEngine(device)
+
+
+def _working_cuda_engine(gpu: int, gpu_engine: str, warn: Warn) -> Engine:
+    require_gpu()
     try:
         torch.cuda.set_device(gpu)
-        engine = engine_for(torch.device("cuda", gpu), torch.float32, warn)
+        engine = _cuda_engine(torch.device("cuda", gpu), gpu_engine, warn)
         trial_step(engine)
     except RuntimeError as error:  # such as an extension built for another card
         if "out of memory" in str(error):
@@ -84,7 +107,7 @@ def _working_cuda_engine(gpu: int, warn: Callable[[str], None]) -> Engine:
                 "CUDA_VISIBLE_DEVICES, or train without the GPU: --device cpu"
             ) from error
         raise SplatError(
-            f"gsplat does not run on this GPU: {first_cause(error)}\n"
+            f"training does not run on this GPU: {first_cause(error)}\n"
             "See `splat doctor`, or train without the GPU: --device cpu"
         ) from error
     return engine

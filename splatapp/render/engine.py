@@ -62,6 +62,7 @@ class Projection:
     splats2d: Jagged  # [M, SPLAT2D_WIDTH], one segment per camera
     index: RowIndex  # the row of the params that each came from
     saved: Any  # for `project_backward`
+    counts: Tensor | None = None  # [B] int64 on the device: how many splats each camera sees, if segments are padded
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,23 @@ class LossWeights:
 
 @dataclass(frozen=True)
 class AdamStep:
-    rates: Tensor  # [A] on the host: one per column in use, already corrected for bias
+    rates: Tensor  # [A] on the host or the device: one per column in use, already corrected for bias
     beta1: float
     beta2: float
     epsilon: float
     gate: Tensor | None = None  # [] bool on the device: when False, nothing changes
+    count: Tensor | None = None  # [] int64 on the device: the rows from here on are a `BoundedEngine`'s padding
+
+
+@dataclass(frozen=True)
+class StatsStep:
+    """How one view is added to the densify stats. `gate` and `count` are as for Adam."""
+
+    size: tuple[int, int]  # the image's width and height
+    pixel_area: int  # how many full-size pixels, in which weights are counted, each of the image's covers
+    repeated: bool  # the view has had its turn in this epoch, and adds nothing to the epoch's columns
+    gate: Tensor | None = None
+    count: Tensor | None = None
 
 
 def check_same_size(color: Tensor, photo: Tensor) -> None:
@@ -137,22 +150,8 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def accumulate_stats(
-        self,
-        stats: Tensor,
-        index: Tensor,
-        grad_splats2d: Tensor,
-        camera: Camera,
-        pixel_area: int,
-        repeated: bool,
-        gate: Tensor | None = None,
-    ) -> None:
-        """Add one view's `grad_splats2d` [m, SPLAT2D_WIDTH] to the distinct rows `index` [m] of the densify `stats`.
-
-        `stats` is [N, STATS_WIDTH]. Weights are counted in full-size pixels, of which the camera's each cover
-        `pixel_area`. A view that is `repeated` in this epoch adds nothing to the epoch's columns. When `gate` []
-        is False, nothing changes.
-        """
+    def accumulate_stats(self, stats: Tensor, index: Tensor, grad_splats2d: Tensor, step: StatsStep) -> None:
+        """Add a view's `grad_splats2d` [m, SPLAT2D_WIDTH] to the distinct rows `index` [m] of the densify `stats`."""
 
     def upload(self, values: object) -> Tensor:
         """A few numbers on the device, without waiting for it as `new_tensor` would."""

@@ -31,6 +31,7 @@ class RowIndex:
     starts: Tensor | None = None  # [U + 1] where each group begins in `order`
     longest: int = 1  # no group has more rows
     summer: Summer | None = None  # a GPU's fused kernel
+    distinct_count: Tensor | None = None  # [] int64 on the device, if `distinct` is padded with ids that do not occur
 
     @staticmethod
     def of_distinct(ids: Tensor, size: int) -> "RowIndex":
@@ -71,6 +72,26 @@ class RowIndex:
         starts = _starts(lengths.index_select(0, distinct), row_dtype)
         return RowIndex(ids, size, distinct, rows.T.flatten().index_select(0, by_id), starts, images)
 
+    @staticmethod
+    def of_padded(visible: Tensor, ids: Tensor, counts: Tensor) -> "RowIndex":
+        """For segments of one length, each with the `counts` [B] set entries of `visible` [B, size] and then padding.
+
+        Every shape is known beforehand. Entries that did not fit are left out.
+        """
+        (images, size), row_dtype = visible.shape, index_dtype(len(ids))
+        if images == 1 or len(ids) == 0:
+            return RowIndex(ids, size, ids, distinct_count=counts[0])
+        length = len(ids) // images
+        places = torch.stack([mask.cumsum(0, dtype=index_dtype(max(size, len(ids)))) for mask in visible]) - 1
+        kept = visible & (places < length)
+        rows = places + torch.arange(images, dtype=places.dtype, device=ids.device)[:, None] * length
+        by_id = torch.nonzero_static(kept.T.flatten(), size=len(ids), fill_value=0)[:, 0]
+        lengths = kept.sum(0, dtype=row_dtype)
+        absent = lengths == 0
+        distinct = absent.byte().argsort(stable=True)[: len(ids)].to(ids.dtype)
+        order, starts = rows.T.flatten().index_select(0, by_id), _starts(lengths.index_select(0, distinct), row_dtype)
+        return RowIndex(ids, size, distinct, order.to(row_dtype), starts, images, distinct_count=size - absent.sum())
+
     def gather(self, source: Tensor) -> Tensor:  # [size, ...] -> [M, ...]
         return source.index_select(0, self.ids)
 
@@ -82,7 +103,7 @@ class RowIndex:
 
     def scatter(self, rows: Tensor) -> Tensor:  # [M, C] -> [size, C]
         """The backward of `gather`."""
-        if not rows.is_cpu or len(rows) == 0:
+        if not rows.is_cpu or len(rows) == 0 or self.distinct_count is not None:
             return rows.new_zeros(self.size, rows.shape[1]).index_add_(0, self.distinct, self.sum(rows))
         # An absent id is an empty group, so one pass writes the whole result.
         lengths = torch.ones_like(self.distinct) if self.starts is None else self.starts.diff()

@@ -7,12 +7,12 @@ import torch
 from PIL import Image
 from torch.nn.functional import avg_pool2d
 
-from benchmarks.stepping import take_step
 from splatapp.capture.images import cache as photo_cache
 from splatapp.capture.images.cache import PhotoCache, held_bytes
 from splatapp.capture.images.loader import PhotoLoader
 from splatapp.core.errors import InputError
 from splatapp.core.params import MEANS
+from splatapp.train.benchmark.timing import take_step
 from tests.capture.builders import CameraSpec, noise, write_capture
 from tests.capture.dialects import opened, photos_of
 from tests.support import tiny_trainer

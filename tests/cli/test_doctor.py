@@ -1,8 +1,11 @@
 """`splat doctor`, on this machine and on made-up ones."""
 
 import os
+import re
 import sys
+from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,9 +16,10 @@ from splatapp.cli import app
 from splatapp.core.errors import InputError
 from splatapp.experiments.doctor import machine
 from splatapp.experiments.doctor.machine import Driver
-from splatapp.render import choose
 from splatapp.render.cpu.engine import CpuEngine
-from splatapp.render.cuda import build, selfcheck
+from splatapp.render.cuda import build, gsplat_engine, selfcheck
+from splatapp.train.benchmark import timing
+from tests.render.bounded_doubles import BoundedCpuEngine
 from tests.render.gsplat_doubles import EXTENSION, doubled_engine
 
 CARD = "NVIDIA A10, 23028 MiB"
@@ -34,9 +38,17 @@ def gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(build, "user_cache_path", lambda *_, **__: tmp_path)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     torch_says = {"is_available": True, "device_count": 1, "get_device_capability": (8, 6), "get_arch_list": ["sm_80"]}
+    torch_says["set_device"] = None
+    monkeypatch.setattr(selfcheck, "has_triton", lambda: True)
     for name, value in torch_says.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
-    for name in ("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "TORCH_CUDA_ARCH_LIST"):
+    for name in (
+        "CUDA_HOME",
+        "CUDA_PATH",
+        "CUDA_VISIBLE_DEVICES",
+        "TORCH_CUDA_ARCH_LIST",
+        selfcheck.NO_TRITON_VARIABLE,
+    ):
         monkeypatch.delenv(name, raising=False)
     return answers
 
@@ -62,16 +74,39 @@ def test_this_machine():
 def test_a_wrong_engine_and_a_broken_kernel_are_problems(gpu, monkeypatch):
     monkeypatch.setattr(CpuEngine, "adam", lambda *_: None)
     monkeypatch.setattr(EXTENSION, "__file__", "gsplat_cuda.so", raising=False)
-    monkeypatch.setattr(selfcheck, "kernel_faults", lambda _: {"loss": None, "adam": "Failed to find C compiler."})
+    monkeypatch.setattr(selfcheck, "triton_fault", lambda _: "Failed to find C compiler.")
     with doubled_engine() as engine:
-        monkeypatch.setattr(choose, "_working_cuda_engine", lambda *_: engine)
+        monkeypatch.setattr(gsplat_engine, "GsplatEngine", lambda _: engine)
         status, output = doctor()
-    assert status == 1 and problems(output) == ["CPU engine", "Kernels"]
-    assert "Adam off by" in output and "python3-dev" in output and "GPU 0       agrees" in output and CARD in output
+    assert status == 1 and problems(output) == ["CPU engine", "GPU 0"]
+    assert all(text in output for text in ("Adam off by", "find C compiler", "python3-dev", "gsplat: agrees", CARD))
 
 
-def test_without_nvcc_the_gpu_is_not_tried(gpu, monkeypatch):
+def test_our_kernels_need_no_toolkit_and_gsplat_is_not_built(gpu, monkeypatch):
     del gpu["nvcc"]
+    monkeypatch.setattr(build, "is_gsplat_built", lambda: False)
+    monkeypatch.setattr(build, "_load_backend", pytest.fail)
+    monkeypatch.setattr(selfcheck, "triton_fault", lambda _: None)
+    monkeypatch.setattr(selfcheck, "triton_engine", lambda _: BoundedCpuEngine())
+    monkeypatch.setattr(timing, "Workload", partial(timing.Workload, 300, (32, 18), 0.0))
+    status, output = doctor("--benchmark")
+    assert status == 0 and "none is needed" in output and "triton: agrees" in output
+    assert len(re.findall(r"^triton(, no graph)? +[\d.,]+ ms a step, on \d+ threads?$", output, re.MULTILINE)) == 2
+    assert re.search(r"gsplat +not timed.*--build", output) and "300 Gaussians, at 32 x 18" in output
+
+
+def test_the_benchmark_times_the_cpu_without_a_gpu_and_survives_a_failure(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    workload = timing.Workload(300, (32, 18), 0.0)
+    [(name, text)] = timing.time_engines(workload)
+    assert name == "cpu" and "ms a step" in text
+    monkeypatch.setattr(timing, "made_up_params", Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory")))
+    assert list(timing.time_engines(workload)) == [("cpu", "failed: out of memory")]
+
+
+def test_without_triton_or_nvcc_the_gpu_is_not_tried(gpu, monkeypatch):
+    del gpu["nvcc"]
+    monkeypatch.setattr(selfcheck, "has_triton", lambda: False)
     monkeypatch.setitem(sys.modules, "gsplat.cuda._backend", SimpleNamespace(_C=None))
     status, output = doctor()
     assert status == 1 and problems(output) == ["Toolkit", "gsplat"] and "splat doctor --build" in output

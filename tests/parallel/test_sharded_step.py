@@ -8,9 +8,9 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from benchmarks.stepping import take_step
 from splatapp.parallel.group import Group
 from splatapp.parallel.transfer import move_rows
+from splatapp.train.benchmark.timing import take_step
 from splatapp.train.densify.rebalance import loads, rebalance
 from splatapp.train.results import survey as survey_module
 from splatapp.train.results.survey import survey

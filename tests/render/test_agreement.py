@@ -11,7 +11,7 @@ from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, pa
 from splatapp.core.tensors import indices
 from splatapp.render.conventions import ABSGRAD, SPLAT2D_WIDTH, WEIGHT
 from splatapp.render.cpu.engine import CpuEngine
-from splatapp.render.engine import AdamStep, LossWeights
+from splatapp.render.engine import AdamStep, LossWeights, StatsStep
 from splatapp.simd.threads import using_threads
 from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate, random_camera, random_params
 
@@ -137,12 +137,11 @@ def test_adam_is_torchs_on_the_given_rows_and_columns(engine):
 
 def test_densify_stats(engine):
     sums, index = torch.zeros(4, STATS_WIDTH, device=engine.device), torch.tensor([1, 3], dtype=torch.int32)
-    camera = random_camera(np.random.default_rng(0), 8, 4)
     for weights, repeated in (([2.0, 0.03125], False), ([1.0, 0.5], False), ([4.0, 0.25], True)):
         rows = torch.zeros(2, SPLAT2D_WIDTH)
         rows[:, WEIGHT], rows[:, ABSGRAD] = torch.tensor(weights) / 4, 0.5
         rows[:, :2] = torch.tensor([0.75, -2.0])
-        engine.accumulate_stats(sums, index.to(engine.device), rows.to(engine.device), camera, 4, repeated)
+        engine.accumulate_stats(sums, index.to(engine.device), rows.to(engine.device), StatsStep((8, 4), 4, repeated))
     assert sums.tolist() == [[0] * 6, [3, 1.5, 15, 4, 2, 3], [0] * 6, [3, 1.5, 15, 0.5, 1, 0.53125]]
 
 
@@ -155,9 +154,7 @@ def test_a_shut_gate_changes_nothing(engine, is_open):
     index, gradients = torch.tensor([1, 3], dtype=torch.int32), torch.full((2, 16), 1.0 if is_open else torch.nan)
     index, gradients = index.to(engine.device), gradients.to(engine.device)
     engine.adam(params, moments, index, gradients, AdamStep(torch.ones(16), 0.9, 0.999, 1e-15, gate))
-    engine.accumulate_stats(
-        sums, index, gradients[:, :SPLAT2D_WIDTH], random_camera(np.random.default_rng(0), 8, 4), 1, False, gate
-    )
+    engine.accumulate_stats(sums, index, gradients[:, :SPLAT2D_WIDTH], StatsStep((8, 4), 1, False, gate))
     assert [torch.equal(*pair) for pair in zip(state, before, strict=True)] == [not is_open] * 3
 
 
@@ -193,6 +190,6 @@ def test_int64_indices_give_the_same_result(engine, monkeypatch):
         == projection.splats2d.offsets.host.dtype
         == torch.int64
     )
-    tolerance = 1e-3 if engine.device.type == "cuda" else 0  # gsplat's rasteriser adds with atomics
+    tolerance = 1e-3 if (engine.name, engine.device.type) == ("gsplat", "cuda") else 0  # it adds floats atomically
     for one, other in zip(narrow, _outcome(engine, 100), strict=True):
         assert (one - other).norm() <= tolerance * one.norm()

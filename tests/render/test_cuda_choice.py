@@ -11,12 +11,13 @@ import torch
 
 from splatapp.core.errors import InputError, SplatError
 from splatapp.render import choose
-from splatapp.render.cuda import build, rasteriser, selfcheck
+from splatapp.render.cpu.engine import CpuEngine
+from splatapp.render.cuda import build, gsplat_engine, rasteriser, selfcheck
 from splatapp.render.differentiable import render_params
 from splatapp.train.setup import start
 from tests.render.gsplat_doubles import EXTENSION, doubled_engine
 from tests.render.scenes import random_camera, random_params
-from tests.support import train
+from tests.support import tiny_config, train
 
 COMPILER_LOG = "Error building extension: [1/9] nvcc\nx.cu(3): error: unsupported GNU version\nninja: stop"
 
@@ -26,6 +27,27 @@ def one_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    monkeypatch.delenv(selfcheck.NO_TRITON_VARIABLE, raising=False)
+
+
+@pytest.fixture
+def engines(one_gpu, monkeypatch):
+    """Both GPU engines work. Ours is stood in for by the CPU's."""
+    monkeypatch.setattr(selfcheck, "triton_fault", selfcheck.triton_fault.__wrapped__)
+    monkeypatch.setattr(selfcheck, "has_triton", lambda: True)
+    monkeypatch.setattr(selfcheck, "_still_answers", lambda _: True)
+    monkeypatch.setattr(selfcheck, "triton_engine", lambda _: Ours())
+    with doubled_engine() as engine:
+        monkeypatch.setattr(gsplat_engine, "GsplatEngine", lambda _: engine)
+        yield
+
+
+class Ours(CpuEngine):
+    name = "triton"
+
+
+def no_compiler(*_):
+    raise RuntimeError("Failed to find C compiler.\nPlease specify one.")
 
 
 def backend_is(monkeypatch, load):
@@ -42,6 +64,7 @@ def failing_build():
 )
 def test_a_failed_build_is_reported_before_any_data_loads(one_gpu, monkeypatch, tmp_path, load, cause):
     backend_is(monkeypatch, load)
+    monkeypatch.setenv(selfcheck.NO_TRITON_VARIABLE, "1")
     monkeypatch.setattr(start, "open_capture", pytest.fail)
     with pytest.raises(SplatError, match=f"(?s){cause}.*--device cpu"):
         train(tmp_path / "run", device="cuda")
@@ -50,17 +73,47 @@ def test_a_failed_build_is_reported_before_any_data_loads(one_gpu, monkeypatch, 
     assert cause in warnings[0]
 
 
-def test_auto_takes_a_gpu_that_works_and_not_one_that_does_not(one_gpu, monkeypatch):
-    with doubled_engine() as engine:
-        monkeypatch.setattr(selfcheck, "_triton_engine", lambda *_: engine)
-        monkeypatch.setattr(selfcheck, "kernel_faults", lambda _: {"adam": None})
-        assert choose.choose_engine("auto", pytest.fail) is engine
-        monkeypatch.setattr(EXTENSION, "spherical_harmonics_fwd", lambda *_: failing_build())
-        with pytest.raises(SplatError, match="does not run on this GPU"):
-            choose.choose_engine("cuda", pytest.fail)
-        monkeypatch.setattr(torch.cuda, "set_device", Mock(side_effect=RuntimeError("CUDA error: out of memory")))
-        with pytest.raises(SplatError, match="GPU 0 has no free memory"):
-            choose.choose_engine("cuda", pytest.fail)
+def test_our_engine_needs_no_gsplat(engines, monkeypatch):
+    monkeypatch.setattr(choose, "require_gsplat", pytest.fail)
+    assert choose.choose_engine("auto", pytest.fail).name == "triton"
+    assert choose.build_for_ranks("auto", 1, pytest.fail)
+
+
+def test_gsplat_can_be_chosen(engines, monkeypatch):
+    monkeypatch.setattr(selfcheck, "triton_engine", pytest.fail)
+    assert choose.choose_engine("auto", pytest.fail, gpu_engine="gsplat").name == "gsplat"
+    monkeypatch.setenv(selfcheck.NO_TRITON_VARIABLE, "1")
+    assert choose.choose_engine("auto", pytest.fail).name == "gsplat"
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value", "cause"),
+    [
+        (Ours, "adam", lambda *_: None, "Adam off by"),
+        (Ours, "project", no_compiler, "Failed to find C compiler.\n"),
+        (selfcheck, "has_triton", lambda: False, "pip install triton"),
+    ],
+)
+def test_gsplat_takes_over_with_a_warning_unless_ours_was_asked_for(engines, monkeypatch, owner, name, value, cause):
+    monkeypatch.setattr(owner, name, value)
+    warnings = []
+    assert choose.choose_engine("cuda", warnings.append).name == "gsplat"
+    assert len(warnings) == 1 and cause in warnings[0]
+    with pytest.raises(SplatError, match=f"(?s){cause}.*gpu_engine=gsplat"):
+        choose.choose_engine("cuda", pytest.fail, gpu_engine="triton")
+
+
+def test_a_gpu_that_does_not_work(engines, monkeypatch):
+    monkeypatch.setattr(EXTENSION, "spherical_harmonics_fwd", lambda *_: failing_build())
+    with pytest.raises(SplatError, match="does not run on this GPU"):
+        choose.choose_engine("cuda", pytest.fail, gpu_engine="gsplat")
+    monkeypatch.setattr(Ours, "project", no_compiler)
+    monkeypatch.setattr(selfcheck, "_still_answers", lambda _: False)
+    with pytest.raises(SplatError, match=r"(?s)crashed.*SPLATAPP_NO_TRITON=1"):
+        choose.choose_engine("cuda", pytest.fail)
+    monkeypatch.setattr(torch.cuda, "set_device", Mock(side_effect=RuntimeError("CUDA error: out of memory")))
+    with pytest.raises(SplatError, match="GPU 0 has no free memory"):
+        choose.choose_engine("cuda", pytest.fail)
 
 
 def test_a_loaded_gsplat_takes_no_lock(one_gpu, monkeypatch):
@@ -79,7 +132,7 @@ def test_without_a_gpu(monkeypatch):
 
 def test_more_ranks_than_gpus(one_gpu):
     with pytest.raises(InputError, match="4 ranks need 4 GPUs, and this machine shows 1"):
-        start.ready_engine("auto", 4, pytest.fail)
+        start.ready_engine(tiny_config(device="auto"), 4, pytest.fail)
 
 
 def test_past_gsplats_int32_limit(monkeypatch):

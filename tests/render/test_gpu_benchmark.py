@@ -20,7 +20,7 @@ from splatapp.render.cuda.gsplat_engine import GsplatEngine
 from tests.render.gsplat_doubles import doubled_engine
 
 TINY = {"gaussians": 24, "size": (24, 14), "timed_steps": 1, "reduced_length": 100, "repeats": 1}
-STEPS = {"growing_steps": 2, "baseline_steps": 3, "default_steps": 2}
+STEPS = {"growing_steps": 2, "quality_steps": 1, "baseline_steps": 3, "default_steps": 2}
 JUNIT = """<testsuites><testsuite><testcase name="a"/><testcase name="b"><skipped/></testcase>
 <testcase name="c"><failure message="off by 1"/></testcase></testsuite></testsuites>"""
 PYTEST_LINES = "t.py::a PASSED  [ 33%]\nt.py::b SKIPPED (needs 2 GPUs)\nt.py::c FAILED\nFAILED t.py::c - off by 1"
@@ -60,6 +60,7 @@ def test_every_stage_runs(sample, tmp_path, monkeypatch):
 
     results = json.loads((tmp_path / "gpu.json").read_text())
     assert max(results["machine"]["errors_against_the_reference"].values()) < 1e-4
+    assert results["quality"]["in_ten_seconds"]["steps"] > 1 and not results["quality"]["meets_target_for_garden"]
     assert [results["tests"][key] for key in ("passed", "skipped", "failed")] == [1, 1, {"c": "off by 1"}]
     assert results["step"]["times_faster"] > 0 and results["step"]["baseline_profile"]["longest"]
     runs = [results["race"][name] for name in ("baseline", "ours_in_a_third_of_the_time", "ours_with_no_options")]

@@ -1,4 +1,4 @@
-"""Each Triton kernel against its torch twin: interpreted here, and compiled for cards that are not."""
+"""What is particular to our GPU kernels: interpreted here, and run on a card where there is one."""
 
 from dataclasses import replace
 
@@ -6,66 +6,42 @@ import numpy as np
 import pytest
 import torch
 
-from splatapp.core.errors import SplatError
 from splatapp.core.gaussians import from_params
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
 from splatapp.core.tensors import indices
-from splatapp.render.checks import agreement
+from splatapp.render import conventions as c
 from splatapp.render.checks.trial import relative_error, trial_scene
-from splatapp.render.cuda import selfcheck
-from splatapp.render.cuda.build import require_gsplat
 from splatapp.render.differentiable import render_view
-from splatapp.render.engine import LossWeights
+from splatapp.render.engine import RGBA, Channel, Frame, LossWeights
 from splatapp.render.scatter import RowIndex
-from tests.render.gsplat_doubles import doubled_engine
 from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate, random_camera, random_params
+from tests.support import named_engine
 
 pytest.importorskip("triton", reason="Triton has wheels for Linux only")
 
-from splatapp.render.cuda.kernels import adam, common, loss, scatter, splats
-from splatapp.render.cuda.triton_engine import TritonEngine
-from tests.render.triton_offline import compiled, interpreted, resources
-
-CPU, KERNELS = torch.device("cpu"), tuple(selfcheck.KERNEL_CHECKS)
+from splatapp.render.cuda.kernels import loss, scatter
+from splatapp.render.cuda.kernels.raster import binning
+from splatapp.render.cuda.kernels.raster.blend import blend
+from splatapp.render.cuda.kernels.raster.blend_backward import blend_backward
+from splatapp.render.cuda.kernels.raster.tiles import Tiling
 
 
 @pytest.fixture(params=["interpreted", pytest.param("cuda", marks=pytest.mark.cuda)])
 def fused(request):
-    """The engine with every kernel, whether or not it passes the check."""
-    if request.param == "cuda":
-        require_gsplat()
-        yield TritonEngine(torch.device("cuda", 0))
-    else:
-        with doubled_engine(TritonEngine) as engine, interpreted():
-            yield engine
+    with named_engine(request.param) as engine:
+        yield engine
 
 
-@pytest.fixture(scope="module")
-def checked():
-    """By kernel: its fault in the check that training makes at start, and the launches of that check."""
-    results = {}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(selfcheck, "TOLERANCE", 1e-5)
-        for name in KERNELS:
-            # As `render_view` may find them in a script.
-            with doubled_engine(), interpreted() as launches, torch.autocast("cpu"), torch.inference_mode():
-                results[name] = selfcheck.kernel_fault(name, CPU), launches
-    return results
+def projected(engine, count=12, size=(20, 9), kind="plain"):
+    """Splats, their ids and their camera."""
+    rng = np.random.default_rng(0)
+    params, camera = random_params(rng, count, 0, kind), random_camera(rng, *size)
+    projection = REFERENCE.project(params.double(), [camera], 0)
+    return projection.splats2d.values.float().to(engine.device), projection.index.ids.to(engine.device), camera
 
 
-@pytest.mark.parametrize("name", KERNELS)
-def test_each_kernel_matches_its_twin(checked, name):
-    fault, launches = checked[name]
-    assert fault is None
-    assert {launch.constants["digest"] for launch in launches} == {common.CONSTANTS_DIGEST}
-    assert {launch.kernel.fn.__module__.rpartition(".")[2] for launch in launches} == {name}
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("name", KERNELS)
-def test_each_kernel_matches_its_twin_on_a_gpu(name):
-    require_gsplat()
-    assert selfcheck.kernel_fault(name, torch.device("cuda", 0)) is None
+def noise(engine, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(engine.device)
 
 
 @pytest.mark.cuda
@@ -77,46 +53,110 @@ def test_rendering_on_a_card_that_is_not_the_current_one():
         leaf = params.to(device).requires_grad_()
         with torch.cuda.device(0):
             gradients += torch.autograd.grad(render_view(from_params(leaf), camera).color.sum(), leaf)
-    assert relative_error(*gradients) < 1e-4 and not any(selfcheck.kernel_faults(leaf.device).values())
+    assert torch.equal(*(gradient.cpu() for gradient in gradients))
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-@pytest.mark.parametrize("name", KERNELS)
-def test_each_kernel_compiles_once_and_does_not_spill(checked, name, capability, tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    launches = checked[name][1]
-    variants = {compiled(launch, capability) for launch in launches}
-    assert len(variants) == len({launch.kernel for launch in launches})
-    for kernel in variants:
-        registers, stack_bytes = resources(kernel, tmp_path)
-        assert f".target sm_{capability}" in kernel.asm["ptx"] and ".f64" not in kernel.asm["ptx"]
-        assert stack_bytes == 0 and registers <= 168  # three programs fit a multiprocessor
-        if name in ("project", "scatter", "adam"):
-            assert "ld.global.v4" in kernel.asm["ptx"]
-
-
-@pytest.mark.parametrize(
-    ("kind", "sh_degree", "antialiased"),
-    [("plain", 0, False), ("surrounding", 1, True), ("huge", 2, False), ("clones", 3, False)],
-)
-def test_the_engine_agrees_with_the_reference(fused, kind, sh_degree, antialiased):
-    rng = np.random.default_rng(sh_degree)
-    params, camera = random_params(rng, 60, 3, kind), random_camera(rng, 33, 18)
-    image_error, errors, _ = disagreement(fused, rng, params, camera, sh_degree, antialiased=antialiased)
-    assert image_error <= 1e-4 and max(errors.values()) <= 1e-3, errors
-
-
-def test_needles_and_a_narrow_table(fused):
+def test_a_tile_of_several_segments_and_pixels_that_end_early(fused):
+    fused.tiling = Tiling(segment=32)
     rng = np.random.default_rng(0)
-    params, camera = random_params(rng, 40, 1, "needles"), random_camera(rng, 33, 18)
-    image_error, errors, _ = disagreement(fused, rng, params, camera, 1, rounding=2e-3)
-    assert image_error <= 2e-3 and max(errors.values()) <= 1e-2, errors
+    params, camera = random_params(rng, 110, 0, "opaque"), random_camera(rng, 14, 7)
+    params[:, LOGIT_OPACITY] -= 8
+    params[:, LOG_SCALES] += 1
+    image_error, errors, _ = disagreement(fused, rng, params, camera, 0)
+    assert image_error <= 1e-4 and max(errors.values()) <= 1e-3, errors
+    projection = fused.project(params.to(fused.device), [camera], 0)
+    blended = fused.rasterise(projection.splats2d.values, projection.index.ids, camera)[1][0]
+    assert (blended.owners >= 0).any() and blended.stops[0] < blended.bins.starts[1]
 
 
-def test_doctors_check_passes_and_notices_a_wrong_stage(fused, monkeypatch):
-    monkeypatch.setattr(adam, "adam_rows", lambda *_: None)
-    errors = agreement.reference_errors(fused)
-    assert [stage for stage in errors if errors[stage] > agreement.TOLERANCE] == ["Adam"]
+def test_further_channels_are_blended_and_differentiated_like_colours(fused):
+    splats2d, ids, camera = projected(fused)
+    extras, upstream, size = noise(fused, len(ids), 3) * 1e6, noise(fused, 3, 9, 20), (20, 9)
+    bins = binning.bin_splats(splats2d, ids, size, fused.tiling, None)
+    blended = blend(splats2d, extras, splats2d.new_ones(3), bins, size, fused.tiling)
+    grad_splats2d, grad_extras = blend_backward(blended, torch.zeros_like(upstream), None, upstream)
+
+    recoloured = splats2d.cpu().double()
+    recoloured[:, c.COLORS] = extras.cpu()
+    frame, saved = REFERENCE.rasterise(recoloured, ids.cpu(), camera)
+    wanted = REFERENCE.rasterise_backward(saved, Frame(upstream.cpu().double()))
+    assert relative_error(blended.image[3:], frame.color) < 1e-5
+    assert relative_error(grad_extras, wanted[:, c.COLORS]) < 1e-5
+    assert relative_error(grad_splats2d[:, : c.RED], wanted[:, : c.RED]) < 1e-4
+
+
+def test_gradients_of_any_size_keep_their_bits(fused):
+    splats2d, ids, camera = projected(fused)
+    saved, upstream = fused.rasterise(splats2d, ids, camera, channels=RGBA | Channel.DEPTH)[1], noise(fused, 5, 9, 20)
+    plain, huge, tiny = (
+        fused.rasterise_backward(saved, Frame(x[:3], x[3], x[4]))[:, : c.WEIGHT] / scale
+        for scale in (1.0, 2.0**70, 2.0**-70)
+        for x in [upstream * scale]
+    )
+    assert plain.any() and torch.equal(plain, huge) and torch.equal(plain, tiny)
+
+
+@pytest.mark.parametrize("fault", ["NaN gradient", "infinite gradient", "NaN colour"])
+def test_what_is_not_finite_survives_the_integer_sums(fused, fault):
+    splats2d, ids, camera = projected(fused, 4, (9, 7), "opaque")
+    upstream = noise(fused, 3, 7, 9)
+    upstream[1, 3, 4] = {"NaN gradient": torch.nan, "infinite gradient": torch.inf}.get(fault, 0.0)
+    splats2d[0, c.GREEN] = torch.nan if fault == "NaN colour" else 0.5
+    saved = fused.rasterise(splats2d, ids, camera)[1]
+    assert not fused.rasterise_backward(saved, Frame(upstream)).sum().isfinite()
+
+
+def test_the_order_of_the_rows_changes_no_bit(fused):
+    """So neither does the order in which a card's warps add."""
+    (splats2d, ids, camera), results = projected(fused, 14, kind="clones"), []
+    for order in (torch.arange(len(ids)), torch.arange(len(ids)).flip(0)):
+        frame, saved = fused.rasterise(splats2d[order], ids[order], camera)
+        results.append([frame.color, fused.rasterise_backward(saved, Frame(noise(fused, 3, 9, 20)))[order]])
+    assert all(map(torch.equal, *results))
+
+
+def test_wide_keys_wide_indices_and_a_sort_in_pieces_give_the_same_lists(fused, monkeypatch):
+    splats2d, ids, _ = projected(fused, 30, (70, 30), "clones")
+    narrow = binning.bin_splats(splats2d, ids, (70, 30), fused.tiling, None)
+    monkeypatch.setattr(binning, "MOST_SHORT_KEYS", 3)
+    monkeypatch.setattr(indices, "INT32_LIMIT", 20)
+    wide = binning.bin_splats(splats2d, ids.long() << 33, (70, 30), fused.tiling, None)
+    assert wide.starts.dtype == wide.pair_rows.dtype == torch.int64 and wide.needed > 40
+    assert all(torch.equal(ours.long(), theirs) for ours, theirs in zip(narrow, wide, strict=True))
+
+
+@pytest.mark.parametrize("tiles_down", [255, 256, 300])
+def test_the_last_tile_of_an_image_with_about_65536_of_them(fused, tiles_down):
+    size, splats2d = (257 * fused.tiling.wide, tiles_down * fused.tiling.high), torch.zeros(2, c.SPLAT2D_WIDTH)
+    splats2d[:, [c.CONIC_A, c.CONIC_C, c.OPACITY, c.DEPTH, c.RADIUS_X, c.RADIUS_Y]] = 1.0
+    splats2d[:, c.CENTRES] = torch.tensor([[size[0] - 3.0, size[1] - 3.0], [3.0, 3.0]])
+    ids = torch.arange(2, dtype=torch.int32, device=fused.device)
+    bins = binning.bin_splats(splats2d.to(fused.device), ids, size, fused.tiling, 5)
+    assert bins.pair_rows[:2].tolist() == [1, 0] and bins.starts.tolist() == [0, *[1] * (257 * tiles_down - 1), 2]
+
+
+def test_a_capacity_changes_no_bit_and_says_when_it_is_too_small(fused):
+    rng = np.random.default_rng(1)
+    params = random_params(rng, 60, 1, "surrounding").to(fused.device)
+    cameras, upstream = [random_camera(rng, 17, 8) for _ in range(2)], Frame(noise(fused, 3, 8, 17))
+    exact, packed = fused.project(params, cameras, 1), fused.upload(fused.pack_cameras(cameras, False))
+    counts, black = exact.splats2d.offsets.counts, params.new_zeros(3)
+    assert fused.project_within(params, packed, 1, 2).counts.tolist() == counts and min(counts) > 2
+
+    padded, results = fused.project_within(params, packed, 1, max(counts) + 3), []
+    for projection, capacity in ((exact, None), (padded, 77)):
+        ids = projection.index.ids.split(projection.splats2d.offsets.counts)
+        drawn = [
+            fused.rasterise_within(*x, (17, 8), black, RGBA, capacity)
+            for x in zip(projection.splats2d, ids, strict=True)
+        ]
+        grad_splats2d = torch.cat([fused.rasterise_backward(saved, upstream) for _, saved, _ in drawn])
+        gradients = projection.index.scatter(fused.project_backward(projection, grad_splats2d))
+        results.append([gradients, *(frame.color for frame, _, _ in drawn), *(needed for _, _, needed in drawn)])
+    assert results[0][0].any() and all(map(torch.equal, *results))
+
+    _, saved, needed = fused.rasterise_within(next(iter(padded.splats2d)), ids[0], (17, 8), black, RGBA, 1)
+    assert needed == results[0][-2] > 1 and fused.rasterise_backward(saved, upstream).isfinite().all()
 
 
 @pytest.mark.parametrize("count", [0, 5])
@@ -164,46 +204,3 @@ def test_the_scatter_adds_in_the_cpus_order(fused, columns, dtype, monkeypatch):
     index = replace(RowIndex.of(ids.to(fused.device), 40), summer=scatter.sum_segments)
     assert index.longest > 8 and index.order.dtype == dtype
     assert torch.equal(index.scatter(rows.to(fused.device)).cpu(), RowIndex.of(ids, 40).scatter(rows))
-
-
-@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
-def test_ties_are_broken_as_a_stable_sort_by_id_would(fused, dtype):
-    generator = torch.Generator().manual_seed(0)
-    keys = torch.randint(100, (700,), generator=generator).sort().values << 32  # runs cross a program's edge
-    pair_rows = torch.randint(300, (700,), generator=generator, dtype=torch.int32)
-    ids = torch.randint(200, (300,), generator=generator, dtype=dtype)
-    found = splats.ties_by_id(*(x.to(fused.device) for x in (keys, pair_rows, ids)))
-    assert torch.equal(found.cpu(), pair_rows[(keys + ids[pair_rows]).argsort(stable=True)])
-
-
-def test_the_gsplat_engine_takes_over_when_a_kernel_fails_the_check(monkeypatch):
-    def no_compiler(*_):
-        raise RuntimeError("Failed to find C compiler.\nPlease specify one.")
-
-    checks = {name: selfcheck.KERNEL_CHECKS[name] for name in ("scatter", "densify_stats", "adam", "splats")}
-    monkeypatch.setattr(selfcheck, "KERNEL_CHECKS", checks)
-    monkeypatch.setattr(selfcheck, "kernel_faults", selfcheck.kernel_faults.__wrapped__)
-    right = adam.adam_rows
-    monkeypatch.setattr(adam, "adam_rows", lambda *others: right(*others[:4], replace(others[4], gate=None)))
-    monkeypatch.setattr(scatter, "sum_segments", no_compiler)
-    monkeypatch.setattr(splats, "ties_by_id", lambda keys, pair_rows, ids: pair_rows)
-    warnings = []
-    with doubled_engine(), interpreted():
-        assert selfcheck.checked_engine(CPU, warnings.append).name == "gsplat"
-    assert len(warnings) == 3 and not any("densify_stats" in text for text in warnings)
-    assert "(scatter): Failed to find C compiler.\n" in warnings[0] and "(adam): results are off by" in warnings[1]
-    assert "splats" in warnings[-1]
-
-    monkeypatch.setattr(selfcheck, "_still_answers", lambda _: False)
-    with doubled_engine(), pytest.raises(SplatError, match=r"(?s)scatter kernel crashed.*SPLATAPP_NO_TRITON=1"):
-        selfcheck.checked_engine(CPU, pytest.fail)
-
-    monkeypatch.setattr(selfcheck.importlib.util, "find_spec", lambda _: None)
-    assert selfcheck.checked_engine(CPU, warnings.append).name == "gsplat" and "pip install triton" in warnings[-1]
-    monkeypatch.setenv(selfcheck.NO_TRITON_VARIABLE, "1")
-    assert selfcheck.checked_engine(CPU, pytest.fail).name == "gsplat"
-
-
-def test_the_triton_engine_is_chosen_when_every_kernel_passes(monkeypatch):
-    monkeypatch.setattr(selfcheck, "kernel_faults", lambda _: dict.fromkeys(KERNELS))
-    assert selfcheck.checked_engine(CPU, pytest.fail).name == "triton"

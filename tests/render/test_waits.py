@@ -1,4 +1,4 @@
-"""A step waits for the device once for the batch's counts, and once inside each `isect_tiles`."""
+"""A lone rank's step on our kernels never waits for the device. On gsplat's, it waits for each count."""
 
 import warnings
 from contextlib import ExitStack, contextmanager
@@ -12,13 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.pinhole_copy import write_pinhole_copy
-from benchmarks.stepping import take_step
 from splatapp.capture.capture import open_capture
 from splatapp.core.photo import Photo
-from splatapp.render.choose import choose_engine
+from splatapp.train.benchmark.timing import take_step
 from splatapp.train.images.cache import ImageCache
 from tests.render.gsplat_doubles import EXTENSION, doubled_engine
-from tests.support import population_of, tiny_trainer
+from tests.support import named_engine, population_of, tiny_trainer
 
 # Their result, or its shape, depends on values.
 READS = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "unique_consecutive", "_unique2"}
@@ -131,7 +130,7 @@ def test_the_watch_sees_each_kind_of_wait():
     assert waits == ["_local_scalar_dense", "index", "new_tensor", "tolist"]
 
 
-def test_steps_on_the_torch_versions(small, options):
+def test_steps_on_gsplat(small, options):
     with doubled_engine() as engine:
         trainer = tiny_trainer(engine, **small, **options)
         step = stepper(trainer)
@@ -140,28 +139,23 @@ def test_steps_on_the_torch_versions(small, options):
     assert waits == 2 * ["tolist", *["isect_tiles"] * trainer.plan.batch_size]
 
 
-def test_a_step_on_the_triton_kernels_waits_no_more_and_ends_where_theirs_does(small):
-    launcher = pytest.importorskip("triton", reason="Triton has wheels for Linux only").JITFunction
-    from splatapp.render.cuda.triton_engine import TritonEngine
-    from tests.render.triton_offline import interpreted
+def test_steps_on_our_kernels(small, options):
+    with named_engine("interpreted") as engine:
+        from triton import JITFunction
 
-    with doubled_engine() as plain, doubled_engine(TritonEngine) as engine:
-        with interpreted():
-            wanted, trainer = (tiny_trainer(each, **small, batch_size=2, sh_until=0) for each in (plain, engine))
-        take_step(wanted)
-        with interpreted() as launches, waits_of(trainer.state.shard.columns, launcher) as waits:
-            take_step(trainer)
-    assert waits == ["tolist", "isect_tiles", "isect_tiles"]
-    assert len(launches) == 5 + 2 * 6  # of the batch, and of each view
-    for name in ("moments", "stats", "visibilities"):
-        found, right = trainer.state.shard.columns[name], wanted.state.shard.columns[name]
-        assert right.any() and (found - right).norm() <= 1e-4 * right.norm()
+        trainer = tiny_trainer(engine, **small, **options)
+        with waits_of(trainer.state.shard.columns, JITFunction) as waits:
+            stepper(trainer)()
+    assert waits == [] and trainer.state.shard.moments.any()
 
 
 @pytest.mark.cuda
-def test_steps_on_a_gpu(small, options):
-    step = stepper(tiny_trainer(choose_engine("cuda", pytest.fail), **small, **options))
-    step()
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_steps_on_a_gpu(small, options, cuda_graph):
+    with named_engine("cuda") as engine:
+        step = stepper(tiny_trainer(engine, **small, **options, cuda_graph=cuda_graph))
+    for _ in range(100):  # until the capacity has settled, and each kind of step is recorded
+        step()
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
@@ -170,5 +164,4 @@ def test_steps_on_a_gpu(small, options):
                 step()
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    waits = [x for x in heard if "called a synchronizing" in str(x.message) and not x.filename.endswith("_wrapper.py")]
-    assert len(waits) == 10, [(x.filename, x.lineno) for x in waits]
+    assert [(x.filename, x.lineno) for x in heard if "called a synchronizing" in str(x.message)] == []

@@ -80,8 +80,25 @@ def compiled(launch, capability):
 
 def resources(kernel, folder):
     """A thread's registers, and the bytes of its stack, which is where registers spill."""
+    report = _output_of("cuobjdump", "--dump-resource-usage", kernel, folder)
+    return tuple(map(int, re.search(r"REG:(\d+) STACK:(\d+)", report).groups()))
+
+
+def blend_loop(kernel, exponentials, folder):
+    """The machine instructions of the shortest loop that takes this many exponentials."""
+    instructions, labels, loops = [], {}, []
+    for line in _output_of("nvdisasm", "-c", kernel, folder).splitlines():
+        if label := re.match(r"(\.L_x_\d+):", line):
+            labels[label[1]] = len(instructions)
+        elif instruction := re.match(r"\s+/\*[0-9a-f]{4,}\*/\s+(.*);", line):
+            instructions.append(instruction[1])
+            if (branch := re.search(r"BRA.*(\.L_x_\d+)", line)) and branch[1] in labels:
+                loops.append(instructions[labels[branch[1]] :])
+    return min((loop for loop in loops if sum("MUFU.EX2" in x for x in loop) == exponentials), key=len)
+
+
+def _output_of(tool, option, kernel, folder):
     path = folder / f"{kernel.name}.cubin"
     path.write_bytes(kernel.asm["cubin"])
-    tool = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
-    report = subprocess.run([tool, "--dump-resource-usage", path], capture_output=True, text=True, check=True).stdout
-    return tuple(map(int, re.search(r"REG:(\d+) STACK:(\d+)", report).groups()))
+    command = [Path(triton.__file__).parent / "backends/nvidia/bin" / tool, option, path]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout

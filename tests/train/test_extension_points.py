@@ -9,14 +9,13 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.stepping import take_step
 from splatapp.config.strategies import STRATEGIES
 from splatapp.core.params import LOGIT_OPACITY
-from splatapp.core.tensors.devices import upload_like
 from splatapp.render.engine import RGBA, Channel
 from splatapp.runs.folder import RunFolder
 from splatapp.train.appearance.registry import APPEARANCE_STAGES
 from splatapp.train.appearance.stage import AppearanceStage
+from splatapp.train.benchmark.timing import take_step
 from splatapp.train.corrections.learnt import Correction
 from splatapp.train.densify import strategies
 from splatapp.train.densify.strategy import Strategy
@@ -56,7 +55,7 @@ class BlackLevel(Always, AppearanceStage):
     correction = Correction("black_level", width=1, learning_rate=0.01)
 
     def forward(self, frame, view, learnt):
-        return replace(frame, color=frame.color + upload_like(frame.color, learnt)), None
+        return replace(frame, color=frame.color + learnt), None
 
     def backward(self, saved, grad_frame):
         return grad_frame, grad_frame.color.sum()[None]

@@ -5,13 +5,13 @@ import math
 import pytest
 import torch
 
-from benchmarks.stepping import take_step
 from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError, SplatError
 from splatapp.core.tensors.rng import normal, normal_on_device
 from splatapp.parallel.group import Group
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.train import shard
+from splatapp.train.benchmark.timing import take_step
 from splatapp.train.events import Note, Planned, Stepped
 from splatapp.train.job import Job
 from splatapp.train.run import run_job

@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from benchmarks.stepping import take_step
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import vector_device
+from splatapp.train.benchmark.timing import take_step
 from splatapp.train.densify import selection
 from splatapp.train.results.gather import gather_model
 from splatapp.train.results.survey import survey_and_prune

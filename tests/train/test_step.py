@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from benchmarks.stepping import take_step
 from splatapp.core.params import SH
 from splatapp.core.photo import Photo
+from splatapp.train.benchmark.timing import take_step
 from splatapp.train.step.sampler import ViewSampler
 from splatapp.train.step.schedule import active_sh_degree, adam_step, crosses, target_count
 from tests.support import gradients_of, psnrs_of, tiny_config, tiny_trainer

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.stepping import take_step
 from splatapp.core.densify_stats import SEEN_WEIGHT
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS
 from splatapp.render.conventions import WEIGHT
 from splatapp.render.engine import Frame
 from splatapp.runs.coverage import describe_run
+from splatapp.train.benchmark.timing import take_step
 from splatapp.train.results.survey import survey, survey_and_prune
 from tests.render.scenes import REFERENCE
 from tests.support import tiny_trainer, train

@@ -131,7 +131,7 @@ def _launch(config: Config) -> int:
     assert config.ranks is not None
     clock = RunClock(_IMPORTED_AT)
     with Reporter(Path()) as reporter, clock.one_time_work():
-        if not ready_engine(config.device, config.ranks, reporter):
+        if not ready_engine(config, config.ranks, reporter):
             os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # so that no worker tries a failed build again
     os.environ[_HEAD_START] = str(clock.seconds)
     # -P keeps the working folder from shadowing the installed package.

@@ -14,8 +14,17 @@ class HardwareOptions(OptionGroup):
 
     device: Literal["auto", "cpu", "cuda"] = option(
         "auto",
-        "Where to train: `cpu`, `cuda` for an NVIDIA GPU, or `auto`, which takes an NVIDIA GPU if gsplat works on it "
+        "Where to train: `cpu`, `cuda` for an NVIDIA GPU, or `auto`, which takes an NVIDIA GPU if one works "
         "and otherwise the CPU.",
+    )
+    gpu_engine: Literal["auto", "triton", "gsplat"] = option(
+        "auto",
+        "The kernels that train on an NVIDIA GPU: `triton`, our own, which give the same result on every run; "
+        "`gsplat`, which has to be built first; or `auto`, which takes ours unless they fail their start-up check.",
+    )
+    cuda_graph: bool = option(
+        True,
+        "Whether a run on one GPU replays its step as a CUDA graph. That is faster, and does not change the result.",
     )
     threads: Whole | None = option(
         None,

@@ -26,6 +26,12 @@ class Offsets:
             host = torch.tensor(bounds, dtype=index_dtype(bounds[-1]), pin_memory=device.type == "cuda")
         return Offsets(host, host.to(device, non_blocking=True))
 
+    @staticmethod
+    def evenly_spaced(length: int, segments: int, device: torch.device) -> "Offsets":
+        """Made on the device too, since a CUDA graph that copied from the host would need that memory to last."""
+        dtype = index_dtype(length * segments)
+        return Offsets(*(torch.arange(segments + 1, dtype=dtype, device=place) * length for place in ("cpu", device)))
+
     @cached_property
     def counts(self) -> list[int]:
         return self.host.diff().tolist()

@@ -2,6 +2,8 @@
 
 import platform
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,7 +14,7 @@ from splatapp.experiments.doctor import machine
 from splatapp.experiments.doctor.machine import Finding
 from splatapp.render.checks.agreement import TOLERANCE, reference_errors
 from splatapp.render.choose import choose_engine
-from splatapp.render.cuda import build
+from splatapp.render.cuda import build, selfcheck
 from splatapp.render.engine import Engine
 from splatapp.system.cores import available_cores
 
@@ -20,7 +22,7 @@ _GPU_FIX = "Fix what is marked above, or train without the GPU: --device cpu"
 _CPU_FIX = "pip install --force-reinstall numba llvmlite. If it persists, report it with this output."
 _KERNEL_FIX = (
     "Triton needs a C compiler and Python's headers (apt-get install gcc python3-dev), and the version that torch "
-    "asks for (pip check). Training works meanwhile, on slower torch versions of our kernels."
+    "asks for (pip check). Meanwhile training uses gsplat, if that can be built."
 )
 
 
@@ -31,44 +33,38 @@ def examine() -> Iterator[Finding]:
     yield machine.cpu_finding(available_cores())
     yield machine.torch_finding(driver)
     yield machine.driver_finding(driver)
-    yield machine.toolkit_finding(needed=gpu and not (build.has_prebuilt_wheel() or build.ahead_path().is_file()))
+    tries_triton = selfcheck.has_triton() and not selfcheck.is_triton_turned_off()
+    comes_built = build.has_prebuilt_wheel() or build.ahead_path().is_file()
+    yield machine.toolkit_finding(needed=gpu and not (tries_triton or comes_built))
     yield machine.triton_finding(build.INSTALL_TRITON)
     yield machine.nccl_finding()
     yield machine.open3d_finding()
-    yield (gsplat := _gsplat_finding())
+    uses_gsplat = gpu and (not tries_triton or build.is_gsplat_built())
+    yield (gsplat := _gsplat_finding(uses_gsplat))
     yield _engine_finding("CPU engine", lambda: choose_engine("cpu", _unheard), _CPU_FIX)
-    if gpu and not gsplat.fix:
-        for number in range(torch.cuda.device_count()):
-            yield from _gpu_findings(number)
+    engines = {"triton": _KERNEL_FIX} if tries_triton else {}
+    engines |= {"gsplat": _GPU_FIX} if uses_gsplat and not gsplat.fix else {}
+    for number in range(torch.cuda.device_count() if gpu else 0):
+        for name, fix in engines.items():
+            found = _engine_finding(f"GPU {number}", partial(choose_engine, "cuda", _unheard, number, 1, name), fix)
+            yield replace(found, text=f"{name}: {found.text}")
 
 
 def _unheard(text: str) -> None:
     """Drops a warning, since a finding reports the same thing."""
 
 
-def _gsplat_finding() -> Finding:
+def _gsplat_finding(used: bool) -> Finding:
     version, ahead = machine.installed_version("gsplat"), build.ahead_path()
-    if not torch.cuda.is_available():
-        return Finding("gsplat", f"{version}; " + (f"built ahead, {ahead}" if ahead.is_file() else "only GPUs use it"))
+    if not used:
+        unused = "not built; only `gpu_engine=gsplat` needs it" if torch.cuda.is_available() else "only GPUs use it"
+        return Finding("gsplat", f"{version}; " + (f"built ahead, {ahead}" if ahead.is_file() else unused))
     try:
         extension = Path(build.require_gsplat().__file__)
     except SplatError as error:
         fix = "Check the toolkit above. For the compiler's whole log: VERBOSE=1 splat doctor --build"
         return Finding("gsplat", f"{version}; {str(error).splitlines()[0]}", fix)
     return Finding("gsplat", f"{version}, built{' ahead' * (extension == ahead)}, {extension}")
-
-
-def _gpu_findings(number: int) -> Iterator[Finding]:
-    from splatapp.render.cuda.selfcheck import kernel_faults
-
-    engine = _engine_finding(f"GPU {number}", lambda: choose_engine("cuda", _unheard, number), _GPU_FIX)
-    if not engine.fix:
-        faults = kernel_faults(torch.device("cuda", number))
-        if working := [name for name, fault in faults.items() if fault is None]:
-            unused = ", but are used only if all do" if len(working) < len(faults) else ""
-            yield Finding("Kernels", f"{', '.join(working)} agree with their torch versions{unused}")
-        yield from (Finding("Kernels", f"{name}: {fault}", _KERNEL_FIX) for name, fault in faults.items() if fault)
-    yield engine
 
 
 def _engine_finding(subject: str, make: Callable[[], Engine], fix: str) -> Finding:

@@ -153,7 +153,7 @@ def triton_finding(install: str) -> Finding:
     if not torch.cuda.is_available():
         return Finding("Triton", f"{found or 'not installed'}; only GPUs use it")
     if not found:
-        return Finding("Triton", "not installed, so the GPU runs slower torch versions of our kernels", install)
+        return Finding("Triton", "not installed, so the GPU runs gsplat, which has to be built", install)
     if _numbers(found)[:2] < _OLDEST_TRITON:
         return Finding("Triton", f"{found}, older than 3.3", f"{install} --upgrade")
     return Finding("Triton", found)

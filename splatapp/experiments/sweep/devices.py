@@ -26,7 +26,9 @@ def usable_gpus(configs: Sequence[Config], warn: Warn) -> list[str]:
     devices, gpus = {config.device for config in configs}, visible_gpus()
     if devices <= {"cpu"} or not (gpus or "cuda" in devices):
         return []
-    return gpus if build_for_ranks("cuda" if "cuda" in devices else "auto", 1, warn) else []
+    engines = {config.gpu_engine for config in configs if config.device != "cpu"}
+    neediest = next(name for name in ("gsplat", "auto", "triton") if name in engines)
+    return gpus if build_for_ranks("cuda" if "cuda" in devices else "auto", 1, warn, neediest) else []
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 from splatapp.core.camera import Camera
 from splatapp.core.densify_stats import STATS_WIDTH
 from splatapp.core.params import LOG_SCALES, MEAN, MEANS, QUAT, SH, params_width, sh_columns
-from splatapp.render.engine import AdamStep, Engine, Frame, LossWeights
+from splatapp.render.engine import AdamStep, Engine, Frame, LossWeights, StatsStep
 
 
 def trial_step(engine: Engine) -> None:
@@ -20,7 +20,8 @@ def trial_step(engine: Engine) -> None:
     frame, saved = engine.rasterise(projection.splats2d.values, projection.index.ids, camera)
     _, grad_color = engine.loss(frame.color, torch.zeros(3, 8, 8, dtype=torch.uint8), LossWeights(1.0, 1.0, 1.0))
     grad_splats2d = engine.rasterise_backward(saved, Frame(grad_color))
-    engine.accumulate_stats(params.new_zeros(1, STATS_WIDTH), projection.index.ids, grad_splats2d, camera, 1, False)
+    stats = params.new_zeros(1, STATS_WIDTH)
+    engine.accumulate_stats(stats, projection.index.ids, grad_splats2d, StatsStep((8, 8), 1, False))
     gradients = engine.project_backward(projection, grad_splats2d)
     step = AdamStep(torch.ones(params.shape[1]), 0.9, 0.999, 1e-15)
     engine.adam(params, params.new_zeros(1, 2, params.shape[1]), projection.index.distinct, gradients, step)

@@ -24,6 +24,7 @@ from splatapp.render.engine import (
     Frame,
     LossWeights,
     Projection,
+    StatsStep,
     check_same_size,
 )
 from splatapp.simd.buffers import release_idle
@@ -66,19 +67,10 @@ class CpuEngine(Engine):
         if step.gate is None or step.gate:
             adam(params.numpy(), moments.numpy(), _array(index), _array(gradients), step)
 
-    def accumulate_stats(
-        self,
-        stats: Tensor,
-        index: Tensor,
-        grad_splats2d: Tensor,
-        camera: Camera,
-        pixel_area: int,
-        repeated: bool,
-        gate: Tensor | None = None,
-    ) -> None:
-        if gate is None or gate:
-            size = camera.width, camera.height
-            accumulate_stats(stats.numpy(), _array(index), _array(grad_splats2d), *size, pixel_area, repeated)
+    def accumulate_stats(self, stats: Tensor, index: Tensor, grad_splats2d: Tensor, step: StatsStep) -> None:
+        if step.gate is None or step.gate:
+            arrays = stats.numpy(), _array(index), _array(grad_splats2d)
+            accumulate_stats(*arrays, *step.size, step.pixel_area, step.repeated)
 
     def release_buffers(self) -> None:
         release_idle()

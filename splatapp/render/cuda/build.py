@@ -35,12 +35,15 @@ _NVCC_FLAGS_FOR_MSVC = [
 ]
 
 
-def require_gsplat() -> Any:
-    """Load gsplat's extension, building it on first use, or say why that cannot be done."""
+def require_gpu() -> None:
     if not torch.cuda.is_available():
-        # Checked first: with nvcc at hand, gsplat would start a long build that cannot succeed.
         cause = "torch sees no NVIDIA GPU" if torch.version.cuda else "this build of torch has no CUDA support"
         raise InputError(f"--device cuda: {cause}. {_WAY_OUT}")
+
+
+def require_gsplat() -> Any:
+    """Load gsplat's extension, building it on first use, or say why that cannot be done."""
+    require_gpu()  # with nvcc at hand, gsplat would start a long build that cannot succeed
     if _BACKEND not in sys.modules and ahead_path().is_file() and not has_prebuilt_wheel():
         with suppress(ImportError):  # then gsplat builds its own
             _offer_as_prebuilt(ahead_path())
@@ -71,6 +74,17 @@ def ahead_path() -> Path:
     folder = f"gsplat-{version('gsplat')}-torch-{torch.__version__}-cuda-{torch.version.cuda}"
     name = _EXTENSION + sysconfig.get_config_var("EXT_SUFFIX")
     return user_cache_path("splatapp", appauthor=False) / folder / name
+
+
+def is_gsplat_built() -> bool:
+    """Whether loading it takes seconds, and not minutes."""
+    if has_prebuilt_wheel() or ahead_path().is_file() or _BACKEND in sys.modules:
+        return True
+    from torch.utils.cpp_extension import _get_build_directory  # late, because it loads setuptools
+
+    with suppress(OSError):  # it makes the folder
+        return any(Path(_get_build_directory(_EXTENSION, False), _EXTENSION + end).is_file() for end in (".so", ".lib"))
+    return False
 
 
 def has_prebuilt_wheel() -> bool:

@@ -1,4 +1,4 @@
-"""The GPU engine that needs no Triton: gsplat projects and rasterises, and the other stages are plain torch.
+"""The second GPU engine, which needs no Triton: gsplat projects and rasterises, and the other stages are plain torch.
 
 It calls gsplat's dense ops on Gaussians that are already culled. The packed projection would save int64 ids, sum
 duplicates with atomics, and take one image size for a whole batch.
@@ -18,6 +18,7 @@ from splatapp.render.cuda import rasteriser
 from splatapp.render.cuda.engine import CudaEngine
 from splatapp.render.engine import BLACK, RGBA, Channel, Color, Frame, Projection
 from splatapp.render.reference.autograd_engine import AutogradEngine, Geometry
+from splatapp.render.scatter import sum_segments_in_torch
 
 
 class GsplatEngine(CudaEngine, AutogradEngine):
@@ -27,15 +28,15 @@ class GsplatEngine(CudaEngine, AutogradEngine):
         self, params: Tensor, cameras: Sequence[Camera], sh_degree: int, *, antialiased: bool = False
     ) -> Projection:
         projection = super().project(params, cameras, sh_degree, antialiased=antialiased)
-        return replace(projection, index=self.with_own_scatter(projection.index))
+        return replace(projection, index=replace(projection.index, summer=sum_segments_in_torch))
 
     def rasterise(
         self, splats2d: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, channels: Channel = RGBA
     ) -> tuple[Frame, Any]:
-        return rasteriser.rasterise(splats2d, ids, camera, background, Channel.DEPTH in channels, kernels=None)
+        return rasteriser.rasterise(splats2d, ids, camera, background, Channel.DEPTH in channels)
 
     def rasterise_backward(self, saved: Any, grad_frame: Frame) -> Tensor:
-        return rasteriser.rasterise_backward(saved, grad_frame, kernels=None)
+        return rasteriser.rasterise_backward(saved, grad_frame)
 
     def visible(self, params: Tensor, camera: Camera, antialiased: bool = False) -> Tensor:
         # A culled row has zero radii, and its other outputs are uninitialised.

@@ -15,7 +15,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.errors import SplatError
 from splatapp.core.tensors.devices import uploaded
 from splatapp.render.conventions import SPLAT2D_WIDTH
-from splatapp.render.cuda import splats as in_torch
+from splatapp.render.cuda.splats import SplatGradients, join_gradients, split_columns
 from splatapp.render.engine import Color, Frame
 
 _TILE = 16
@@ -27,7 +27,7 @@ _rasterise_backward = _make_lazy_cuda_func("rasterize_to_pixels_3dgs_bwd")
 
 class _Saved(NamedTuple):
     camera: Camera
-    order: Tensor | None  # [m] the rows by persistent id, if they were sorted
+    order: Tensor  # [m] the rows by persistent id
     arguments: tuple[Any, ...]  # of the forward pass, which the backward's begin with
     alphas: Tensor  # [1, H, W, 1]
     last_pairs: Tensor  # [1, H, W] int32
@@ -42,35 +42,30 @@ def check_limit(count: int, what: str) -> None:
 
 
 def rasterise(
-    splats2d: Tensor, ids: Tensor, camera: Camera, background: Color, depth: bool, kernels: Any
+    splats2d: Tensor, ids: Tensor, camera: Camera, background: Color, depth: bool
 ) -> tuple[Frame, _Saved | None]:
-    """`kernels` is the module of Triton kernels that lay splats out and break ties, or None to do that in torch."""
-    channels, order = 4 + depth, None
+    channels = 4 + depth
     backdrop = torch.tensor([[*background, 0.0, 0.0][:channels]], dtype=torch.float32, device="cpu")
     if len(splats2d) == 0:
         image = uploaded(backdrop, splats2d.device).repeat(camera.height, camera.width, 1)
         return _frame(image, torch.zeros_like(image[..., 0])), None
     check_limit(channels * len(splats2d), "colours in one view")
-    if not kernels:
-        # gsplat's sort is stable, so rows in the order of their ids break ties in depth by id.
-        order = ids.argsort(stable=True).int()
-        splats2d = splats2d.index_select(0, order)
-    splats = (kernels or in_torch).split_columns(splats2d, channels)
+    # gsplat's sort is stable, so rows in the order of their ids break ties in depth by id.
+    order = ids.argsort(stable=True).int()
+    splats = split_columns(splats2d.index_select(0, order), channels)
     backgrounds = uploaded(backdrop, splats2d.device) if any(background) else None
 
     across, down = -(-camera.width // _TILE), -(-camera.height // _TILE)
     # The view's one wait for the device, to learn the number of pairs.
     _, keys, pair_rows = gsplat.isect_tiles(splats.centres, splats.radii, splats.depths, _TILE, across, down)
     check_limit(len(pair_rows), "(splat, tile) pairs in one view")
-    if kernels:
-        pair_rows = kernels.ties_by_id(keys, pair_rows, ids)
     tile_starts = gsplat.isect_offset_encode(keys, 1, across, down)
     arguments = *splats[:4], backgrounds, None, int(camera.width), int(camera.height), _TILE, tile_starts, pair_rows
     images, alphas, last_pairs = _rasterise(*arguments)
     return _frame(images[0], alphas[0, :, :, 0]), _Saved(camera, order, arguments, alphas, last_pairs)
 
 
-def rasterise_backward(saved: _Saved | None, grad_frame: Frame, kernels: Any) -> Tensor:
+def rasterise_backward(saved: _Saved | None, grad_frame: Frame) -> Tensor:
     if saved is None:
         return grad_frame.color.new_zeros(0, SPLAT2D_WIDTH)
     camera, order, arguments, alphas, last_pairs = saved
@@ -81,9 +76,9 @@ def rasterise_backward(saved: _Saved | None, grad_frame: Frame, kernels: Any) ->
         grad_image[0, :, :, 4] = 0.0 if grad_frame.depth is None else grad_frame.depth
     if grad_frame.alpha is not None:
         grad_alpha[0, :, :, 0] = grad_frame.alpha
-    parts = in_torch.SplatGradients(*_rasterise_backward(*arguments, alphas, last_pairs, grad_image, grad_alpha, True))
-    grad_splats2d = (kernels or in_torch).join_gradients(parts, camera)
-    return grad_splats2d if order is None else torch.zeros_like(grad_splats2d).index_add_(0, order, grad_splats2d)
+    parts = SplatGradients(*_rasterise_backward(*arguments, alphas, last_pairs, grad_image, grad_alpha, True))
+    grad_splats2d = join_gradients(parts, camera)
+    return torch.zeros_like(grad_splats2d).index_add_(0, order, grad_splats2d)
 
 
 def _frame(image: Tensor, alpha: Tensor) -> Frame:  # [H, W, 4 or 5], [H, W]

@@ -1,4 +1,4 @@
-"""Converts splats2d to the separate arrays that gsplat's rasteriser takes, and its gradients back, in plain torch."""
+"""Converts splats2d to the separate arrays that gsplat's rasteriser takes, and its gradients back."""
 
 from typing import NamedTuple
 

@@ -13,7 +13,7 @@ from splatapp.core.params import params_width, sh_columns, sh_count
 from splatapp.core.tensors.devices import uploaded
 from splatapp.core.tensors.jagged import Jagged, Offsets, joined
 from splatapp.render.conventions import SPLAT2D_WIDTH
-from splatapp.render.engine import AdamStep, Engine, LossWeights, Projection, check_same_size
+from splatapp.render.engine import AdamStep, Engine, LossWeights, Projection, StatsStep, check_same_size
 from splatapp.render.reference.ops import accumulate_stats, adam_rows, photometric_loss
 from splatapp.render.scatter import RowIndex
 
@@ -97,14 +97,5 @@ class AutogradEngine(Engine):
     def adam(self, params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
         adam_rows(params, moments, index, gradients, step)
 
-    def accumulate_stats(
-        self,
-        stats: Tensor,
-        index: Tensor,
-        grad_splats2d: Tensor,
-        camera: Camera,
-        pixel_area: int,
-        repeated: bool,
-        gate: Tensor | None = None,
-    ) -> None:
-        accumulate_stats(stats, index, grad_splats2d, camera, pixel_area, repeated, gate)
+    def accumulate_stats(self, stats: Tensor, index: Tensor, grad_splats2d: Tensor, step: StatsStep) -> None:
+        accumulate_stats(stats, index, grad_splats2d, step)

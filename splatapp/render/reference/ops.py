@@ -5,10 +5,9 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 
 from splatapp.core import densify_stats as t
-from splatapp.core.camera import Camera
 from splatapp.core.tensors.devices import uploaded
 from splatapp.render.conventions import ABSGRAD, LARGEST_GRADIENT, SSIM_C1, SSIM_C2, SSIM_SIGMA, SSIM_TAPS, WEIGHT, X, Y
-from splatapp.render.engine import AdamStep, LossWeights
+from splatapp.render.engine import AdamStep, LossWeights, StatsStep
 
 
 def ssim_window(dtype: torch.dtype, device: torch.device | None = None) -> Tensor:  # [SSIM_TAPS]
@@ -51,22 +50,14 @@ def _gated(gate: Tensor | None, changed: Tensor, unchanged: Tensor | float) -> T
     return changed if gate is None else torch.where(gate, changed, unchanged)
 
 
-def accumulate_stats(
-    stats: Tensor,
-    index: Tensor,
-    grad_splats2d: Tensor,
-    camera: Camera,
-    pixel_area: int,
-    repeated: bool,
-    gate: Tensor | None = None,
-) -> None:
-    weights, before = grad_splats2d[:, WEIGHT] * pixel_area, stats.index_select(0, index)
-    updated = before.clone()
+def accumulate_stats(stats: Tensor, index: Tensor, grad_splats2d: Tensor, step: StatsStep) -> None:
+    weights, before = grad_splats2d[:, WEIGHT] * step.pixel_area, stats.index_select(0, index)
+    updated, (width, height) = before.clone(), step.size
     updated[:, t.VIEWS] += 1
     updated[:, t.ABSGRAD_SUM] += grad_splats2d[:, ABSGRAD]
-    updated[:, t.GRAD2D_SUM] += (grad_splats2d[:, X] * camera.width).hypot(grad_splats2d[:, Y] * camera.height) / 2
+    updated[:, t.GRAD2D_SUM] += (grad_splats2d[:, X] * width).hypot(grad_splats2d[:, Y] * height) / 2
     updated[:, t.WEIGHT_PEAK].clamp_(min=weights)
-    if not repeated:
+    if not step.repeated:
         updated[:, t.EPOCH_VIEW_DEGREE] += weights >= t.SEEN_WEIGHT
         updated[:, t.EPOCH_VISIBILITY] += weights
-    stats.index_copy_(0, index.long(), _gated(gate, updated, before))
+    stats.index_copy_(0, index.long(), _gated(step.gate, updated, before))

@@ -3,11 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from splatapp.config.options import Config
-from splatapp.core.tensors.devices import upload_like
 from splatapp.render.engine import Frame
 from splatapp.train.appearance.stage import AppearanceStage
 from splatapp.train.corrections.learnt import Correction
@@ -22,15 +20,16 @@ class _Saved(NamedTuple):
 
 class Exposure(AppearanceStage):
     correction = Correction("exposure", width=3, learning_rate=0.07)  # the gains' logarithms
+    is_replayable = True
 
     @staticmethod
     def is_enabled(config: Config) -> bool:
         return config.exposure
 
-    def forward(self, frame: Frame, view: TrainingView, learnt: np.ndarray) -> tuple[Frame, _Saved]:
+    def forward(self, frame: Frame, view: TrainingView, learnt: Tensor) -> tuple[Frame, _Saved]:
         assert frame.alpha is not None
-        gains = upload_like(frame.color, np.exp(learnt)[:, None, None])
-        background = upload_like(frame.color, view.background)[:, None, None] if any(view.background) else None
+        gains = learnt.exp()[:, None, None]
+        background = None if view.photo.alpha is None else view.background[:, None, None]
         # The background was put behind the photo after it was taken, so it gets no gain.
         behind = 0.0 if background is None else background * (1 - frame.alpha)
         exposed = (frame.color - behind) * gains

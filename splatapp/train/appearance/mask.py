@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 from torch import Tensor
 
 from splatapp.config.options import Config
@@ -14,11 +13,13 @@ from splatapp.train.step.objective_part import TrainingView
 class IgnoreMask(AppearanceStage):
     """Ignored pixels of the render take the photo's own colour, so they show no error, and they get no gradient."""
 
+    is_replayable = True
+
     @staticmethod
     def is_enabled(config: Config) -> bool:
         return True  # each photo says whether it has a mask
 
-    def forward(self, frame: Frame, view: TrainingView, learnt: np.ndarray) -> tuple[Frame, Tensor | None]:
+    def forward(self, frame: Frame, view: TrainingView, learnt: Tensor) -> tuple[Frame, Tensor | None]:
         if view.photo.mask is None:
             return frame, None
         mask = view.photo.mask.to(frame.color.dtype) / 255  # [H, W]

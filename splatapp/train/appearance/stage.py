@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from splatapp.render.engine import Frame
@@ -17,7 +16,7 @@ class AppearanceStage(ObjectivePart):
     correction: Correction | None = None  # what it learns for each photo; training optimises, shares and saves it
 
     @abstractmethod
-    def forward(self, frame: Frame, view: TrainingView, learnt: np.ndarray) -> tuple[Frame, Any]:
+    def forward(self, frame: Frame, view: TrainingView, learnt: Tensor) -> tuple[Frame, Any]:
         """A new frame, and what `backward` needs. `learnt` [width] is this photo's correction, empty without one."""
 
     @abstractmethod

@@ -1,6 +1,5 @@
 """Pose refinement: a small rotation and translation that is learnt for each training camera."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,6 @@ from torch import Tensor
 
 from splatapp.core.camera import Camera
 from splatapp.core.params import MEANS, QUATS
-from splatapp.core.tensors.devices import upload_like
 from splatapp.core.tensors.jagged import Jagged
 from splatapp.render.engine import Projection
 from splatapp.train.corrections.learnt import Correction, Corrections
@@ -45,24 +43,31 @@ def refined_camera(scene: Scene, corrections: Corrections, view: int) -> Camera:
     return replace(camera, viewmat=viewmat)
 
 
-def pose_gradients(cameras: Sequence[Camera], params: Tensor, projection: Projection, grad_rows: Tensor) -> Tensor:
-    """This rank's part [B, 6] of each camera's gradient, from `params` [N, P] and each splat's `grad_rows` [M, A]."""
+def pose_gradients(positions: Tensor, params: Tensor, projection: Projection, grad_rows: Tensor) -> Tensor:
+    """This rank's part [B, 6] of the gradient of cameras at `positions` [B, 3], from the splats' `grad_rows` [M, A]."""
     offsets, geometry = projection.splats2d.offsets, projection.index.gather(params[:, : QUATS.stop])
-    return torch.stack(list(map(_pose_gradient, cameras, Jagged(geometry, offsets), Jagged(grad_rows, offsets))))
+    return torch.stack(list(map(_pose_gradient, positions, Jagged(geometry, offsets), Jagged(grad_rows, offsets))))
 
 
-def _pose_gradient(camera: Camera, gaussians: Tensor, gradients: Tensor) -> Tensor:  # [m, 10+], [m, 10+] -> [6]
+def _pose_gradient(position: Tensor, gaussians: Tensor, gradients: Tensor) -> Tensor:  # [3], [m, 10+], [m, 10+] -> [6]
     """Moving a camera is moving all that it sees the other way, so its gradient is their summed torque and force.
 
     This is a sum over a segment, never a gather of the camera for each row. It treats view-dependent colour as
     turning with the means, a small error.
     """
     forces, quats, grad_quat = gradients[:, MEANS], gaussians[:, QUATS], gradients[:, QUATS]
-    arms = gaussians[:, MEANS] - upload_like(forces, camera.position)
+    arms = gaussians[:, MEANS] - position
     spins = (
         quats[:, :1] * grad_quat[:, 1:]
         - grad_quat[:, :1] * quats[:, 1:]
         + torch.linalg.cross(quats[:, 1:], grad_quat[:, 1:])
     )
-    # In float64, so that the order of the rows does not show in float32.
-    return -torch.cat([torch.linalg.cross(arms, forces) + spins / 2, forces], dim=1).nan_to_num(0.0).double().sum(0)
+    return -_exact_sum(torch.cat([torch.linalg.cross(arms, forces) + spins / 2, forces], dim=1).nan_to_num(0.0))
+
+
+def _exact_sum(terms: Tensor) -> Tensor:  # [m, C] -> [C] float64
+    """In integers, so that neither the order of the rows nor a GPU's rows of padding change a bit of it."""
+    if len(terms) == 0:
+        return terms.double().sum(0)
+    unit = terms.abs().amax().double().clamp(min=1e-30) / 2**32
+    return (terms.double() / unit).round().long().sum(0) * unit

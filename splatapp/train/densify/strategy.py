@@ -27,6 +27,10 @@ class Strategy(ABC):
     def after_step(self, population: Population) -> None:  # noqa: B027
         """Called after every step but the last, and after `refine` if both are due. It should not wait for a GPU."""
 
+    @property
+    def acts_after_step(self) -> bool:
+        return type(self).after_step is not Strategy.after_step
+
 
 class PluginStrategy(Strategy):
     """A user's class, from the `strategy` option. It has the same two methods, but needs no base class."""
@@ -36,6 +40,11 @@ class PluginStrategy(Strategy):
 
     def after_step(self, population: Population) -> None:
         self._call("after_step", population)
+
+    @property
+    def acts_after_step(self) -> bool:
+        plugin = self.context.plugins.strategy
+        return plugin is not None and hasattr(plugin.instance, "after_step")
 
     def _call(self, method: str, population: Population) -> None:
         plugin = self.context.plugins.strategy

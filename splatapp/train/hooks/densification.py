@@ -60,10 +60,10 @@ class StrategyAfterStep(Hook):
     strategy: Strategy
     runtime: Runtime
     plan: Plan
-    needs_flush = False  # it runs after every step, so it has to work without waiting for a GPU
+    needs_flush: bool = False  # only if steps may be taken again, since it runs after every one
 
     def is_due(self, span: StepSpan) -> bool:
-        return not span.is_last
+        return self.strategy.acts_after_step and not span.is_last
 
     def run(self, state: TrainState, span: StepSpan) -> None:
         self.strategy.after_step(Population(state, self.runtime, self.plan, span.before))

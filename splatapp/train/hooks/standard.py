@@ -25,7 +25,7 @@ def standard_hooks(
         SaveSnapshot(writer.folder.snapshots, writer.background, runtime.group, scene, plan.config),
         Densify(strategy, runtime, plan, listen),
         Rebalance(runtime.group, plan),
-        StrategyAfterStep(strategy, runtime, plan),
+        StrategyAfterStep(strategy, runtime, plan, needs_flush=trainer.runner.may_retake),
         ReportSteps(limit, listen),
         SendPreview(runtime.group, scene, plan.config, listen),
         checkpoints,  # after the rest, so that a resumed run begins exactly where this one would have gone on

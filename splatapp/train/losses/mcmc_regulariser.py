@@ -10,6 +10,8 @@ _WEIGHT = 0.01  # of each penalty
 
 
 class McmcRegulariser(Regulariser):
+    is_replayable = True
+
     @staticmethod
     def is_enabled(config: Config) -> bool:
         return config.strategy == "mcmc"

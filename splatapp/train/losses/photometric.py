@@ -9,6 +9,8 @@ from splatapp.train.step.objective_part import TrainingView
 
 
 class PhotometricLoss(ImageLoss):
+    is_replayable = True
+
     @staticmethod
     def is_enabled(config: Config) -> bool:
         return config.loss is None  # a user's loss replaces this one

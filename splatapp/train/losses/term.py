@@ -45,6 +45,6 @@ class Regulariser(ObjectivePart):
     def add_gradients(self, params: Tensor, rows: Tensor, grad_params: Tensor, total_count: int) -> None:
         """Add the term's gradient for `params[rows]` to `grad_params` [U, A], which has one row for each of `rows` [U].
 
-        `params` [n, P] is this rank's whole shard, and `rows` are those that Adam is about to update. `total_count` is
-        the number of Gaussians on all ranks, for taking a mean.
+        `params` [n, P] is this rank's whole shard, and `rows` are those that Adam is about to update, on a GPU with
+        padding after them. `total_count` is the number of Gaussians on all ranks, for taking a mean.
         """

@@ -39,7 +39,7 @@ def start_job(
         refuse_inside_capture(folder.path, config.capture)
     plugins = load_plugins(config, lambda text: listen(Note(text)), job.objects)
     with clock.one_time_work():
-        engine = choose_engine(config.device, warn, group.local_rank, group.local_size)
+        engine = choose_engine(config.device, warn, group.local_rank, group.local_size, config.gpu_engine)
     with clock.one_time_work():
         capture = _open_capture(job, progress)
     _check_ranks_agree(group, engine, capture, plugins)
@@ -99,10 +99,10 @@ def _open_capture(job: Job, progress: Progress) -> Capture:
     return open_as_it_is(job.config.capture, job.config)
 
 
-def ready_engine(device: str, local_ranks: int, listen: Listener) -> bool:
+def ready_engine(config: Config, local_ranks: int, listen: Listener) -> bool:
     """Compile or build once, before the ranks start. Returns whether they can use GPUs."""
     with on_first_compile(lambda text: listen(Note(text))):
-        return build_for_ranks(device, local_ranks, lambda text: listen(Note(text, warning=True)))
+        return build_for_ranks(config.device, local_ranks, lambda x: listen(Note(x, warning=True)), config.gpu_engine)
 
 
 def _check_ranks_agree(group: Group, engine: Engine, capture: Capture, plugins: Plugins) -> None:

@@ -92,7 +92,7 @@ def build_trainer(
             shard, count = initial_shard(scene, images.host, config, group, warn)
             state = TrainState(shard, Counters(initial_gaussians=count, gaussians=count, next_id=count), corrections)
     rebalance(state.shard, group, plan, state.counters.step)
-    runner = StepRunner(runtime, objective, sampler, feedback=bool(config.time_limit or learnt))
+    runner = StepRunner(runtime, objective, sampler, warn, feedback=bool(config.time_limit), replay=config.cuda_graph)
     return Trainer(plan, scene, sampler, runtime, objective, make_strategy(context), runner, state)
 
 

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from splatapp.config.options import Config
 from splatapp.core.camera import Camera
 from splatapp.parallel.group import Group
-from splatapp.train.appearance.background import training_background
 from splatapp.train.corrections.poses import refined_camera
-from splatapp.train.images.cache import ImageCache, Key
+from splatapp.train.images.cache import Key
 from splatapp.train.scene import Scene, shrunk_camera
 from splatapp.train.state import TrainState
-from splatapp.train.step.objective_part import TrainingView
 from splatapp.train.step.sampler import ViewSampler, Visit
 from splatapp.train.step.schedule import shrink_factor
 
@@ -31,14 +29,6 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.visits)
-
-    def training_view(self, item: int, images: ImageCache) -> TrainingView:
-        """Only for the rank that holds this item's photo."""
-        view = self.visits[item].view
-        photo = images.on_device(view, self.shrink)
-        background = training_background(photo, view, self.seed, self.step)
-        pixels = photo.over(background)
-        return TrainingView(view, self.cameras[item], self.shrink, photo, background, pixels, self.progress)
 
     def upcoming_photos(self, group: Group) -> list[list[Key]]:
         """For each of the next few steps, the photos that this rank will need."""

@@ -4,21 +4,22 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from splatapp.core.tensors.devices import upload_like
 from splatapp.core.tensors.jagged import Jagged, Offsets
 from splatapp.parallel.exchange import Exchange
 from splatapp.parallel.group import Group
 from splatapp.render.conventions import SPLAT2D_WIDTH
-from splatapp.train.control.flags import StepFlags
 from splatapp.train.state import TrainState
 from splatapp.train.step.exchange import Arrival, deliver
-from splatapp.train.step.status import StepStatus, pack
+from splatapp.train.step.inputs import StepRequest
+from splatapp.train.step.status import StepStatus, host_part, pack
 
 
 class StepCollectives:
     """It remembers how far the step has come, so that a rank that fails can still make the rest with `abandon`."""
 
-    def __init__(self, group: Group, flags: StepFlags, clock_share: float) -> None:
-        self._group, self._flags, self._clock_share = group, flags, clock_share
+    def __init__(self, group: Group) -> None:
+        self._group = group
         self._exchange: Exchange | None = None
         self._arrived_counts: list[int] = []
         self._sent_back = False
@@ -41,28 +42,21 @@ class StepCollectives:
         self._sent_back, self.interrupted = True, False
         return grad_splats2d
 
-    def all_reduce(
-        self, loss: Tensor, checksum: Tensor, grad_corrections: Tensor, out_of_memory: bool = False
-    ) -> StepStatus:
-        own = pack(
-            loss=loss,
-            checksum=checksum,
-            out_of_memory=out_of_memory,
-            clock_share=self._clock_share,
-            flags=self._flags,
-            grad_corrections=grad_corrections,
-        )
+    def all_reduce(self, own: Tensor) -> StepStatus:  # [K] from `pack`
         self.interrupted = True
         self._status, self.interrupted = StepStatus(self._group.all_reduce(own)), False
         return self._status
 
-    def abandon(self, state: TrainState, batch_size: int) -> StepStatus:
+    def abandon(self, state: TrainState, request: StepRequest) -> StepStatus:
         """Make the collectives that are left with nothing but zeros, and report that this rank is out of memory."""
         zeros, no_splats = state.shard.params.new_zeros, state.shard.params.new_zeros(0, SPLAT2D_WIDTH)
+        batch_size = len(request.batch)
         if self._exchange is None:
             self.deliver(
                 Jagged(no_splats, Offsets.from_counts([0] * batch_size, no_splats.device)), state.shard.ids[:0]
             )
         if not self._sent_back:
             self.send_back([zeros(count, SPLAT2D_WIDTH) for count in self._arrived_counts], no_splats)
-        return self._status or self.all_reduce(zeros(()), zeros(()), zeros(batch_size, state.corrections.width), True)
+        from_host = upload_like(no_splats, host_part(True, request.clock_share, request.flags))
+        own = pack(zeros(()), zeros(()), None, from_host, zeros(batch_size, state.corrections.width))
+        return self._status or self.all_reduce(own)

@@ -11,8 +11,9 @@ T = TypeVar("T")
 class Readback(Generic[T]):
     """Copies `batch` steps' values together, or with 0 reads each at once. All ranks get a value at the same step."""
 
-    def __init__(self, batch: int) -> None:
-        self._batch = batch
+    def __init__(self, batch: int, lag: int = 1) -> None:
+        """A copy is read `lag` steps after it was queued, which is at most `batch`."""
+        self._batch, self._lag = batch, lag
         self._waiting: list[tuple[T, Tensor]] = []
         self._in_flight: tuple[list[T], Tensor, torch.cuda.Event | None] | None = None
 
@@ -20,9 +21,9 @@ class Readback(Generic[T]):
         """Hand in this step's values, and get those that have arrived, oldest first."""
         if self._batch == 0:
             return [(label, values.tolist())]
-        # This step has read its counts since the copy was queued, so the copy is done.
-        arrived = self._collect()
         self._waiting.append((label, values))
+        # If the copy is not done yet, the host is that many steps ahead, and the device stays busy while it waits.
+        arrived = self._collect() if len(self._waiting) >= self._lag else []
         if len(self._waiting) >= self._batch:
             self._send()
         return arrived

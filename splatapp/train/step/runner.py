@@ -1,12 +1,17 @@
-"""Runs steps: guards each against running out of memory, and brings its result to the host."""
+"""Runs steps: guards each against running out of memory, brings its result to the host, and retakes it if need be."""
 
 import math
 
 from splatapp.core.errors import is_out_of_memory
+from splatapp.core.progress import Warn
+from splatapp.render.bounded import BoundedEngine
 from splatapp.train.control.flags import NO_FLAGS, StepFlags
 from splatapp.train.state import Runtime, TrainState
 from splatapp.train.step.batch import Batch
+from splatapp.train.step.bounded.stepper import BoundedStepper
+from splatapp.train.step.buffers import Buffers, ExactBuffers
 from splatapp.train.step.collectives import StepCollectives
+from splatapp.train.step.inputs import StepInputs, StepRequest, prepare_inputs
 from splatapp.train.step.objective import Objective
 from splatapp.train.step.readback import Readback
 from splatapp.train.step.sampler import ViewSampler
@@ -14,16 +19,34 @@ from splatapp.train.step.schedule import StepSettings
 from splatapp.train.step.status import StepResult, StepStatus, unpack
 from splatapp.train.step.step import train_step
 
-_STEPS_PER_READBACK = 8
+Arrived = list[tuple[StepRequest, list[float]]]
+_MOST_STEPS_LATE = 8
 
 
 class StepRunner:
-    def __init__(self, runtime: Runtime, objective: Objective, sampler: ViewSampler, *, feedback: bool) -> None:
-        """`feedback` says that results steer later steps, as with a time limit, so may be only one step late."""
+    def __init__(
+        self, runtime: Runtime, objective: Objective, sampler: ViewSampler, warn: Warn, *, feedback: bool, replay: bool
+    ) -> None:
+        """`feedback` says that results steer later steps, as with a time limit, so may be only one step late.
+
+        `replay` allows CUDA graphs.
+        """
         self._runtime, self._objective, self._sampler = runtime, objective, sampler
-        steps_late = 1 if feedback else _STEPS_PER_READBACK
-        self._readback = Readback[Batch](steps_late if runtime.engine.asynchronous else 0)
+        engine, self._bounded = runtime.engine, None
+        if isinstance(engine, BoundedEngine) and runtime.group.size == 1:  # ranks need the counts for their exchange
+            self._bounded = BoundedStepper(engine, sampler.epoch_steps, replay and objective.is_replayable, warn)
+        if not engine.asynchronous or feedback:
+            self._readback = Readback[StepRequest](int(engine.asynchronous))
+        elif self._bounded:  # nothing else waits, so some steps have to be queued behind each copy that is read
+            self._readback = Readback[StepRequest](_MOST_STEPS_LATE // 2, lag=_MOST_STEPS_LATE // 2)
+        else:
+            self._readback = Readback[StepRequest](_MOST_STEPS_LATE)
         self._out_of_memory = False
+
+    @property
+    def may_retake(self) -> bool:
+        """Whether a step whose result has not arrived may turn out to have changed nothing, and be taken again."""
+        return self._bounded is not None
 
     def run(
         self,
@@ -34,32 +57,82 @@ class StepRunner:
         clock_share: float = 0.0,
     ) -> list[StepResult]:
         """Returns the results that have arrived: this step's on a CPU, and now and then earlier steps' on a GPU."""
-        status = self._guarded_step(state, batch, settings, StepCollectives(self._runtime.group, flags, clock_share))
+        arrived = self._queue(state, StepRequest(batch, settings, flags, clock_share))
         state.counters.step += 1
-        if state.counters.step % self._sampler.epoch_steps == 0:
-            state.shard.end_epoch(gate=status.had_memory)
-        return [self._receive(state, *arrival) for arrival in self._readback.exchange(batch, status.packed)]
+        results = self._receive_all(state, arrived)
+        # A photo's corrections must be up to date when it is next used, or the result would depend on the delay.
+        reuses_photos = self._ends_epoch(batch) or any(visit.repeated for visit in batch.upcoming[0])
+        return results + self._drain(state) if state.corrections.learnt and reuses_photos else results
 
     def flush(self, state: TrainState) -> list[StepResult]:
         """Waits for the results that have not arrived. After it, `state` is as far on as the device is."""
-        return [self._receive(state, *arrival) for arrival in self._readback.flush()]
+        results = self._drain(state)
+        if self._bounded:
+            self._bounded.make_room()
+        return results
 
-    def _guarded_step(
-        self, state: TrainState, batch: Batch, settings: StepSettings, collectives: StepCollectives
-    ) -> StepStatus:
+    def _drain(self, state: TrainState) -> list[StepResult]:
+        results = []
+        while arrived := self._readback.flush():
+            results += self._receive_all(state, arrived)
+        return results
+
+    def _ends_epoch(self, batch: Batch) -> bool:
+        return (batch.step + 1) % self._sampler.epoch_steps == 0
+
+    def _queue(self, state: TrainState, request: StepRequest) -> Arrived:
+        status = self._guarded_step(state, request)
+        if self._ends_epoch(request.batch):
+            state.shard.end_epoch(gate=status.had_room)
+        return self._readback.exchange(request, status.packed)
+
+    def _guarded_step(self, state: TrainState, request: StepRequest) -> StepStatus:
         """A rank that is out of memory only keeps up with the collectives, until all ranks have heard and can save."""
+        runtime, collectives = self._runtime, StepCollectives(self._runtime.group)
+
+        def take(inputs: StepInputs, buffers: Buffers) -> StepStatus:
+            nonlocal collectives
+            collectives = StepCollectives(runtime.group)  # a lone rank may record its step and then take it
+            return train_step(runtime, self._objective, state, inputs, buffers, collectives)
+
         if not self._out_of_memory:
             try:
-                return train_step(self._runtime, self._objective, state, batch, settings, collectives)
+                inputs = prepare_inputs(runtime, state.corrections, request)
+                if not self._bounded:
+                    return take(inputs, ExactBuffers(runtime.engine))
+                return self._bounded.replay(state, inputs, take) or take(inputs, self._bounded.buffers(state, inputs))
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error) or collectives.interrupted:
                     raise
                 self._out_of_memory = True
-        return collectives.abandon(state, len(batch))  # out here, where the failed step's tensors are freed
+        return collectives.abandon(state, request)  # out here, where the failed step's tensors are freed
 
-    def _receive(self, state: TrainState, batch: Batch, values: list[float]) -> StepResult:
+    def _receive_all(self, state: TrainState, arrived: Arrived) -> list[StepResult]:
+        results = []
+        while arrived:
+            (request, values), *arrived = arrived
+            result = self._note(request, values)
+            if not result.overflowed:
+                results.append(self._apply(state, request.batch, result))
+                continue
+            # No step since this one has changed anything.
+            assert self._bounded is not None
+            later = arrived + self._readback.flush()
+            for arrival in later:
+                self._note(*arrival)
+            self._bounded.clear_overflow()
+            arrived = [arrival for again, _ in [(request, values), *later] for arrival in self._queue(state, again)]
+        return results
+
+    def _note(self, request: StepRequest, values: list[float]) -> StepResult:
+        result = unpack(request.batch.step + 1, len(request.batch), values)
+        if self._bounded and not result.out_of_memory:
+            self._bounded.planner.note(result.needed)
+        return result
+
+    def _apply(self, state: TrainState, batch: Batch, result: StepResult) -> StepResult:
         """Does the part of a step that happens on the host."""
-        result, corrections = unpack(batch.step + 1, len(batch), values), state.corrections
+        corrections = state.corrections
         if result.out_of_memory:  # the step will be taken again, after a resume
             return result
         if math.isnan(result.loss):
@@ -67,6 +140,6 @@ class StepRunner:
         elif corrections.learnt:
             for visit, gradient in zip(batch.visits, result.grad_corrections, strict=True):
                 corrections.update(visit.view, gradient, batch.progress)
-        if result.step % self._sampler.epoch_steps == 0:
+        if self._ends_epoch(batch):
             corrections.recentre()
         return result

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splatapp.core.tensors.devices import upload_like
+from splatapp.render.bounded import Capacity
 from splatapp.train.control.flags import StepFlags
 
 # The checksum is the sum of grad_splats2d, which is finite only if every gradient is.
-_LOSS, _CHECKSUM, _RANKS_OUT_OF_MEMORY, _CLOCK_SHARE = range(4)
+_LOSS, _CHECKSUM, _OVERFLOWED, _SPLATS, _PAIRS, _RANKS_OUT_OF_MEMORY, _CLOCK_SHARE = range(7)
 _FLAGS = slice(_CLOCK_SHARE + 1, _CLOCK_SHARE + 1 + len(StepFlags._fields))
 _GRAD_CORRECTIONS = slice(_FLAGS.stop, None)
 
@@ -24,13 +24,14 @@ class StepStatus:
     packed: Tensor  # [K]
 
     @property
-    def had_memory(self) -> Tensor:  # [] bool
-        return self.packed[_RANKS_OUT_OF_MEMORY] == 0
+    def had_room(self) -> Tensor:  # [] bool
+        """False if a rank ran out of memory or a buffer overflowed. The step will then be taken again."""
+        return self.packed[_RANKS_OUT_OF_MEMORY] + self.packed[_OVERFLOWED] == 0
 
     @property
     def is_usable(self) -> Tensor:  # [] bool
         """Whether every rank computed its gradients, and they are finite."""
-        return (self.packed[_LOSS] + self.packed[_CHECKSUM]).isfinite() & self.had_memory
+        return (self.packed[_LOSS] + self.packed[_CHECKSUM]).isfinite() & self.had_room
 
 
 class StepResult(NamedTuple):
@@ -42,20 +43,24 @@ class StepResult(NamedTuple):
     flags: StepFlags  # those that any rank raised
     clock_share: float  # rank 0's `Limit.next_share`
     grad_corrections: np.ndarray  # [B, corrections.width]
+    overflowed: bool  # only the runner sees such a result
+    needed: Capacity  # rounded to float32; zeros unless the buffers were bounded
+
+
+def host_part(out_of_memory: bool, clock_share: float, flags: StepFlags) -> list[float]:
+    return [float(x) for x in (out_of_memory, clock_share, *flags)]
 
 
 def pack(
-    *,
     loss: Tensor,  # []
     checksum: Tensor,  # []
-    out_of_memory: bool,
-    clock_share: float,
-    flags: StepFlags,
+    usage: Tensor | None,  # [3] from `Buffers.usage`
+    from_host: Tensor,  # `host_part`, on the device
     grad_corrections: Tensor,  # [B, corrections.width]
 ) -> Tensor:  # [K]
     """This rank's part of the sum."""
-    from_host = upload_like(loss, [out_of_memory, clock_share, *flags])
-    return torch.cat([loss[None], checksum[None], from_host, grad_corrections.flatten()])
+    usage = loss.new_zeros(3) if usage is None else usage.to(loss.dtype)
+    return torch.cat([loss[None], checksum[None], usage, from_host, grad_corrections.flatten()])
 
 
 def unpack(step: int, batch_size: int, values: list[float]) -> StepResult:
@@ -68,4 +73,6 @@ def unpack(step: int, batch_size: int, values: list[float]) -> StepResult:
         flags=StepFlags(*map(bool, values[_FLAGS])),
         clock_share=values[_CLOCK_SHARE],
         grad_corrections=np.reshape(values[_GRAD_CORRECTIONS], (batch_size, -1)),
+        overflowed=values[_OVERFLOWED] > 0,
+        needed=Capacity(int(values[_SPLATS]), int(values[_PAIRS])),
     )

@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 
 from splatapp.core.tensors.jagged import Jagged
-from splatapp.render.engine import Engine, Projection
+from splatapp.render.engine import Engine, Projection, StatsStep
 from splatapp.train.corrections.poses import POSE, pose_gradients
 from splatapp.train.shard import Shard
 from splatapp.train.state import Runtime, TrainState
 from splatapp.train.step.batch import Batch
+from splatapp.train.step.buffers import Buffers
 from splatapp.train.step.collectives import StepCollectives
+from splatapp.train.step.inputs import StepInputs
 from splatapp.train.step.objective import Objective
-from splatapp.train.step.schedule import StepSettings
-from splatapp.train.step.status import StepStatus
+from splatapp.train.step.status import StepStatus, pack
 
 
 @dataclass(frozen=True)
@@ -32,23 +33,26 @@ def train_step(
     runtime: Runtime,
     objective: Objective,
     state: TrainState,
-    batch: Batch,
-    settings: StepSettings,
+    inputs: StepInputs,
+    buffers: Buffers,
     collectives: StepCollectives,
 ) -> StepStatus:
     """Nothing changes unless the status is usable, which a GPU decides without asking the host."""
-    gradients = differentiate(runtime, objective, state, batch, settings, collectives)
-    runtime.images.prefetch(batch.upcoming_photos(runtime.group))
-    status = collectives.all_reduce(gradients.loss, gradients.grad_splats2d.sum(), gradients.grad_corrections)
-    gate = status.is_usable
-    _accumulate_stats(runtime.engine, state.shard, batch, gradients, gate)
+    gradients, settings = differentiate(runtime, objective, state, inputs, buffers, collectives), inputs.settings
+    checksum, from_host = gradients.grad_splats2d.sum(), inputs.numbers.status
+    status = collectives.all_reduce(
+        pack(gradients.loss, checksum, buffers.usage(), from_host, gradients.grad_corrections)
+    )
+    gate, shard, index = status.is_usable, state.shard, gradients.projection.index
+    _accumulate_stats(runtime.engine, shard, inputs.batch, gradients, gate)
 
-    shard, rows, grad_params = state.shard, gradients.projection.index.distinct, gradients.grad_params
+    rows, grad_params, count = index.distinct, gradients.grad_params, index.distinct_count
     if not settings.sparse_adam:
-        rows, grad_params = _for_every_row(rows, grad_params, len(shard))
+        (rows, grad_params), count = _for_every_row(rows, grad_params, len(shard)), None
     for regulariser in objective.regularisers:
         regulariser.add_gradients(shard.params, rows, grad_params, state.counters.gaussians)
-    runtime.engine.adam(shard.params, shard.moments, rows, grad_params, replace(settings.adam, gate=gate))
+    adam = replace(settings.adam, rates=inputs.numbers.rates, gate=gate, count=count)
+    runtime.engine.adam(shard.params, shard.moments, rows, grad_params, adam)
     return status
 
 
@@ -56,38 +60,39 @@ def differentiate(
     runtime: Runtime,
     objective: Objective,
     state: TrainState,
-    batch: Batch,
-    settings: StepSettings,
+    inputs: StepInputs,
+    buffers: Buffers,
     collectives: StepCollectives,
 ) -> Gradients:
     """Project, exchange, rasterise and take the loss; then the same stages backward."""
-    engine, params, corrections = runtime.engine, state.shard.params, state.corrections
-    loss, grad_corrections = params.new_zeros(()), params.new_zeros(len(batch), corrections.width)
+    engine, params, columns, numbers = runtime.engine, state.shard.params, state.corrections.columns, inputs.numbers
+    loss, grad_corrections, views = params.new_zeros(()), torch.zeros_like(numbers.corrections), len(inputs.batch)
 
-    projection = engine.project(params, batch.cameras, settings.sh_degree, antialiased=settings.antialiased)
+    projection = buffers.project(params, inputs)
     grad_arrivals = []
-    for item, splats2d, ids in collectives.deliver(projection.splats2d, projection.index.gather(state.shard.ids)):
-        view = batch.training_view(item, runtime.images)
-        frame, saved = engine.rasterise(splats2d, ids, view.camera, view.background, channels=objective.channels)
-        view_loss, grad_frame = objective.differentiate(frame, view, corrections, grad_corrections[item])
+    for arrival in collectives.deliver(projection.splats2d, projection.index.gather(state.shard.ids)):
+        frame, saved = buffers.rasterise(arrival, inputs, objective.channels)
+        learnt = numbers.corrections[arrival.item], grad_corrections[arrival.item]
+        view_loss, grad_frame = objective.differentiate(frame, inputs.view(arrival.item), columns, *learnt)
         grad_arrivals.append(engine.rasterise_backward(saved, grad_frame))
         loss += view_loss
-        del view, frame, saved, grad_frame  # so that the next view reuses their memory
+        del frame, saved, grad_frame  # so that the next view reuses their memory
 
     grad_splats2d = collectives.send_back(grad_arrivals, like=projection.splats2d.values)
-    grad_rows = engine.project_backward(projection, grad_splats2d, scale=1 / len(batch))
-    if POSE in corrections.learnt:
-        grad_poses = pose_gradients(batch.cameras, params, projection, grad_rows)
-        grad_corrections[:, corrections.columns[POSE]] = grad_poses
+    grad_rows = engine.project_backward(projection, grad_splats2d, scale=1 / views)
+    if POSE in state.corrections.learnt:
+        grad_corrections[:, columns[POSE]] = pose_gradients(numbers.positions, params, projection, grad_rows)
     grad_params = projection.index.sum(grad_rows)  # over the views that share a Gaussian
-    return Gradients(projection, loss / len(batch), grad_splats2d, grad_params, grad_corrections)
+    return Gradients(projection, loss / views, grad_splats2d, grad_params, grad_corrections)
 
 
 def _accumulate_stats(engine: Engine, shard: Shard, batch: Batch, gradients: Gradients, gate: Tensor) -> None:
-    offsets = gradients.projection.splats2d.offsets
+    offsets, counts = gradients.projection.splats2d.offsets, gradients.projection.counts
     segments = Jagged(gradients.projection.index.ids, offsets), Jagged(gradients.grad_splats2d, offsets)
-    for visit, camera, rows, grad_splats2d in zip(batch.visits, batch.cameras, *segments, strict=True):
-        engine.accumulate_stats(shard.stats, rows, grad_splats2d, camera, batch.shrink**2, visit.repeated, gate)
+    for item, (rows, grad_splats2d) in enumerate(zip(*segments, strict=True)):
+        camera, count = batch.cameras[item], None if counts is None else counts[item]
+        step = StatsStep((camera.width, camera.height), batch.shrink**2, batch.visits[item].repeated, gate, count)
+        engine.accumulate_stats(shard.stats, rows, grad_splats2d, step)
 
 
 def _for_every_row(rows: Tensor, gradients: Tensor, count: int) -> tuple[Tensor, Tensor]:  # [U], [U, A]

@@ -1,4 +1,4 @@
-"""Internal: Triton kernels for all of a step that is not gsplat's sorting and rasterising.
+"""The Triton kernels of the default GPU engine.
 
 They keep to what Triton 3.3 has. Counts, sizes and SH degrees are never specialised on, so that nothing compiles
 again as a model grows. No mask is made of a scalar comparison, which Triton's interpreter gets wrong. No kernel

@@ -7,7 +7,7 @@ from torch import Tensor
 from splatapp.core.params import MAX_PARAMS_WIDTH
 from splatapp.core.tensors.devices import uploaded
 from splatapp.render import conventions as c
-from splatapp.render.cuda.kernels.common import eighths, gate_or_open, launch, program_rows, programs
+from splatapp.render.cuda.kernels.common import eighths, launch, program_rows, programs, row_limits, rows_in_use
 from splatapp.render.engine import AdamStep
 
 _ROWS = 16
@@ -18,12 +18,12 @@ def adam_rows(params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor,
     gradients, rates = gradients.contiguous(), uploaded(step.rates.float(), params.device)
     launch(
         _adam, (programs(len(index), _ROWS),), params, moments, index.contiguous(), gradients, rates,
-        gate_or_open(step.gate, params.device), len(index), eighths(params), eighths(gradients),
+        *row_limits(step.gate, step.count, index), eighths(params), eighths(gradients),
         float(1 - step.beta1), float(1 - step.beta2), float(step.epsilon), block=_ROWS, widest=MAX_PARAMS_WIDTH,
     )  # fmt: skip
 
 
-@triton.jit(do_not_specialize=["index", "gate", "count", "params_eighths", "used_eighths"])
+@triton.jit(do_not_specialize=["index", "gate", "limit", "count", "params_eighths", "used_eighths"])
 def _adam(
     gaussians: tl.tensor,  # [N, P]
     moments: tl.tensor,  # [N, 2, P]
@@ -31,6 +31,7 @@ def _adam(
     gradients: tl.tensor,  # [count, A]
     rates: tl.tensor,  # [A]
     gate: tl.tensor,
+    limit: tl.tensor,
     count: tl.tensor,
     params_eighths: tl.tensor,
     used_eighths: tl.tensor,
@@ -43,7 +44,7 @@ def _adam(
 ) -> None:
     rows, columns = program_rows(block)[:, None], tl.arange(0, widest)[None, :]
     stride, used = params_eighths * 8, used_eighths * 8
-    live = rows < tl.where(tl.load(gate) != 0, count, 0)
+    live = rows < rows_in_use(gate, limit, count)
     mask = live & (columns < used)
     starts = tl.load(index + rows, mask=live, other=0).to(tl.int64) * stride
     parameters, firsts = gaussians + starts + columns, moments + 2 * starts + columns

@@ -46,13 +46,20 @@ def eighths(rows: Tensor) -> int:
     return rows.shape[1] // 8
 
 
-def gate_or_open(gate: Tensor | None, device: torch.device) -> Tensor:
-    return _open_gate(device) if gate is None else gate
+def row_limits(gate: Tensor | None, count: Tensor | None, index: Tensor) -> tuple[Tensor, Tensor, int]:
+    """The arguments of `rows_in_use`. Stand-ins for those that are None keep a kernel from compiling twice."""
+    is_open, no_limit = _stand_ins(index.device)
+    return is_open if gate is None else gate, no_limit if count is None else count, len(index)
 
 
 @cache
-def _open_gate(device: torch.device) -> Tensor:
-    return torch.ones((), dtype=torch.bool, device=device)
+def _stand_ins(device: torch.device) -> tuple[Tensor, Tensor]:
+    return torch.ones((), dtype=torch.bool, device=device), torch.full((), 2**62, dtype=torch.int64, device=device)
+
+
+@triton.jit
+def rows_in_use(gate: tl.tensor, limit: tl.tensor, count: tl.tensor) -> tl.tensor:
+    return tl.where(tl.load(gate) != 0, tl.minimum(tl.load(limit), count), 0)
 
 
 @triton.jit

@@ -5,36 +5,29 @@ import triton.language as tl
 from torch import Tensor
 
 from splatapp.core import densify_stats as t
-from splatapp.core.camera import Camera
 from splatapp.render import conventions as c
-from splatapp.render.cuda.kernels.common import gate_or_open, launch, program_rows, programs
+from splatapp.render.cuda.kernels.common import launch, program_rows, programs, row_limits, rows_in_use
+from splatapp.render.engine import StatsStep
 
 _ROWS = 64
 
 
-def accumulate_stats(
-    stats: Tensor,
-    index: Tensor,
-    grad_splats2d: Tensor,
-    camera: Camera,
-    pixel_area: int,
-    repeated: bool,
-    gate: Tensor | None = None,
-) -> None:
+def accumulate_stats(stats: Tensor, index: Tensor, grad_splats2d: Tensor, step: StatsStep) -> None:
     assert stats.is_contiguous() and grad_splats2d.shape == (len(index), c.SPLAT2D_WIDTH)
     launch(
         _accumulate, (programs(len(index), _ROWS),), stats, index.contiguous(), grad_splats2d.contiguous(),
-        gate_or_open(gate, stats.device), len(index), camera.width / 2, camera.height / 2, float(pixel_area),
-        float(not repeated), block=_ROWS,
+        *row_limits(step.gate, step.count, index), step.size[0] / 2, step.size[1] / 2, float(step.pixel_area),
+        float(not step.repeated), block=_ROWS,
     )  # fmt: skip
 
 
-@triton.jit(do_not_specialize=["index", "gate", "count"])
+@triton.jit(do_not_specialize=["index", "gate", "limit", "count"])
 def _accumulate(
     stats: tl.tensor,  # [N, STATS_WIDTH]
     index: tl.tensor,  # [count]
     grad_splats2d: tl.tensor,  # [count, SPLAT2D_WIDTH]
     gate: tl.tensor,
+    limit: tl.tensor,
     count: tl.tensor,
     half_width: tl.tensor,
     half_height: tl.tensor,
@@ -44,7 +37,7 @@ def _accumulate(
     digest: tl.constexpr,
 ) -> None:
     rows, columns = program_rows(block)[:, None], tl.arange(0, 8)[None, :]
-    live = rows < tl.where(tl.load(gate) != 0, count, 0)
+    live = rows < rows_in_use(gate, limit, count)
     measured = grad_splats2d + rows * c.SPLAT2D_WIDTH
     grad2d_x = tl.load(measured + c.X, mask=live, other=0.0) * half_width
     grad2d_y = tl.load(measured + c.Y, mask=live, other=0.0) * half_height

@@ -2,7 +2,7 @@
 
 A thread owns one channel of one column and walks down a band of lines. It blurs along a line with loads that its
 neighbours have just cached, and down the column in registers. So only SSIM's three derivatives are ever stored.
-The image is read where gsplat left it, channels interleaved, and the photo as uint8.
+The image is read with whatever strides it has, and the photo as uint8.
 """
 
 import torch

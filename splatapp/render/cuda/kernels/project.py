@@ -4,24 +4,20 @@ gsplat's ops would need a contiguous, activated copy of each parameter, and auto
 of them. Here nothing is copied or saved: working out an ellipse again is cheaper than storing it.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from splatapp.core.camera import Camera
 from splatapp.core.params import params_width, sh_columns
-from splatapp.core.tensors.devices import uploaded
 from splatapp.core.tensors.indices import index_dtype
 from splatapp.core.tensors.jagged import Jagged, Offsets
 from splatapp.render import conventions as c
 from splatapp.render import harmonics as h
 from splatapp.render.cuda.kernels.common import THREADS, eighths, launch, load_quad, program_rows, programs, store_quad
-from splatapp.render.cuda.kernels.ellipse import CAMERA_WIDTH, ellipse, ellipse_backward, load_geometry, pack_camera
+from splatapp.render.cuda.kernels.ellipse import CAMERA_WIDTH, ellipse, ellipse_backward, load_geometry
 from splatapp.render.cuda.kernels.shading import (
     direction_backward,
     load_coefficients,
@@ -35,45 +31,45 @@ from splatapp.render.scatter import RowIndex
 class SavedProjection(NamedTuple):
     params: Tensor  # [N, P]
     cameras: Tensor  # [B, CAMERA_WIDTH]
+    counts: Tensor  # [B] how many Gaussians each camera sees
     sh_degree: int
 
 
-def project(params: Tensor, cameras: Sequence[Camera], sh_degree: int, antialiased: bool) -> Projection:
-    params, size = params.detach().contiguous(), len(params)
-    assert params_width(sh_degree) <= params.shape[1]
-    packed = uploaded(
-        torch.from_numpy(np.stack([pack_camera(camera, antialiased) for camera in cameras])), params.device
-    )
-    saved, grid = SavedProjection(params, packed, sh_degree), (programs(size), len(cameras))
-    if size == 0:
-        nothing = Jagged(params.new_empty(0, c.SPLAT2D_WIDTH), Offsets.from_counts([0] * len(cameras), params.device))
-        return Projection(nothing, RowIndex.of_distinct(params.new_empty(0, dtype=index_dtype(0)), 0), saved)
-    visible = params.new_empty(len(cameras), size, dtype=torch.bool)
-    counts = params.new_empty(grid[0] * grid[1], dtype=index_dtype(visible.numel()))
-    launch(_cull, grid, params, packed, visible, counts, size, eighths(params), block=THREADS)
-    ends = counts.cumsum(0, dtype=counts.dtype)
+def project(params: Tensor, cameras: Tensor, sh_degree: int, capacity: int | None) -> Projection:
+    """With a `capacity`, each segment has that many rows. Without one, this waits to learn the counts."""
+    params, size, views, device = params.detach().contiguous(), len(params), len(cameras), params.device
+    assert params_width(sh_degree) <= params.shape[1] and (capacity is None or capacity <= size)
+    grid, visible = (programs(size), views), params.new_empty(views, size, dtype=torch.bool)
+    by_program = params.new_empty(views, grid[0], dtype=torch.int64)
+    launch(_cull, grid, params, cameras, visible, by_program, size, eighths(params), block=THREADS)
+    ends = by_program.cumsum(1)
+    counts = ends[:, -1].contiguous() if size else ends.new_zeros(views)
 
-    # The batch's one read from the device.
-    if len(cameras) == 1:
-        bounds = ends[-1:].tolist()
-        distinct_count = bounds[0]
+    if capacity is None:
+        # The batch's one read from the device.
+        numbers = (counts if views == 1 else torch.cat([counts, visible.any(0).sum()[None]])).tolist()
+        offsets = Offsets.from_counts(numbers[:views], device)
     else:
-        *bounds, distinct_count = torch.cat([ends[grid[0] - 1 :: grid[0]], visible.any(0).sum()[None]]).tolist()
-    splats2d, ids = params.new_empty(bounds[-1], c.SPLAT2D_WIDTH), params.new_empty(bounds[-1], dtype=index_dtype(size))
-    if len(splats2d):
-        stop = sh_columns(sh_degree).stop
-        launch(_project, grid, params, packed, visible, ends, splats2d, ids, size, eighths(params), stop, block=THREADS)
-    offsets = Offsets.from_counts([b - a for a, b in zip([0, *bounds], bounds, strict=False)], params.device)
-    index = RowIndex.of_visible(visible, offsets, distinct_count, ids)
-    return Projection(Jagged(splats2d, offsets), index, saved)
+        offsets = Offsets.evenly_spaced(capacity, views, device)
+    splats2d = params.new_empty(offsets.total, c.SPLAT2D_WIDTH)
+    ids = params.new_empty(offsets.total, dtype=index_dtype(size))
+    if offsets.total:
+        launch(
+            _project, grid, params, cameras, visible, ends, offsets.uploaded, splats2d, ids, size, eighths(params),
+            sh_columns(sh_degree).stop, block=THREADS,
+        )  # fmt: skip
+    jagged, saved = Jagged(splats2d, offsets), SavedProjection(params, cameras, counts, sh_degree)
+    if capacity is None:
+        return Projection(jagged, RowIndex.of_visible(visible, offsets, numbers[-1], ids), saved)
+    return Projection(jagged, RowIndex.of_padded(visible, ids, counts), saved, counts)
 
 
 def project_backward(projection: Projection, grad_splats2d: Tensor, scale: float) -> Tensor:
-    (params, cameras, sh_degree), offsets = projection.saved, projection.splats2d.offsets
+    (params, cameras, counts, sh_degree), offsets = projection.saved, projection.splats2d.offsets
     assert grad_splats2d.shape == (offsets.total, c.SPLAT2D_WIDTH)
     result = params.new_empty(offsets.total, params_width(sh_degree))
     launch(
-        _project_backward, (programs(max(offsets.counts)), len(cameras)), params, cameras, offsets.uploaded,
+        _project_backward, (programs(max(offsets.counts)), len(cameras)), params, cameras, offsets.uploaded, counts,
         projection.index.ids, grad_splats2d.contiguous(), result, float(scale), eighths(params), eighths(result),
         sh_columns(sh_degree).stop, block=THREADS,
     )  # fmt: skip
@@ -98,12 +94,13 @@ def _cull(
     tl.store(counts + view * tl.num_programs(0) + tl.program_id(0), tl.sum(seen.to(tl.int32), axis=0))
 
 
-@triton.jit(do_not_specialize=["visible", "size", "params_eighths", "stop"])
+@triton.jit(do_not_specialize=["visible", "offsets", "size", "params_eighths", "stop"])
 def _project(
     gaussians: tl.tensor,
     cameras: tl.tensor,
     visible: tl.tensor,  # [B, size]
-    ends: tl.tensor,  # [B, programs] the row after each program's last
+    ends: tl.tensor,  # [B, programs] how many are visible, up to the end of each program
+    offsets: tl.tensor,  # [B + 1]
     splats2d: tl.tensor,  # [M, SPLAT2D_WIDTH]
     row_ids: tl.tensor,  # [M]
     size: tl.tensor,
@@ -112,28 +109,35 @@ def _project(
     block: tl.constexpr,
     digest: tl.constexpr,
 ) -> None:
+    """A segment has the visible Gaussians in order, and then the others in order, as far as it has room."""
     ids, view = program_rows(block), tl.program_id(1).to(tl.int64)
     seen = tl.load(visible + view * size + ids, mask=ids < size, other=0) != 0
-    count = tl.sum(seen.to(tl.int32), axis=0)
+    own_ends, count = ends + view * tl.num_programs(0), tl.sum(seen.to(tl.int32), axis=0)
+    so_far = tl.load(own_ends + tl.program_id(0)) - count + tl.cumsum(seen.to(tl.int32), axis=0)
+    places = tl.where(seen, so_far - 1, tl.load(own_ends + tl.num_programs(0) - 1) + ids - so_far)
+    places += tl.load(offsets + view)
+    fits = (ids < size) & (places < tl.load(offsets + view + 1))
+    target, zero, is_padding = splats2d + places * c.SPLAT2D_WIDTH, tl.zeros([block], tl.float32), fits & ~seen
+    tl.store(row_ids + places, ids, mask=fits)
+    for quad in tl.static_range(3):
+        store_quad(target + 4 * quad, is_padding, (zero, zero, zero, zero))
     if count > 0:
-        first = tl.load(ends + view * tl.num_programs(0) + tl.program_id(0)).to(tl.int64) - count
-        places = first + tl.cumsum(seen.to(tl.int32), axis=0) - 1
+        seen &= fits
         starts, camera = gaussians + ids * params_eighths * 8, cameras + view * CAMERA_WIDTH
         geometry = load_geometry(starts, seen)
         _, x, y, depth, conic, opacity, radius_x, radius_y = ellipse(geometry, camera)
         red, green, blue = shade(geometry[0], load_coefficients(starts, tl.where(seen, stop, 0)), camera)
-        target = splats2d + places * c.SPLAT2D_WIDTH
         store_quad(target, seen, (x, y, conic[0], conic[1]))
         store_quad(target + 4, seen, (conic[2], opacity, tl.maximum(red, 0.0), tl.maximum(green, 0.0)))
         store_quad(target + 8, seen, (tl.maximum(blue, 0.0), depth, radius_x, radius_y))
-        tl.store(row_ids + places, ids, mask=seen)
 
 
-@triton.jit(do_not_specialize=["offsets", "row_ids", "params_eighths", "used_eighths", "stop"])
+@triton.jit(do_not_specialize=["offsets", "counts", "row_ids", "params_eighths", "used_eighths", "stop"])
 def _project_backward(
     gaussians: tl.tensor,
     cameras: tl.tensor,
     offsets: tl.tensor,  # [B + 1]
+    counts: tl.tensor,  # [B]
     row_ids: tl.tensor,  # [M]
     grad_splats2d: tl.tensor,  # [M, SPLAT2D_WIDTH]
     result: tl.tensor,  # [M, A]
@@ -146,9 +150,15 @@ def _project_backward(
 ) -> None:
     view = tl.program_id(1)
     rows = tl.load(offsets + view) + program_rows(block)
-    live, camera = rows < tl.load(offsets + view + 1), cameras + view * CAMERA_WIDTH
+    in_segment, camera = rows < tl.load(offsets + view + 1), cameras + view * CAMERA_WIDTH
+    live = in_segment & (program_rows(block) < tl.load(counts + view))
     starts = gaussians + tl.load(row_ids + rows, mask=live, other=0).to(tl.int64) * params_eighths * 8
     source, target = grad_splats2d + rows * c.SPLAT2D_WIDTH, result + rows * used_eighths * 8
+    if tl.program_id(0).to(tl.int64) * block + block > tl.load(counts + view):
+        zero, column = tl.zeros([block], tl.float32), 0
+        while column < used_eighths * 8:
+            store_quad(target + tl.multiple_of(column, 4), in_segment & ~live, (zero, zero, zero, zero))
+            column += 4
     grad_x, grad_y, grad_a, grad_b = load_quad(source, live)
     grad_c, grad_opacity, grad_red, grad_green = load_quad(source + 4, live)
     grad_blue, grad_depth, _, _ = load_quad(source + 8, live)
