@@ -165,5 +165,11 @@ def _absolute(text: str, folder: Path, what: str) -> Path:
     """Resolves the folders in a path, so that a run is recognised from anywhere. A link at its end keeps its name."""
     if not text or "\0" in text:
         raise InputError(f"{what} is {text!r}, but it should be a path.")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{what} is {text!r}, which this locale's {error.encoding} cannot spell. Set PYTHONUTF8=1."
+        ) from None
     path = folder / os.path.expanduser(text)  # noqa: PTH111
     return Path(os.path.realpath(path)) if path.name in ("", "..") else Path(os.path.realpath(path.parent), path.name)

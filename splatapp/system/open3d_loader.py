@@ -28,7 +28,7 @@ def import_open3d() -> ModuleType:
         if isinstance(error, ModuleNotFoundError) and error.name == "open3d":
             raise SplatError(
                 "Open3D is not installed. Meshes, binary .pcd files and --init with a cloud need it.\n"
-                "Install it: pip install open3d libusb-package. If pip has none for this system, as on RHEL 8, "
+                "Run: pip install open3d libusb-package. If pip has none for this system, as on RHEL 8, "
                 "use a conda environment: conda install -c conda-forge open3d"
             ) from None
         if not missing:

@@ -1,14 +1,16 @@
 """A printed command can be pasted, whatever the paths in it."""
 
+import os
 import re
 import shlex
 import shutil
+import sys
 
 import pytest
 
 from splatapp.system import shell
 from tests.experiments.commands import command
-from tests.support import ROOT, posix_only, tiny_arguments
+from tests.support import ROOT, posix_only, splat, tiny_arguments
 
 NAME = "it's $my (run); 2"
 
@@ -45,3 +47,11 @@ def test_no_message_puts_a_bare_path_in_a_command():
 def test_each_shell_gets_its_own_quotes(monkeypatch, windows, path, wanted):
     monkeypatch.setattr(shell, "_WINDOWS", windows)
     assert shell.quoted(path) == wanted
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems' file names do not depend on the locale")
+def test_a_path_that_the_locale_cannot_spell_is_named(tmp_path):
+    (tmp_path / "a.yaml").write_text("capture: scènes/one", encoding="utf-8")
+    in_ascii = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = splat("train", "--config", tmp_path / "a.yaml", env=in_ascii)
+    assert result.returncode == 2 and "line 1: capture" in result.stderr and "PYTHONUTF8=1" in result.stderr

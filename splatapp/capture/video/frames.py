@@ -82,7 +82,7 @@ def sharpest_frames(path: Path, video: VideoInfo, count: int, progress: Progress
         return float(np.square(4 * x[1:-1, 1:-1] - x[:-2, 1:-1] - x[2:, 1:-1] - x[1:-1, :-2] - x[1:-1, 2:]).mean())
 
     with _opened(path) as (container, stream):
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         frames = enumerate(container.decode(stream))
         for _, window in groupby(frames, lambda numbered: min(numbered[0] * count // video.frames, count - 1)):
             number, frame = max(window, key=sharpness)
