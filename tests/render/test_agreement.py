@@ -58,6 +58,13 @@ def test_odd_sizes(engine, size, count):
     assert_agrees(engine, rng, params, random_camera(rng, *size), 0)
 
 
+def test_the_gradient_of_an_opacity_that_rounds_to_nearly_one(engine):
+    rng = np.random.default_rng(1)
+    params = random_params(rng, 1, 0, "opaque")
+    params[0, MEANS], params[0, LOGIT_OPACITY] = 0.0, 13.0
+    assert_agrees(engine, rng, params, random_camera(rng, 16, 8), 0)
+
+
 @pytest.mark.parametrize("cause", ["none", "behind", "aside", "transparent"])
 def test_nothing_visible(engine, cause):
     rng = np.random.default_rng(2)

@@ -13,6 +13,7 @@ test_adam_is_torchs_on_the_given_rows_and_columns = every_engine.test_adam_is_to
 test_densify_stats = every_engine.test_densify_stats
 test_nothing_visible = every_engine.test_nothing_visible
 test_odd_sizes = every_engine.test_odd_sizes
+test_nearly_opaque = every_engine.test_the_gradient_of_an_opacity_that_rounds_to_nearly_one
 
 
 @pytest.fixture(scope="module")

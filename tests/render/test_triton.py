@@ -14,7 +14,7 @@ from splatapp.render.checks.trial import relative_error, trial_scene
 from splatapp.render.differentiable import render_view
 from splatapp.render.engine import RGBA, Channel, Frame, LossWeights
 from splatapp.render.scatter import RowIndex
-from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate, random_camera, random_params
+from tests.render.scenes import REFERENCE, draw_and_differentiate, random_camera, random_params
 from tests.support import named_engine
 
 pytest.importorskip("triton", reason="Triton has wheels for Linux only")
@@ -23,7 +23,6 @@ from splatapp.render.cuda.kernels import loss, scatter
 from splatapp.render.cuda.kernels.raster import binning
 from splatapp.render.cuda.kernels.raster.blend import blend
 from splatapp.render.cuda.kernels.raster.blend_backward import blend_backward
-from splatapp.render.cuda.kernels.raster.tiles import Tiling
 
 
 @pytest.fixture(params=["interpreted", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -54,19 +53,6 @@ def test_rendering_on_a_card_that_is_not_the_current_one():
         with torch.cuda.device(0):
             gradients += torch.autograd.grad(render_view(from_params(leaf), camera).color.sum(), leaf)
     assert torch.equal(*(gradient.cpu() for gradient in gradients))
-
-
-def test_a_tile_of_several_segments_and_pixels_that_end_early(fused):
-    fused.tiling = Tiling(segment=32)
-    rng = np.random.default_rng(0)
-    params, camera = random_params(rng, 110, 0, "opaque"), random_camera(rng, 14, 7)
-    params[:, LOGIT_OPACITY] -= 8
-    params[:, LOG_SCALES] += 1
-    image_error, errors, _ = disagreement(fused, rng, params, camera, 0)
-    assert image_error <= 1e-4 and max(errors.values()) <= 1e-3, errors
-    projection = fused.project(params.to(fused.device), [camera], 0)
-    blended = fused.rasterise(projection.splats2d.values, projection.index.ids, camera)[1][0]
-    assert (blended.owners >= 0).any() and blended.stops[0] < blended.bins.starts[1]
 
 
 def test_further_channels_are_blended_and_differentiated_like_colours(fused):

@@ -9,6 +9,7 @@ from splatapp.render.cuda import selfcheck
 pytest.importorskip("triton", reason="Triton has wheels for Linux only")
 
 from splatapp.render.cuda.kernels import common
+from splatapp.render.cuda.kernels.raster import blend
 from splatapp.render.cuda.kernels.raster.tiles import Tiling
 from tests.render.triton_offline import blend_loop, compiled, interpreted, resources
 
@@ -32,6 +33,8 @@ def test_the_check_at_start_up_runs_every_kernel(checked):
     errors, launches = checked
     assert max(errors.values()) < 1e-4
     assert {launch.constants["digest"] for launch in launches} == {common.CONSTANTS_DIGEST}
+    blends = [dict(zip(x.kernel.arg_names, x.arguments, strict=False)) for x in launches if x.kernel is blend._blend]
+    assert any((x["owners"] >= 0).any() and (x["stops"] < x["starts"][1:]).any() for x in blends)
     modules = {launch.kernel.fn.__module__.rpartition(".")[2] for launch in launches}
     assert modules == {
         *("project", "binning", "blend", "blend_backward", "sums", "weights"),

@@ -172,3 +172,19 @@ def test_a_step_on_half_size_photos_that_is_taken_again_gets_its_room():
     planner.for_step(100, 2), planner.for_step(100, 1)
     planner.note(Capacity(50, 10**6))
     assert planner.for_step(100, 2).pairs > 10**6
+
+
+def test_the_first_replay_is_compared_once_however_the_run_begins(overflows, tmp_path, monkeypatch):
+    verify, calls = replay.Replayer._verify, []
+    monkeypatch.setattr(replay.Replayer, "_verify", lambda *x: (calls.append(1), verify(*x))[1])
+    use(monkeypatch)
+    train(tmp_path / "run", **SHORT | {"steps": 20, "grow_every": 0.9})
+    assert overflows and len(calls) == 1
+
+
+def test_work_after_every_step_keeps_the_recordings_when_memory_is_short(tmp_path, monkeypatch):
+    monkeypatch.setattr(Counting, "is_memory_short", lambda _: True)
+    monkeypatch.setattr(Counting, "replays", 0)
+    use(monkeypatch, Counting)
+    train(tmp_path / "run", **SHORT, strategy="mcmc")
+    assert Counting.replays > 10

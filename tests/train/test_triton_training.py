@@ -151,4 +151,5 @@ def test_the_card_works_after_a_capture_that_cuda_refuses():
             engine.recorder().capture(lambda: values * float(values.sum()))
         replay = engine.recorder().capture(lambda: values.add_(1))
     assert values.tolist() == [1] * 3 and replay().tolist() == [2] * 3
+    torch.cuda.empty_cache()
     assert torch.rand(3, device=engine.device).isfinite().all()

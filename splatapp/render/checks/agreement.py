@@ -10,7 +10,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.densify_stats import STATS_WIDTH
 from splatapp.core.tensors.jagged import Jagged
 from splatapp.render.bounded import BoundedEngine
-from splatapp.render.checks.trial import relative_error, trial_scene
+from splatapp.render.checks.trial import crowded_scene, relative_error, trial_scene
 from splatapp.render.engine import RGBA, AdamStep, Channel, Engine, Frame, LossWeights, StatsStep
 from splatapp.render.reference.engine import ReferenceEngine, borderline_pixels
 
@@ -25,14 +25,20 @@ class _View(NamedTuple):
 
 def reference_errors(engine: Engine) -> dict[str, float]:
     """The relative L2 error of each stage's result."""
-    reference, (params, cameras), views = ReferenceEngine(), trial_scene(), []
-    for camera in cameras:
-        exact = reference.project(params.double(), [camera], 3)
-        views.append(_View(camera, ~borderline_pixels(exact.splats2d.values, exact.index.ids, camera, 1e-4)))
-    found, wanted = (
-        _drawn(each, params, views[0]) | _stepped(each, params, views) | _loss(each) for each in (engine, reference)
-    )
+    (params, cameras), (crowd, camera) = trial_scene(), crowded_scene()
+    views, crowded = [_view(params, each) for each in cameras], _view(crowd, camera)
+
+    def results(of: Engine) -> dict[str, Tensor]:
+        in_a_crowd = {f"{stage} in a crowd": result for stage, result in _drawn(of, crowd, crowded).items()}
+        return _drawn(of, params, views[0]) | in_a_crowd | _stepped(of, params, views) | _loss(of)
+
+    found, wanted = results(engine), results(ReferenceEngine())
     return {stage: relative_error(found[stage], wanted[stage]) for stage in wanted}
+
+
+def _view(params: Tensor, camera: Camera) -> _View:
+    exact = ReferenceEngine().project(params.double(), [camera], 3)
+    return _View(camera, ~borderline_pixels(exact.splats2d.values, exact.index.ids, camera, 1e-4))
 
 
 def _noise(engine: Engine, *shape: int) -> Tensor:

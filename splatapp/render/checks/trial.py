@@ -8,7 +8,7 @@ from torch import Tensor
 
 from splatapp.core.camera import Camera
 from splatapp.core.densify_stats import STATS_WIDTH
-from splatapp.core.params import LOG_SCALES, MEAN, MEANS, QUAT, SH, params_width, sh_columns
+from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEAN, MEANS, QUAT, SH, params_width, sh_columns
 from splatapp.render.engine import AdamStep, Engine, Frame, LossWeights, StatsStep
 
 
@@ -43,6 +43,15 @@ def trial_scene() -> tuple[Tensor, list[Camera]]:
         viewmat = np.array([[cos, 0, sin, 0.1], [0, 1, 0, -0.2], [-sin, 0, cos, 4], [0, 0, 0, 1]])
         cameras.append(Camera(viewmat=viewmat, fx=21.0, fy=20.0, cx=width / 2.2, cy=9.0, width=width, height=height))
     return torch.tensor(params, dtype=torch.float32), cameras
+
+
+def crowded_scene() -> tuple[Tensor, Camera]:
+    """Params [200, 64] that all cover one small image. Its pixels end after about 150, and one alpha is clamped."""
+    params = trial_scene()[0].repeat(2, 1)[:200]
+    params[:, MEANS] = torch.linspace(2, 3, len(params))[:, None] * torch.tensor([0.02, -0.01, 1])
+    params[:, LOG_SCALES], params[:, LOGIT_OPACITY] = params[:, LOG_SCALES] + 4.5, -2.7
+    params[0, MEANS], params[0, LOG_SCALES], params[0, LOGIT_OPACITY] = torch.tensor([0, 0, 1.0]), -2.0, 9.0
+    return params, Camera(viewmat=np.eye(4), fx=8.0, fy=8.0, cx=3.5, cy=3.5, width=12, height=7)
 
 
 def relative_error(found: Tensor, wanted: Tensor) -> float:

@@ -50,7 +50,7 @@ class Footprint(NamedTuple):
     radius_x: Lanes
     radius_y: Lanes
     # The rest is for the backward pass.
-    own_opacity: Lanes  # before antialiasing
+    transparency: Lanes  # 1 - the opacity before antialiasing, without the subtraction's cancellation
     slopes: tuple[Lanes, Lanes]  # x/z and y/z
     jacobian: tuple[Vector, Vector]  # of pixel x and y by world position
     quat: tuple[Lanes, Lanes, Lanes, Lanes]  # normalised
@@ -130,7 +130,9 @@ def footprint(gaussian: Block, camera: Pointer) -> Footprint:
     inverse = 1.0 / determinant
     conic = yy * inverse, -dot(u, v) * inverse, xx * inverse
 
-    opacity = own_opacity = 1.0 / (1.0 + exp(-gaussian[LOGIT_OPACITY]))
+    odds = exp(-gaussian[LOGIT_OPACITY])
+    opacity = 1.0 / (1.0 + odds)
+    transparency = odds * opacity
     if camera[_ANTIALIASED]:
         opacity *= sqrt(dot(normal, normal) * inverse)
     sigmas = minimum(sqrt(_TWO_LN_2 * maximum(log2(opacity * (1 / MIN_ALPHA)), 0.0)), MAX_SIGMAS)
@@ -141,7 +143,7 @@ def footprint(gaussian: Block, camera: Pointer) -> Footprint:
     visible &= (y + radius_y > 0.0) & (y - radius_y < camera[_HEIGHT])
     return Footprint(
         visible, x, y, depth, conic, opacity, radius_x, radius_y,
-        own_opacity, (slope_x, slope_y), jacobian, (w, i, j, k), inverse_norm, axes, scales, u, v,
+        transparency, (slope_x, slope_y), jacobian, (w, i, j, k), inverse_norm, axes, scales, u, v,
     )  # fmt: skip
 
 
@@ -188,4 +190,4 @@ def footprint_backward(seen: Footprint, camera: Pointer, splat2d: Block, result:
     grad_depth = splat2d[DEPTH] - (grad_size + grad_slope_x * slope_x + grad_slope_y * slope_y) * inverse_depth
     grad_point = grad_slope_x * inverse_depth, grad_slope_y * inverse_depth, grad_depth
     result[MEAN], result[MEAN + 1], result[MEAN + 2] = _from_axes(view, grad_point)
-    result[LOGIT_OPACITY] = grad_log_opacity * (1.0 - seen.own_opacity)
+    result[LOGIT_OPACITY] = grad_log_opacity * seen.transparency

@@ -28,7 +28,7 @@ class GraphRecorder(Recorder):
             try:
                 result = work()
             except BaseException:
-                _abandon(graph)
+                self._abandon(graph)
                 raise
             graph.capture_end()
 
@@ -42,16 +42,18 @@ class GraphRecorder(Recorder):
         """Densification copies most of the model."""
         return torch.cuda.mem_get_info(self._device)[0] < torch.cuda.memory_reserved(self._device)
 
-
-def _abandon(graph: torch.cuda.CUDAGraph) -> None:
-    """A capture that CUDA refused cannot be ended, and leaves torch's random generator unusable until one is."""
-    try:
-        graph.capture_end()
-    except RuntimeError:
+    def _abandon(self, graph: torch.cuda.CUDAGraph) -> None:
+        """A capture that CUDA refused cannot be ended, which leaves parts of torch believing that it goes on."""
         with suppress(RuntimeError):  # the caller reports the first failure
+            graph.capture_end()
+            return
+        for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):  # by torch's version
+            with suppress(AttributeError, RuntimeError):
+                getattr(torch._C, name)(torch.cuda.current_device(), self._pool)
+        with suppress(RuntimeError):  # only a capture that ends frees the random generator
             trivial = torch.cuda.CUDAGraph()
             trivial.capture_begin(capture_error_mode="thread_local")
-            torch.zeros(1, device="cuda")
+            torch.zeros(1, device=self._device)
             trivial.capture_end()
 
 

@@ -45,7 +45,7 @@ class GsplatEngine(CudaEngine, AutogradEngine):
 
     def geometry(self, gaussians: Gaussians, camera: Camera, antialiased: bool = False) -> Geometry:
         rasteriser.check_limit(4 * len(gaussians), "quaternion components")
-        opacities = gaussians.logit_opacities.sigmoid()
+        opacities = gaussians.logit_opacities.double().sigmoid().float()  # whose gradient cancels in float32
         radii, centres, depths, conics, compensation = gsplat.fully_fused_projection(
             gaussians.means,
             None,

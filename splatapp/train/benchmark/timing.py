@@ -93,11 +93,11 @@ def _trainer(capture: Capture, workload: Workload, options: dict[str, Any], warn
 
 def _measured(trainer: Trainer, seconds: float) -> str:
     device = trainer.runtime.engine.device
+    _seconds_per_step(trainer, 0)  # compiles
+    _seconds_per_step(trainer, seconds)  # lets the buffers' capacity settle
     if device.type == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
-    _seconds_per_step(trainer, 0)  # compiles
-    _seconds_per_step(trainer, seconds)  # lets the buffers' capacity settle
     text = f"{1e3 * _seconds_per_step(trainer, seconds):,.2f} ms a step, "
     if device.type == "cuda":
         return f"{text}{torch.cuda.max_memory_reserved(device) / 1e9:.2f} GB at most"

@@ -39,6 +39,8 @@ class Driver:
         span = self._span(batch, results)
         if self._needs_the_model(span):
             span = self._span(batch, results + self.runner.flush(state))
+            if span.is_last or any(hook.needs_flush and hook.needs_room and hook.is_due(span) for hook in self.hooks):
+                self.runner.make_room()
         if failed := [result.step for result in span.results if result.out_of_memory]:
             counters.step = failed[0] - 1  # no step since then has changed anything
             counters.progress = self.limit.progress(counters.step, batch.progress, [])

@@ -61,6 +61,7 @@ class StrategyAfterStep(Hook):
     runtime: Runtime
     plan: Plan
     needs_flush: bool = False  # only if steps may be taken again, since it runs after every one
+    needs_room = False
 
     def is_due(self, span: StepSpan) -> bool:
         return self.strategy.acts_after_step and not span.is_last

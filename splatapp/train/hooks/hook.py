@@ -38,6 +38,7 @@ class Hook(ABC):
     """Every rank runs the same hooks after the same steps, so a hook may call collectives."""
 
     needs_flush = True  # it must see the state with every step's result applied, so a GPU is waited for first
+    needs_room = True  # with `needs_flush`: if a GPU is short of memory, its recorded steps are dropped first
     runs_while_paused = False
 
     def begin(self, state: TrainState) -> None:  # noqa: B027

@@ -62,20 +62,19 @@ class StepRunner:
         results = self._receive_all(state, arrived)
         # A photo's corrections must be up to date when it is next used, or the result would depend on the delay.
         reuses_photos = self._ends_epoch(batch) or any(visit.repeated for visit in batch.upcoming[0])
-        return results + self._drain(state) if state.corrections.learnt and reuses_photos else results
+        return results + self.flush(state) if state.corrections.learnt and reuses_photos else results
 
     def flush(self, state: TrainState) -> list[StepResult]:
         """Waits for the results that have not arrived. After it, `state` is as far on as the device is."""
-        results = self._drain(state)
-        if self._bounded:
-            self._bounded.make_room()
-        return results
-
-    def _drain(self, state: TrainState) -> list[StepResult]:
         results = []
         while arrived := self._readback.flush():
             results += self._receive_all(state, arrived)
         return results
+
+    def make_room(self) -> None:
+        """Before other work on the device. If memory is short, recorded steps give theirs back."""
+        if self._bounded:
+            self._bounded.make_room()
 
     def _ends_epoch(self, batch: Batch) -> bool:
         return (batch.step + 1) % self._sampler.epoch_steps == 0

@@ -62,13 +62,13 @@ def _from_axes(axes: tl.tuple, a: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def load_geometry(starts: tl.tensor, mask: tl.tensor) -> tl.tuple:
-    """The mean, scales, unit quaternion, its inverse length before, and the opacity."""
+    """The mean, scales, unit quaternion, its inverse length before, the opacity, and 1 minus that."""
     x, y, z, log_x = load_quad(starts, mask)
     log_y, log_z, w, i = load_quad(starts + 4, mask)
     j, k, logit, _ = load_quad(starts + 8, mask)
     shrink = 1.0 / tl.maximum(tl.sqrt(w * w + i * i + j * j + k * k), 1e-12)
     scales, quat = (tl.exp(log_x), tl.exp(log_y), tl.exp(log_z)), (w * shrink, i * shrink, j * shrink, k * shrink)
-    return (x, y, z), scales, quat, shrink, 1.0 / (1.0 + tl.exp(-logit))
+    return (x, y, z), scales, quat, shrink, 1.0 / (1.0 + tl.exp(-logit)), 1.0 / (1.0 + tl.exp(logit))
 
 
 @triton.jit
@@ -126,7 +126,7 @@ def ellipse_backward(
     geometry: tl.tuple, camera: tl.tensor, grad_position: tl.tuple, grad_conic: tl.tuple, grad_opacity: tl.tensor
 ) -> tl.tuple:
     """From the gradients of (x, y, depth), the conic and the opacity: of the mean, log scales, quaternion and logit."""
-    mean, scales, quat, shrink, opacity = geometry
+    mean, scales, quat, shrink, opacity, transparency = geometry
     slope_x, slope_y, depth, jacobian_x, jacobian_y = _place(mean, camera)
     axes = _axes(quat)
     u, v = _times(_along(axes, jacobian_x), scales), _times(_along(axes, jacobian_y), scales)
@@ -163,4 +163,4 @@ def ellipse_backward(
     grad_size = grad_log_scales[0] + grad_log_scales[1] + grad_log_scales[2]  # nearer is larger
     grad_depth = grad_position[2] - (grad_size + grad_slope_x * slope_x + grad_slope_y * slope_y) / depth
     grad_mean = _from_axes(view, (grad_slope_x / depth, grad_slope_y / depth, grad_depth))
-    return grad_mean, grad_log_scales, grad_quat, grad_log_opacity * (1.0 - opacity)
+    return grad_mean, grad_log_scales, grad_quat, grad_log_opacity * transparency

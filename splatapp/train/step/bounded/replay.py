@@ -49,6 +49,8 @@ class Replayer:
                 self._turn_off()
             self._make_room_for_a_step()
             return None
+        if not self._is_verified and self._overflowed:  # a wait, but the comparison would be slow and show nothing
+            return None
         if kind not in self._recordings and not self._record(kind, take):
             return None
         if not self._is_verified:
@@ -91,7 +93,9 @@ class Replayer:
 
     def _verify(self, kind: Hashable, inputs: StepInputs, changed: list[Tensor], take: TakeStep) -> StepStatus | None:
         """Takes the step both ways from one state, and keeps the result of the way that was not recorded."""
-        before = [tensor.to("cpu", copy=True) for tensor in changed]
+        assert self._recorder is not None
+        place = torch.device("cpu") if self._recorder.is_memory_short() else self._engine.device
+        before = [tensor.to(place, copy=True) for tensor in changed]
         try:
             replayed = _digest(self._run(kind, inputs), changed)
         except RuntimeError as error:
@@ -100,6 +104,7 @@ class Replayer:
         finally:
             for tensor, saved in zip(changed, before, strict=True):
                 tensor.copy_(saved)
+        del before, saved
         self._make_room_for_a_step()
         status = take(inputs)
         if not torch.equal(replayed, _digest(status, changed)):
