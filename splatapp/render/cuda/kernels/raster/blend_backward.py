@@ -11,8 +11,8 @@ from splatapp.render.cuda.kernels.raster.blend import Blended
 from splatapp.render.cuda.kernels.raster.sums import (
     CHANNEL_SUMS,
     FULL_SCALE,
+    GRADIENT_LAYOUT,
     MOST_SUMS,
-    STRIDES,
     WEIGHT_SCALE,
     WEIGHT_SUM,
     channel_share,
@@ -53,7 +53,7 @@ def blend_backward(
     return to_gradients(blended, sums, bounds)
 
 
-@triton.jit(do_not_specialize=["extras", "background", "extra_stride", *STRIDES, "slots", "width", "height"])
+@triton.jit(do_not_specialize=["extras", "background", "extra_stride", *GRADIENT_LAYOUT, "slots", "width", "height"])
 def _blend_backward(
     splats2d: tl.tensor, extras: tl.tensor, background: tl.tensor, pair_rows: tl.tensor, starts: tl.tensor,
     image: tl.tensor, alpha: tl.tensor, stops: tl.tensor, owners: tl.tensor, states: tl.tensor,

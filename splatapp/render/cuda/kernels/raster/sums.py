@@ -22,7 +22,8 @@ MOST_SUMS = 32  # each ends up in a lane of its own
 WEIGHT_SCALE = tl.constexpr(2.0**30)  # a weight is at most the number of pixels
 # What the bound stands for. The sum of |g| is at most twice the bound, and an absolute gradient nine times that.
 FULL_SCALE = tl.constexpr(2.0**57)
-STRIDES = ["grad_color", "channel_stride", "line_stride", "pixel_stride"]
+# A gradient may be a view at any offset, which must not make Triton compile a kernel again.
+GRADIENT_LAYOUT = ["grad_color", "grad_alpha", "grad_extras", "channel_stride", "line_stride", "pixel_stride"]
 
 
 def gradient_bounds(blended: Blended, grad_color: Tensor, grad_alpha: Tensor | None, grad_extras: Tensor) -> Tensor:
@@ -82,7 +83,7 @@ def channel_share(bounds: tl.tensor, channel: tl.constexpr) -> tl.tensor:
     return tl.maximum(tl.load(bounds + 1 + channel) / whole_bound(bounds), 2.0**-60)
 
 
-@triton.jit(do_not_specialize=[*STRIDES, "width", "height"])
+@triton.jit(do_not_specialize=[*GRADIENT_LAYOUT, "width", "height"])
 def _bound(
     alpha: tl.tensor,
     peaks: tl.tensor,
