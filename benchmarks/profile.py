@@ -21,18 +21,18 @@ from splatapp.render.cpu import blend
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.runs.folder import RunFolder
 from splatapp.simd.jit import kernel
-from splatapp.simd.lanes import WIDTH, fill
-from splatapp.simd.memory import load, next_task, store
+from splatapp.simd.memory import next_task, store
 from splatapp.simd.threads import run_tasks, thread_count, using_threads
+from splatapp.simd.wide import WIDTH, fill, load
 from splatapp.system.cores import available_cores
 from splatapp.train.benchmark.timing import take_step
 from splatapp.train.plan import make_plan
 from splatapp.train.setup.existing_run import ExistingRun
 from splatapp.train.setup.trainer import Trainer, build_trainer
 
-# Vector operations in the inner loops, counted from their source: per line of a strip, and per vector of pixels.
+# Vector operations in the inner loops, counted from their source: per rung of a strip, and per vector of pixels.
 _BLEND_OPS, _BLEND_BACKWARD_OPS, _LOSS_OPS = 16, 36, 200
-_ROW, _SPLAT, _PAIR, _LINES, _SLOT = 48, 64, 12, 32, 64  # bytes
+_ROW, _SPLAT, _PAIR, _RUNGS, _SLOT = 48, 64, 12, 32, 64  # bytes
 
 
 @kernel
@@ -89,8 +89,8 @@ def time_stages(trainer: Trainer, steps: int) -> tuple[dict[str, float], dict[st
             seconds[name] += (ended - started) / steps
             if name == "rasterise":
                 saved = result[1]
-                used = [saved.lines[a:b] for a, b in zip(saved.bins.tile_starts, saved.tile_stops, strict=False)]
-                work["lines"] += sum(int(np.bitwise_count(lines).sum()) for lines in used) / steps
+                used = [saved.rungs[a:b] for a, b in zip(saved.bins.tile_starts, saved.tile_stops, strict=False)]
+                work["rungs"] += sum(int(np.bitwise_count(rungs).sum()) for rungs in used) / steps
                 work["pairs"] += len(saved.bins.pairs) / steps
                 work["rows"] += len(saved.bins.splats) / steps
                 work["pixels"] += saved.image[0].size / steps
@@ -135,23 +135,23 @@ def main() -> None:
         for _ in range(10):
             take_step(trainer)
         seconds, work = time_stages(trainer, 2 * trainer.sampler.epoch_steps)
-    rows, pairs, lines, pixels = (work[name] for name in ("rows", "pairs", "lines", "pixels"))
+    rows, pairs, rungs, pixels = (work[name] for name in ("rows", "pairs", "rungs", "pixels"))
     count, params_row = len(trainer.state.shard), 4 * trainer.state.shard.params.shape[1]
     needs = {  # bytes, operations
         "project": (64 * count + rows * (params_row + _ROW), 0),
         "bin_splats": (rows * (_ROW + _SPLAT) + pairs * _PAIR, 0),
-        "rasterise": (pairs * (_SPLAT + 2 * _PAIR + _LINES) + 16 * pixels, lines * _BLEND_OPS),
+        "rasterise": (pairs * (_SPLAT + 2 * _PAIR + _RUNGS) + 16 * pixels, rungs * _BLEND_OPS),
         "loss": (27 * pixels, 3 * pixels / WIDTH * _LOSS_OPS),
         "rasterise_backward": (
-            pairs * (_SPLAT + _PAIR + _LINES + 2 * _SLOT) + 24 * pixels,
-            lines * _BLEND_BACKWARD_OPS,
+            pairs * (_SPLAT + _PAIR + _RUNGS + 2 * _SLOT) + 24 * pixels,
+            rungs * _BLEND_BACKWARD_OPS,
         ),
         "project_backward": (rows * (2 * params_row + _ROW), 0),
         "accumulate_stats": (rows * 2 * _ROW, 0),
         "adam": (rows * 7 * params_row, 0),
     }
     print(f"{options.threads} threads: {bandwidth / 1e9:.1f} GB/s, {rate / 1e9:.1f} G vector multiply-adds/s")
-    print(f"{count:,} Gaussians; per step {rows:,.0f} rows, {pairs:,.0f} pairs, {lines:,.0f} strip lines")
+    print(f"{count:,} Gaussians; per step {rows:,.0f} rows, {pairs:,.0f} pairs, {rungs:,.0f} rungs of {WIDTH} pixels")
     print("| Stage | ms | Floor, ms | Ratio |\n|---|--:|--:|--:|")
     for stage, (moved, operations) in needs.items():
         floor = max(moved / bandwidth, operations / rate)

@@ -1,7 +1,7 @@
 """Lists, for each tile, the splats whose box touches it. A (splat, tile) is called a pair.
 
-A tile is WIDTH strips side by side, each one vector wide and TILE_HEIGHT lines tall, so that one vector
-operation finds the lines that an ellipse covers in all of them.
+A tile is WIDTH strips side by side, each WIDTH pixels wide, so that one vector operation finds what an ellipse covers
+in all of them. A strip is a column of rungs. A rung is one wide vector: one line of pixels, or two with AVX-512.
 """
 
 from math import e
@@ -12,22 +12,24 @@ import numpy as np
 
 from splatapp.core.tensors.indices import numpy_index_dtype
 from splatapp.render.conventions import CONIC_A, CONIC_B, CONIC_C, DEPTH, MIN_ALPHA, OPACITY, SPLAT2D_WIDTH, X, Y
+from splatapp.simd import wide
 from splatapp.simd.blocks import point_at_run, read_block, write_block
 from splatapp.simd.buffers import recycled
 from splatapp.simd.jit import inlined, kernel
 from splatapp.simd.lanes import WIDTH, Lanes, ceil, exp, floor, log2, maximum, minimum, sqrt, where
-from splatapp.simd.memory import at, next_task, stack_block, viewed_as
+from splatapp.simd.memory import at, next_task, viewed_as
 from splatapp.simd.threads import run_tasks, task_count, thread_count
 
-TILE_WIDTH, TILE_HEIGHT = WIDTH * WIDTH, 32  # a strip's lines are the bits of a uint32
+TILE_WIDTH, TILE_HEIGHT = WIDTH * WIDTH, 32
+RUNG_LINES, RUNGS = wide.GROUPS, TILE_HEIGHT // wide.GROUPS  # a strip's rungs are the bits of a uint32
 
 # A splat is a row of splats2d, rewritten for blending, in one cache line. With (dx, dy) from its centre to a pixel,
 #   log2(alpha) = PEAK - CURVE * dx^2 - t^2, where t = STEEPNESS * (dy + SHEAR * dx).
 # X, Y, the colour and DEPTH keep their columns. REACH is how far log2(alpha) may fall before the cut-off,
-# HALF_WIDTH is the ellipse's, and TIP is the dx of its lowest point. From one line to the next, alpha's
-# ratio is itself multiplied by 1 + BEND.
+# HALF_WIDTH is the ellipse's, and TIP is the dx of its lowest point. From one rung to the next, alpha's
+# ratio is itself multiplied by DECAY. BEND is DECAY - 1, and each is exact where the other would round.
 CURVE, SHEAR, STEEPNESS, PEAK = 2, 3, 4, 5
-REACH, HALF_WIDTH, TIP, INVERSE_STEEPNESS, BEND = 10, 11, 12, 13, 14
+REACH, HALF_WIDTH, TIP, INVERSE_STEEPNESS, BEND, DECAY = 10, 11, 12, 13, 14, 15
 SPLAT_WIDTH = 16
 
 HALF_LOG2_E = scalar_log2(e) / 2
@@ -86,15 +88,15 @@ def _measure(
     boxes: np.ndarray,  # [m, 4] in tiles: left, right, top, bottom
     counts: np.ndarray,  # [tasks, tiles]
 ) -> None:
-    block, box, places = stack_block(SPLAT_WIDTH), stack_block(4), viewed_as(stack_block(2), np.int64)
+    block, box, places = wide.stack_block(SPLAT_WIDTH), wide.stack_block(4), viewed_as(wide.stack_block(2), np.int64)
     sides, across = viewed_as(box, np.float32), (width + TILE_WIDTH - 1) // TILE_WIDTH
     while True:
         task = next_task(counter)
         if task >= tasks:
             return
         stop, tile_counts = min((task + 1) * per_task, len(splats2d)), at(counts, task * counts.shape[1])
-        for first in range(task * per_task, stop, WIDTH):
-            count = min(WIDTH, stop - first)
+        for first in range(task * per_task, stop, wide.WIDTH):
+            count = min(wide.WIDTH, stop - first)
             point_at_run(places, first, count, SPLAT2D_WIDTH)
             read_block(at(splats2d, 0), places, SPLAT2D_WIDTH, block)
             a, b, c, peak = block[CONIC_A], block[CONIC_B], block[CONIC_C], log2(block[OPACITY])
@@ -107,9 +109,11 @@ def _measure(
             block[CURVE], block[SHEAR], block[STEEPNESS], block[PEAK] = curve, shear, steepness, peak
             block[REACH], block[HALF_WIDTH] = reach, half_width
             block[TIP], block[INVERSE_STEEPNESS] = -half_width * (slant / half_height), inverse_steepness
+            c *= RUNG_LINES**2
             # exp(-c) - 1, by its series where the subtraction would cancel
             series = c * (c * (0.5 + c * (c * (1 / 24 - c * (1 / 120)) - 1 / 6)) - 1.0)
-            block[BEND] = where(c < 0.125, series, exp(-c) - 1.0)
+            block[DECAY] = exp(-c)
+            block[BEND] = where(c < 0.125, series, block[DECAY] - 1.0)
             point_at_run(places, first, count, SPLAT_WIDTH)
             write_block(at(splats, 0), places, SPLAT_WIDTH, block)
 
@@ -118,7 +122,7 @@ def _measure(
             for lane in range(count):
                 own = at(boxes, (first + lane) * 4)
                 for side in range(4):
-                    own[side] = np.int32(sides[side * WIDTH + lane])
+                    own[side] = np.int32(sides[side * wide.WIDTH + lane])
                 for y in range(own[2], own[3]):
                     for x in range(own[0], own[1]):
                         tile_counts[y * across + x] += 1

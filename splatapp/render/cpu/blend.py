@@ -1,25 +1,36 @@
-"""Front-to-back compositing: splats in the outer loop, and only the lines that each covers in the inner one."""
+"""Front-to-back compositing: splats in the outer loop, and only the rungs that each covers in the inner one."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from splatapp.render.conventions import BLUE, DEPTH, GREEN, MIN_TRANSMITTANCE, RED
-from splatapp.render.cpu.binning import BEND, SPLAT_WIDTH, TILE_HEIGHT, TILE_WIDTH, Bins, bin_splats
+from splatapp.render.cpu.binning import (
+    BEND,
+    DECAY,
+    RUNG_LINES,
+    RUNGS,
+    SPLAT_WIDTH,
+    TILE_HEIGHT,
+    TILE_WIDTH,
+    Bins,
+    bin_splats,
+)
 from splatapp.render.cpu.depth_sort import sort_pairs
 from splatapp.render.cpu.strips import (
     TILE_VECTORS,
     alpha_of,
-    covered_lines,
+    covered_rungs,
     enter_strip,
-    next_line,
+    is_inside,
+    next_rung,
     tile_corner,
-    write_pixels,
+    write_rung,
 )
-from splatapp.simd.blocks import lane_numbers
+from splatapp.simd import wide
 from splatapp.simd.buffers import recycled
 from splatapp.simd.jit import inlined, kernel
-from splatapp.simd.lanes import WIDTH, bits, fill, nonzero, where
+from splatapp.simd.lanes import WIDTH, bits, nonzero, where
 from splatapp.simd.memory import (
     Block,
     Pointer,
@@ -37,12 +48,12 @@ from splatapp.simd.memory import (
 from splatapp.simd.threads import run_tasks
 
 _STATE_VECTORS = 4 * TILE_VECTORS  # transmittance, negated once a pixel has ended, then red, green and blue
-_GROUP = 32  # pairs blended between looks for lines that have become opaque
+_GROUP = 32  # pairs blended between looks for rungs that have become opaque
 
 
 class SavedBlend(NamedTuple):
     bins: Bins  # with each tile's pairs sorted
-    lines: np.ndarray  # [pairs, WIDTH] uint32: the lines that each pair was blended into
+    rungs: np.ndarray  # [pairs, WIDTH] uint32: the rungs that each pair was blended into
     tile_stops: np.ndarray  # [tiles] the pair at which the tile was opaque
     image: np.ndarray  # [4, H, W] colour and alpha
     depth: np.ndarray | None  # [H, W]
@@ -52,44 +63,49 @@ def blend(
     splats2d: np.ndarray, ids: np.ndarray, width: int, height: int, background: np.ndarray, with_depth: bool
 ) -> SavedBlend:
     bins = bin_splats(splats2d, width, height)
-    lines = recycled("lines", (len(bins.pairs), WIDTH), np.uint32)
+    rungs = recycled("rungs", (len(bins.pairs), WIDTH), np.uint32)
     tile_stops = np.empty_like(bins.schedule)
     image = recycled("image", (4, height, width))
     depth = recycled("depth", (height, width)) if with_depth else None
-    # The sort's second buffer is done with before a tile's lines are written, and is smaller.
-    spare = lines.view(bins.pairs.dtype)
+    # The sort's second buffer is done with before a tile's rungs are written, and is smaller.
+    spare = rungs.view(bins.pairs.dtype)
     inputs = bins.splats, ids, bins.schedule, bins.tile_starts, bins.pairs, spare, background
-    run_tasks(_blend, len(bins.schedule), *inputs, lines, tile_stops, image, depth)
-    return SavedBlend(bins, lines, tile_stops, image, depth)
+    run_tasks(_blend, len(bins.schedule), *inputs, rungs, tile_stops, image, depth)
+    return SavedBlend(bins, rungs, tile_stops, image, depth)
 
 
 @inlined
-def _drop_opaque_lines(state: Block, open_lines: Pointer) -> None:
+def _drop_opaque_rungs(state: Block, open_rungs: Pointer) -> None:
     for strip in range(WIDTH):
-        remaining, still_open = widened(open_lines[strip]), 0
+        remaining, still_open = widened(open_rungs[strip]), 0
         while remaining:
-            line = lowest_bit(remaining)
+            rung = lowest_bit(remaining)
             remaining &= remaining - 1
-            still_open |= np.int64(bits(state[4 * (strip * TILE_HEIGHT + line)] > 0.0) != 0) << line
-        open_lines[strip] = still_open
+            still_open |= np.int64(bits(state[4 * (strip * RUNGS + rung)] > 0.0) != 0) << rung
+        open_rungs[strip] = still_open
 
 
 @inlined
 def _blend_pair(
-    splat: Pointer, lines: Pointer, left: int, top: int, state: Block, depths: Block, depth: np.ndarray | None
+    splat: Pointer, rungs: Pointer, left: int, top: int, state: Block, depths: Block, depth: np.ndarray | None
 ) -> None:
-    red, green, blue, z = fill(splat[RED]), fill(splat[GREEN]), fill(splat[BLUE]), fill(splat[DEPTH])
-    bend = fill(splat[BEND])
-    strips = bits(nonzero(load(lines, 0)))
+    red, green, blue, z = (
+        wide.fill(splat[RED]),
+        wide.fill(splat[GREEN]),
+        wide.fill(splat[BLUE]),
+        wide.fill(splat[DEPTH]),
+    )
+    decay, bend = wide.fill(splat[DECAY]), wide.fill(splat[BEND])
+    strips = bits(nonzero(load(rungs, 0)))
     while strips:
         strip = lowest_bit(strips)
         strips &= strips - 1
-        first, column = lowest_bit(lines[strip]), at(state, 4 * strip * TILE_HEIGHT)
-        _, _, lifted, change = enter_strip(splat, left + strip * WIDTH, top + first)
-        for line in range(first, bit_length(lines[strip])):
-            pixels = at(column, 4 * line)
+        first, column = lowest_bit(rungs[strip]), at(state, 4 * strip * RUNGS)
+        _, _, lifted, change = enter_strip(splat, left + strip * WIDTH, top + first * RUNG_LINES)
+        for rung in range(first, bit_length(rungs[strip])):
+            pixels = at(column, 4 * rung)
             alpha, before = alpha_of(lifted), pixels[0]
-            lifted, change = next_line(lifted, change, bend)
+            lifted, change = next_rung(lifted, change, decay, bend)
             after = before * (1.0 - alpha)
             going_on = after > MIN_TRANSMITTANCE
             weight = where(going_on, alpha * before, 0.0)
@@ -98,7 +114,7 @@ def _blend_pair(
             pixels[2] += weight * green
             pixels[3] += weight * blue
             if depth is not None:
-                depths[strip * TILE_HEIGHT + line] += weight * z
+                depths[strip * RUNGS + rung] += weight * z
 
 
 @kernel
@@ -112,14 +128,14 @@ def _blend(
     pairs: np.ndarray,  # [pairs, 3]
     spare: np.ndarray,  # [pairs, 4 or more]
     background: np.ndarray,  # [3]
-    lines: np.ndarray,  # [pairs, WIDTH]
+    rungs: np.ndarray,  # [pairs, WIDTH]
     tile_stops: np.ndarray,  # [tiles]
     image: np.ndarray,  # [4, H, W]
     depth: np.ndarray | None,  # [H, W]
 ) -> None:
     _, height, width = image.shape
-    state, depths = stack_block(_STATE_VECTORS), stack_block(TILE_VECTORS)
-    open_lines, rows = viewed_as(stack_block(1), np.uint32), at(pairs, 1)
+    state, depths = wide.stack_block(_STATE_VECTORS), wide.stack_block(TILE_VECTORS)
+    open_rungs, rows = viewed_as(stack_block(1), np.uint32), at(pairs, 1)
     while True:
         task = next_task(counter)
         if task >= tasks:
@@ -129,39 +145,38 @@ def _blend(
         pair, stop = widened(tile_starts[tile]), widened(tile_starts[tile + 1])
         sort_pairs(at(pairs, 3 * pair), at(spare, pair * spare.shape[1]), stop - pair, at(ids, 0))
 
-        line_count = min(TILE_HEIGHT, height - top)
+        rung_count = (min(TILE_HEIGHT, height - top) + RUNG_LINES - 1) // RUNG_LINES
         for strip in range(WIDTH):
-            inside = where(lane_numbers() < width - left - strip * WIDTH, 1.0, 0.0)
-            open_lines[strip] = (1 << line_count) - 1
-            for vector in range(strip * TILE_HEIGHT, (strip + 1) * TILE_HEIGHT):
-                pixels = at(state, 4 * vector)
-                pixels[0] = inside
-                pixels[1] = pixels[2] = pixels[3] = depths[vector] = fill(0.0)
+            open_rungs[strip] = (1 << rung_count) - 1
+            for rung in range(rung_count):
+                pixels = at(state, 4 * (strip * RUNGS + rung))
+                pixels[0] = where(is_inside(left + strip * WIDTH, top + rung * RUNG_LINES, width, height), 1.0, 0.0)
+                pixels[1] = pixels[2] = pixels[3] = depths[strip * RUNGS + rung] = wide.fill(0.0)
 
         while pair < stop:
-            _drop_opaque_lines(state, open_lines)
-            still_open = load(open_lines, 0)
+            _drop_opaque_rungs(state, open_rungs)
+            still_open = load(open_rungs, 0)
             if not bits(nonzero(still_open)):
                 break
             group_stop = min(pair + _GROUP, stop)
             for member in range(pair, group_stop):
                 prefetch(splats, rows[3 * min(member + _GROUP, stop - 1)] * SPLAT_WIDTH)
                 splat = at(splats, rows[3 * member] * SPLAT_WIDTH)
-                store(lines, member * WIDTH, covered_lines(splat, left, top) & still_open)
+                store(rungs, member * WIDTH, covered_rungs(splat, left, top) & still_open)
             for member in range(pair, group_stop):
                 splat = at(splats, rows[3 * member] * SPLAT_WIDTH)
-                _blend_pair(splat, at(lines, member * WIDTH), left, top, state, depths, depth)
+                _blend_pair(splat, at(rungs, member * WIDTH), left, top, state, depths, depth)
             pair = group_stop
         tile_stops[tile] = pair
 
-        for line in range(line_count):
-            start = (top + line) * width
+        for rung in range(rung_count):
+            y = top + rung * RUNG_LINES
             for x in range(left, min(left + TILE_WIDTH, width), WIDTH):
-                vector = (x - left) // WIDTH * TILE_HEIGHT + line
+                vector = (x - left) // WIDTH * RUNGS + rung
                 clear = abs(state[4 * vector])
                 for channel in range(3):
                     color = state[4 * vector + 1 + channel] + clear * background[channel]
-                    write_pixels(at(image, channel * height * width + start), x, width, color)
-                write_pixels(at(image, 3 * height * width + start), x, width, 1.0 - clear)
+                    write_rung(at(image, channel * height * width), x, y, width, height, color)
+                write_rung(at(image, 3 * height * width), x, y, width, height, 1.0 - clear)
                 if depth is not None:
-                    write_pixels(at(depth, start), x, width, depths[vector])
+                    write_rung(at(depth, 0), x, y, width, height, depths[vector])

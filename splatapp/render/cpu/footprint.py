@@ -1,4 +1,4 @@
-"""The ellipses of eight Gaussians in one camera, and their derivatives."""
+"""The ellipses of a vector of Gaussians in one camera, and their derivatives."""
 
 from math import log
 from typing import NamedTuple
@@ -22,8 +22,9 @@ from splatapp.render.conventions import (
     Y,
     slope_limits,
 )
+from splatapp.simd import wide
 from splatapp.simd.jit import inlined
-from splatapp.simd.lanes import Lanes, Mask, ceil, exp, fill, log2, maximum, minimum, sqrt, where
+from splatapp.simd.lanes import Lanes, Mask, ceil, exp, log2, maximum, minimum, sqrt, where
 from splatapp.simd.memory import Block, Pointer
 
 Vector = tuple[Lanes, Lanes, Lanes]
@@ -95,9 +96,9 @@ def _from_axes(axes: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
 @inlined
 def _view_axes(camera: Pointer) -> tuple[Vector, Vector, Vector]:
     return (
-        (fill(camera[0]), fill(camera[1]), fill(camera[2])),
-        (fill(camera[4]), fill(camera[5]), fill(camera[6])),
-        (fill(camera[8]), fill(camera[9]), fill(camera[10])),
+        (wide.fill(camera[0]), wide.fill(camera[1]), wide.fill(camera[2])),
+        (wide.fill(camera[4]), wide.fill(camera[5]), wide.fill(camera[6])),
+        (wide.fill(camera[8]), wide.fill(camera[9]), wide.fill(camera[10])),
     )
 
 
@@ -158,7 +159,7 @@ def footprint_backward(seen: Footprint, camera: Pointer, splat2d: Block, result:
     grad_u, grad_v = _mix(second_u, a, second_v, b), _mix(second_u, b, second_v, c)
     grad_log_opacity = splat2d[OPACITY] * seen.opacity
     if camera[_ANTIALIASED]:  # the opacity follows the root of the determinant before the blur over that after
-        normal, one = _cross(seen.u, seen.v), fill(1.0)
+        normal, one = _cross(seen.u, seen.v), wide.fill(1.0)
         sharp = grad_log_opacity / dot(normal, normal)
         grad_u = _mix(grad_u, one, _mix(_cross(seen.v, normal), sharp, first_u, -grad_log_opacity), one)
         grad_v = _mix(grad_v, one, _mix(_cross(normal, seen.u), sharp, first_v, -grad_log_opacity), one)

@@ -1,4 +1,4 @@
-"""Culling, projection and shading of the Gaussians for a batch of cameras, eight Gaussians at a time."""
+"""Culling, projection and shading of the Gaussians for a batch of cameras, one Gaussian to a lane."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -30,15 +30,26 @@ from splatapp.render.cpu.footprint import PACKED_CAMERA_WIDTH, footprint, footpr
 from splatapp.render.cpu.shading import shade, shade_backward
 from splatapp.render.engine import Projection
 from splatapp.render.scatter import RowIndex
+from splatapp.simd import wide
 from splatapp.simd.blocks import point_at_rows, point_at_run, read_block, write_block
 from splatapp.simd.buffers import recycled
 from splatapp.simd.jit import inlined, kernel
-from splatapp.simd.lanes import WIDTH, bits, fill, maximum
-from splatapp.simd.memory import CACHE_LINE, Block, at, next_task, prefetch, stack_block, viewed_as, widened
+from splatapp.simd.lanes import bits, maximum
+from splatapp.simd.memory import (
+    CACHE_LINE,
+    Block,
+    at,
+    bit_count,
+    lowest_bit,
+    next_task,
+    prefetch,
+    viewed_as,
+    widened,
+)
 from splatapp.simd.threads import run_tasks, task_count
 
 _CHUNK = 2048  # Gaussians per task
-_LOOKAHEAD = 2 * WIDTH  # rows
+_LOOKAHEAD = 16  # rows
 
 
 class SavedProjection(NamedTuple):
@@ -52,7 +63,7 @@ def project(params: Tensor, cameras: Sequence[Camera], sh_degree: int, antialias
     parameters = params.detach().contiguous().numpy()
     packed = np.stack([pack_camera(camera, antialiased) for camera in cameras])
     size, chunks = len(parameters), task_count(len(parameters), _CHUNK)
-    visible = recycled("visible", (len(cameras), chunks * _CHUNK // WIDTH), np.uint8)
+    visible = recycled("visible", (len(cameras), chunks * _CHUNK // wide.WIDTH), np.uint16)
     counts = np.empty((len(cameras), chunks), np.int64)
     run_tasks(_cull, chunks, parameters, packed, visible, counts)
 
@@ -82,40 +93,39 @@ def _cull(
     tasks: int,
     params: np.ndarray,  # [N, P]
     cameras: np.ndarray,  # [B, PACKED_CAMERA_WIDTH]
-    visible: np.ndarray,  # [B, N / WIDTH] uint8, a bit for each Gaussian
+    visible: np.ndarray,  # [B, N / wide.WIDTH] uint16, a bit for each Gaussian
     counts: np.ndarray,  # [B, chunks]
 ) -> None:
     size, stride = params.shape
-    gaussian, places = stack_block(SH), viewed_as(stack_block(2), np.int64)
+    gaussian, places = wide.stack_block(SH), viewed_as(wide.stack_block(2), np.int64)
     while True:
         chunk = next_task(counter)
         if chunk >= tasks:
             return
-        for first in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, size), WIDTH):
-            count = min(WIDTH, size - first)
-            for lane in range(WIDTH):
+        for first in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, size), wide.WIDTH):
+            count = min(wide.WIDTH, size - first)
+            for lane in range(wide.WIDTH):
                 prefetch(params, (first + _LOOKAHEAD + lane) * stride)
             point_at_run(places, first, count, stride)
             read_block(at(params, 0), places, SH, gaussian)
             for view in range(len(cameras)):
                 seen = footprint(gaussian, at(cameras, view * PACKED_CAMERA_WIDTH))
-                visible[view, first // WIDTH] = bits(seen.visible) & ((1 << count) - 1)
+                visible[view, first // wide.WIDTH] = bits(seen.visible) & ((1 << count) - 1)
         for view in range(len(cameras)):
             total = 0
-            for first in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, size), WIDTH):
-                for lane in range(WIDTH):
-                    total += (visible[view, first // WIDTH] >> lane) & 1
+            for first in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, size), wide.WIDTH):
+                total += bit_count(visible[view, first // wide.WIDTH])
             counts[view, chunk] = total
 
 
 @inlined
 def _read_gaussians(params: np.ndarray, ids: np.ndarray, row: int, stop: int, columns: int, to: Block) -> None:
     """Read the Gaussians of the next rows before `stop`, and ask for those that follow."""
-    places, stride = viewed_as(stack_block(2), np.int64), params.shape[1]
-    for ahead in range(row + _LOOKAHEAD, min(row + _LOOKAHEAD + WIDTH, stop)):
+    places, stride = viewed_as(wide.stack_block(2), np.int64), params.shape[1]
+    for ahead in range(row + _LOOKAHEAD, min(row + _LOOKAHEAD + wide.WIDTH, stop)):
         for column in range(0, columns, CACHE_LINE):
             prefetch(params, ids[ahead] * stride + column)
-    point_at_rows(places, at(ids, row), min(WIDTH, stop - row), stride)
+    point_at_rows(places, at(ids, row), min(wide.WIDTH, stop - row), stride)
     read_block(at(params, 0), places, columns, to)
 
 
@@ -125,15 +135,15 @@ def _project(
     tasks: int,
     params: np.ndarray,  # [N, P]
     cameras: np.ndarray,  # [B, PACKED_CAMERA_WIDTH]
-    visible: np.ndarray,  # [B, N / WIDTH]
+    visible: np.ndarray,  # [B, N / wide.WIDTH]
     starts: np.ndarray,  # [B * chunks + 1]
     coefficients: int,
     columns: int,
     ids: np.ndarray,  # [M]
     splats2d: np.ndarray,  # [M, SPLAT2D_WIDTH]
 ) -> None:
-    gaussian, basis, row = stack_block(MAX_PARAMS_WIDTH), stack_block(16), stack_block(SPLAT2D_WIDTH)
-    places = viewed_as(stack_block(2), np.int64)
+    gaussian, basis, row = wide.stack_block(MAX_PARAMS_WIDTH), wide.stack_block(16), wide.stack_block(SPLAT2D_WIDTH)
+    places = viewed_as(wide.stack_block(2), np.int64)
     while True:
         task = next_task(counter)
         if task >= tasks:
@@ -141,12 +151,14 @@ def _project(
         view, chunk = divmod(task, tasks // len(cameras))
         camera = at(cameras, view * PACKED_CAMERA_WIDTH)
         start, stop = widened(starts[task]), widened(starts[task + 1])
-        position, candidate = start, chunk * _CHUNK
+        position, word = start, chunk * _CHUNK // wide.WIDTH
         while position < stop:
-            ids[position] = candidate
-            position += (visible[view, candidate >> 3] >> (candidate & 7)) & 1
-            candidate += 1
-        for first in range(start, stop, WIDTH):
+            remaining = widened(visible[view, word])
+            while remaining:
+                ids[position] = word * wide.WIDTH + lowest_bit(remaining)
+                position, remaining = position + 1, remaining & (remaining - 1)
+            word += 1
+        for first in range(start, stop, wide.WIDTH):
             _read_gaussians(params, ids, first, stop, columns, gaussian)
             seen = footprint(gaussian, camera)
             red, green, blue = shade(gaussian, camera, coefficients, basis)
@@ -154,7 +166,7 @@ def _project(
             row[CONIC_A], row[CONIC_B], row[CONIC_C] = seen.conic
             row[RED], row[GREEN], row[BLUE] = maximum(red, 0.0), maximum(green, 0.0), maximum(blue, 0.0)
             row[RADIUS_X], row[RADIUS_Y] = seen.radius_x, seen.radius_y
-            point_at_run(places, first, min(WIDTH, stop - first), SPLAT2D_WIDTH)
+            point_at_run(places, first, min(wide.WIDTH, stop - first), SPLAT2D_WIDTH)
             write_block(at(splats2d, 0), places, SPLAT2D_WIDTH, row)
 
 
@@ -171,18 +183,22 @@ def _project_backward(
     scale: float,
     gradients: np.ndarray,  # [M, A]
 ) -> None:
-    gaussian, result, row = stack_block(MAX_PARAMS_WIDTH), stack_block(MAX_PARAMS_WIDTH), stack_block(SPLAT2D_WIDTH)
-    places, columns = viewed_as(stack_block(2), np.int64), gradients.shape[1]
+    gaussian, result, row = (
+        wide.stack_block(MAX_PARAMS_WIDTH),
+        wide.stack_block(MAX_PARAMS_WIDTH),
+        wide.stack_block(SPLAT2D_WIDTH),
+    )
+    places, columns = viewed_as(wide.stack_block(2), np.int64), gradients.shape[1]
     for column in range(columns):
-        result[column] = fill(0.0)
+        result[column] = wide.fill(0.0)
     while True:
         task = next_task(counter)
         if task >= tasks:
             return
         camera = at(cameras, task // (tasks // len(cameras)) * PACKED_CAMERA_WIDTH)
         stop = widened(starts[task + 1])
-        for first in range(widened(starts[task]), stop, WIDTH):
-            count = min(WIDTH, stop - first)
+        for first in range(widened(starts[task]), stop, wide.WIDTH):
+            count = min(wide.WIDTH, stop - first)
             _read_gaussians(params, ids, first, stop, columns, gaussian)
             point_at_run(places, first, count, SPLAT2D_WIDTH)
             read_block(at(grad_splats2d, 0), places, SPLAT2D_WIDTH, row)

@@ -1,12 +1,13 @@
-"""The view-dependent colour of eight Gaussians, and its derivatives."""
+"""The view-dependent colour of a vector of Gaussians, and its derivatives."""
 
 from splatapp.core.params import MEAN, SH
 from splatapp.render.conventions import BLUE, GREEN, RED
 from splatapp.render.cpu.footprint import POSITION, Vector, dot
 from splatapp.render.harmonics import K1, K20, K21, K22, K30, K31, K32, K33, sh_basis
+from splatapp.simd import wide
 from splatapp.simd.jit import inlined
-from splatapp.simd.lanes import Lanes, fill, sqrt, where
-from splatapp.simd.memory import Block, Pointer, at, stack_block
+from splatapp.simd.lanes import Lanes, sqrt, where
+from splatapp.simd.memory import Block, Pointer, at
 
 _sh_basis = inlined(sh_basis)
 
@@ -25,7 +26,7 @@ def shade(gaussian: Block, camera: Pointer, coefficients: int, b: Block) -> Vect
     x, y, z = _direction(gaussian, camera)[0]
     (b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7],
      b[8], b[9], b[10], b[11], b[12], b[13], b[14], b[15]) = _sh_basis(x, y, z)  # fmt: skip
-    red = green = blue = fill(0.5)
+    red = green = blue = wide.fill(0.5)
     for k in range(coefficients):
         sh = at(gaussian, SH + 3 * k)
         red, green, blue = red + b[k] * sh[0], green + b[k] * sh[1], blue + b[k] * sh[2]
@@ -35,7 +36,7 @@ def shade(gaussian: Block, camera: Pointer, coefficients: int, b: Block) -> Vect
 @inlined
 def shade_backward(gaussian: Block, camera: Pointer, coefficients: int, splat2d: Block, result: Block) -> None:
     """Write the colour columns of `result`, and add the view direction's part to its mean."""
-    basis, g = stack_block(16), stack_block(16)  # g is the gradient of the basis
+    basis, g = wide.stack_block(16), wide.stack_block(16)  # g is the gradient of the basis
     red, green, blue = shade(gaussian, camera, coefficients, basis)
     grad_color = (
         where(red >= 0.0, splat2d[RED], 0.0),
@@ -51,7 +52,7 @@ def shade_backward(gaussian: Block, camera: Pointer, coefficients: int, splat2d:
         )
         g[k] = dot((sh[0], sh[1], sh[2]), grad_color)
     for k in range(coefficients, 16):
-        g[k] = fill(0.0)
+        g[k] = wide.fill(0.0)
 
     (x, y, z), inverse_distance = _direction(gaussian, camera)
     xy, difference, tilt = x * y, x * x - y * y, K31 * (5.0 * z * z - 1.0)
