@@ -99,7 +99,7 @@ def time_stages(trainer: Trainer, steps: int) -> tuple[dict[str, float], dict[st
 
         setattr(owner, name, timed)
 
-    for stage in ("project", "rasterise", "loss", "rasterise_backward", "project_backward", "accumulate_stats", "adam"):
+    for stage in ("project", "rasterise", "loss", "rasterise_backward", "accumulate_stats", "descend"):
         watch(trainer.runtime.engine, stage)
     watch(blend, "bin_splats")
     started = time.perf_counter()
@@ -146,9 +146,8 @@ def main() -> None:
             pairs * (_SPLAT + _PAIR + _RUNGS + 2 * _SLOT) + 24 * pixels,
             rungs * _BLEND_BACKWARD_OPS,
         ),
-        "project_backward": (rows * (2 * params_row + _ROW), 0),
         "accumulate_stats": (rows * 2 * _ROW, 0),
-        "adam": (rows * 7 * params_row, 0),
+        "descend": (rows * (6 * params_row + _ROW), 0),
     }
     print(f"{options.threads} threads: {bandwidth / 1e9:.1f} GB/s, {rate / 1e9:.1f} G vector multiply-adds/s")
     print(f"{count:,} Gaussians; per step {rows:,.0f} rows, {pairs:,.0f} pairs, {rungs:,.0f} rungs of {WIDTH} pixels")

@@ -22,6 +22,7 @@ ssim_weight: 0.2
 # Only the learning rate of positions falls, to a hundredth of its initial value.
 lr_means: 1.6e-4
 lr_means_unit: extent
+lr_means_axes: world
 lr_means_final: 0.01
 lr_scales: 0.005
 lr_quats: 0.001
@@ -29,6 +30,8 @@ lr_opacities: 0.05
 lr_colors: 2.5e-3
 lr_sh: 1.25e-4
 lr_others_final: 1
+lr_schedule: exponential
+momentum: 0.9
 sparse_adam: false
 
 # Schedules are fractions of the run.

@@ -9,6 +9,9 @@ MIN_TRANSMITTANCE = 1e-4  # a pixel ends before the splat that would take it thi
 MAX_SIGMAS = 3.33
 LARGEST_RADIUS = 2.0**30  # pixels, so that it fits gsplat's int32
 LARGEST_GRADIENT = 1e18  # Adam takes a larger one as zero, since its square would overflow
+# A mean that moves along its Gaussian's own axes has its rate on each multiplied by a stride:
+# (that axis's scale / STRIDE_SCALE) ^ STRIDE_POWER, kept within a factor of STRIDE_LIMIT from 1.
+STRIDE_SCALE, STRIDE_POWER, STRIDE_LIMIT = 0.005, 0.7, 10.0
 
 # A row of splats2d is one Gaussian as one camera sees it.
 # The conic (A, B, C) is the inverse of the 2D covariance.

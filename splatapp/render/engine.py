@@ -82,6 +82,8 @@ class AdamStep:
     epsilon: float
     gate: Tensor | None = None  # [] bool on the device: when False, nothing changes
     count: Tensor | None = None  # [] int64 on the device: the rows from here on are a `BoundedEngine`'s padding
+    seen: Tensor | None = None  # [U] bool on the device: the rows to update, by default all
+    own_axes: bool = False  # a mean moves by strides along its Gaussian's axes, in which its moments are kept too
 
 
 @dataclass(frozen=True)
@@ -163,3 +165,11 @@ class Engine(ABC):
 
     def release_buffers(self) -> None:  # noqa: B027
         """Free the working memory that is kept from step to step."""
+
+
+class FusingEngine(Engine):
+    """It can train on one view without writing out the gradients of the params."""
+
+    @abstractmethod
+    def descend(self, projection: Projection, grad_splats2d: Tensor, moments: Tensor, step: AdamStep) -> None:
+        """`project_backward` for one camera and then `adam` on the params that were projected, to the same bits."""

@@ -24,7 +24,7 @@ class LossOptions(OptionGroup):
 
 
 class OptimiserOptions(OptionGroup):
-    """Adam's learning rates fall exponentially over the run, and are multiplied by the square root of `batch_size`."""
+    """Adam's learning rates fall over the run, and are multiplied by the square root of `batch_size`."""
 
     heading = "The optimiser and its schedules"
 
@@ -34,32 +34,43 @@ class OptimiserOptions(OptionGroup):
         "The unit of `lr_means`: `distance`, the median distance from a camera to what it sees, or `extent`, 1.1 "
         "times the radius of the camera positions, as in Kerbl et al. 2023.",
     )
+    lr_means_axes: Literal["own", "world"] = option(
+        "own",
+        "The axes along which positions are optimised: each Gaussian's `own`, with a rate on each that grows with its "
+        "scale there, or the `world`'s, with one rate for all.",
+    )
     lr_means_final: Number = option(
-        0.05, "The learning rate of positions at the end of the run, as a fraction of `lr_means`.", gt=0, le=1
+        0.002, "The learning rate of positions at the end of the run, as a fraction of `lr_means`.", gt=0, le=1
     )
     lr_scales: Number = option(0.04, "The initial learning rate of the logarithms of the scales.", ge=0)
     lr_quats: Number = option(0.01, "The initial learning rate of the rotation quaternions.", ge=0)
     lr_opacities: Number = option(0.05, "The initial learning rate of the logits of the opacities.", ge=0)
-    lr_colors: Number = option(0.02, "The initial learning rate of base colour (SH degree 0).", ge=0)
-    lr_sh: Number = option(1.5e-3, "The initial learning rate of view-dependent colour (SH degrees 1 to 3).", ge=0)
+    lr_colors: Number = option(0.012, "The initial learning rate of base colour (SH degree 0).", ge=0)
+    lr_sh: Number = option(3e-3, "The initial learning rate of view-dependent colour (SH degrees 1 to 3).", ge=0)
     lr_others_final: Number = option(
-        0.3,
+        0.02,
         "The learning rates of scales, rotations, opacities and colours at the end of the run, as a fraction of "
         "their initial rates.",
         gt=0,
         le=1,
     )
+    lr_schedule: Literal["cooldown", "exponential"] = option(
+        "cooldown",
+        "How the learning rates reach their final values: `cooldown` keeps them high for 40% of the run and then "
+        "lowers them in a straight line, and `exponential` lowers them by the same factor at every step.",
+    )
+    momentum: Number = option(0.7, "Adam's first beta: the share of its mean gradient that a step keeps.", ge=0, lt=1)
     sparse_adam: bool = option(
         True, "Update only the Gaussians that a step's photos see. If false, Adam updates all of them at every step."
     )
     sh_until: Number = option(
-        0.3,
+        0.1,
         "The fraction of the run over which the SH degree in training rises from 0 to `sh_degree`.",
         ge=0,
         le=1,
     )
     coarse_until: Number = option(
-        0.5,
+        0.1,
         "The fraction of the run, from its start, that trains on photos of half the width and height. Photos under "
         "100 pixels on their shorter side are not halved.",
         ge=0,
@@ -89,7 +100,7 @@ class DensifyOptions(OptionGroup):
         0.05, "The fraction of the run between densification steps.", gt=0, le=1, alias="densify_every"
     )
     grow_until: Number = option(
-        0.6,
+        0.4,
         "The fraction of the run after which no Gaussians are added; 0 adds none. The `default` and `mcmc` "
         "strategies raise the count in a straight line that reaches `max_gaussians` at this point.",
         ge=0,

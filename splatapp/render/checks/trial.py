@@ -9,7 +9,7 @@ from torch import Tensor
 from splatapp.core.camera import Camera
 from splatapp.core.densify_stats import STATS_WIDTH
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEAN, MEANS, QUAT, SH, params_width, sh_columns
-from splatapp.render.engine import AdamStep, Engine, Frame, LossWeights, StatsStep
+from splatapp.render.engine import AdamStep, Engine, Frame, FusingEngine, LossWeights, StatsStep
 
 
 def trial_step(engine: Engine) -> None:
@@ -24,7 +24,10 @@ def trial_step(engine: Engine) -> None:
     engine.accumulate_stats(stats, projection.index.ids, grad_splats2d, StatsStep((8, 8), 1, False))
     gradients = engine.project_backward(projection, grad_splats2d)
     step = AdamStep(torch.ones(params.shape[1]), 0.9, 0.999, 1e-15)
-    engine.adam(params, params.new_zeros(1, 2, params.shape[1]), projection.index.distinct, gradients, step)
+    moments = params.new_zeros(1, 2, params.shape[1])
+    if isinstance(engine, FusingEngine):
+        engine.descend(projection, grad_splats2d, moments, step)
+    engine.adam(params, moments, projection.index.distinct, gradients, step)
     params.cpu()  # a GPU reports its errors once something waits for it
 
 

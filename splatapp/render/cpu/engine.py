@@ -13,15 +13,16 @@ from splatapp.render.cpu.blend import blend
 from splatapp.render.cpu.blend_backward import blend_backward
 from splatapp.render.cpu.densify_stats import accumulate_stats
 from splatapp.render.cpu.loss import loss
-from splatapp.render.cpu.project import project, project_backward
+from splatapp.render.cpu.project import project
+from splatapp.render.cpu.project_backward import descend, project_backward
 from splatapp.render.engine import (
     BLACK,
     RGBA,
     AdamStep,
     Channel,
     Color,
-    Engine,
     Frame,
+    FusingEngine,
     LossWeights,
     Projection,
     StatsStep,
@@ -34,7 +35,7 @@ def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
-class CpuEngine(Engine):
+class CpuEngine(FusingEngine):
     name = "cpu"
     device = torch.device("cpu")
 
@@ -67,10 +68,13 @@ class CpuEngine(Engine):
         if step.gate is None or step.gate:
             adam(params.numpy(), moments.numpy(), _array(index), _array(gradients), step)
 
+    def descend(self, projection: Projection, grad_splats2d: Tensor, moments: Tensor, step: AdamStep) -> None:
+        if step.gate is None or step.gate:
+            descend(projection, grad_splats2d, moments, step)
+
     def accumulate_stats(self, stats: Tensor, index: Tensor, grad_splats2d: Tensor, step: StatsStep) -> None:
         if step.gate is None or step.gate:
-            arrays = stats.numpy(), _array(index), _array(grad_splats2d)
-            accumulate_stats(*arrays, *step.size, step.pixel_area, step.repeated)
+            accumulate_stats(stats.numpy(), _array(index), _array(grad_splats2d), step)
 
     def release_buffers(self) -> None:
         release_idle()

@@ -83,12 +83,12 @@ def _mix(a: Vector, of_a: Lanes, b: Vector, of_b: Lanes) -> Vector:
 
 
 @inlined
-def _along(axes: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
+def along(axes: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
     return dot(axes[0], a), dot(axes[1], a), dot(axes[2], a)
 
 
 @inlined
-def _from_axes(axes: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
+def from_axes(axes: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
     two = _mix(axes[0], a[0], axes[1], a[1])
     return two[0] + axes[2][0] * a[2], two[1] + axes[2][1] * a[2], two[2] + axes[2][2] * a[2]
 
@@ -103,17 +103,8 @@ def _view_axes(camera: Pointer) -> tuple[Vector, Vector, Vector]:
 
 
 @inlined
-def footprint(gaussian: Block, camera: Pointer) -> Footprint:
-    view = _view_axes(camera)
-    point = _along(view, (gaussian[MEAN], gaussian[MEAN + 1], gaussian[MEAN + 2]))
-    depth = point[2] + camera[11]
-    inverse_depth = 1.0 / depth
-    slope_x, slope_y = (point[0] + camera[3]) * inverse_depth, (point[1] + camera[7]) * inverse_depth
-    held_x = minimum(maximum(slope_x, camera[_LEFT]), camera[_RIGHT])
-    held_y = minimum(maximum(slope_y, camera[_TOP]), camera[_BOTTOM])
-    zoom_x, zoom_y = camera[_FX] * inverse_depth, camera[_FY] * inverse_depth
-    jacobian = (_mix(view[0], zoom_x, view[2], -held_x * zoom_x), _mix(view[1], zoom_y, view[2], -held_y * zoom_y))
-
+def orientation(gaussian: Block) -> tuple[tuple[Lanes, Lanes, Lanes, Lanes], Lanes, tuple[Vector, Vector, Vector]]:
+    """The unit quaternion, its inverse length before, and the unit axes in the world."""
     w, i, j, k = gaussian[QUAT], gaussian[QUAT + 1], gaussian[QUAT + 2], gaussian[QUAT + 3]
     inverse_norm = 1.0 / maximum(1e-12, sqrt(w * w + i * i + j * j + k * k))
     w, i, j, k = w * inverse_norm, i * inverse_norm, j * inverse_norm, k * inverse_norm
@@ -122,8 +113,24 @@ def footprint(gaussian: Block, camera: Pointer) -> Footprint:
         (2.0 * (i * j - w * k), 1.0 - 2.0 * (i * i + k * k), 2.0 * (j * k + w * i)),
         (2.0 * (i * k + w * j), 2.0 * (j * k - w * i), 1.0 - 2.0 * (i * i + j * j)),
     )
+    return (w, i, j, k), inverse_norm, axes
+
+
+@inlined
+def footprint(gaussian: Block, camera: Pointer) -> Footprint:
+    view = _view_axes(camera)
+    point = along(view, (gaussian[MEAN], gaussian[MEAN + 1], gaussian[MEAN + 2]))
+    depth = point[2] + camera[11]
+    inverse_depth = 1.0 / depth
+    slope_x, slope_y = (point[0] + camera[3]) * inverse_depth, (point[1] + camera[7]) * inverse_depth
+    held_x = minimum(maximum(slope_x, camera[_LEFT]), camera[_RIGHT])
+    held_y = minimum(maximum(slope_y, camera[_TOP]), camera[_BOTTOM])
+    zoom_x, zoom_y = camera[_FX] * inverse_depth, camera[_FY] * inverse_depth
+    jacobian = (_mix(view[0], zoom_x, view[2], -held_x * zoom_x), _mix(view[1], zoom_y, view[2], -held_y * zoom_y))
+
+    quat, inverse_norm, axes = orientation(gaussian)
     scales = exp(gaussian[LOG_SCALE]), exp(gaussian[LOG_SCALE + 1]), exp(gaussian[LOG_SCALE + 2])
-    u, v = _times(_along(axes, jacobian[0]), scales), _times(_along(axes, jacobian[1]), scales)
+    u, v = _times(along(axes, jacobian[0]), scales), _times(along(axes, jacobian[1]), scales)
 
     xx, yy, normal = dot(u, u) + BLUR_VARIANCE, dot(v, v) + BLUR_VARIANCE, _cross(u, v)
     # Lagrange's identity: xx * yy - xy^2 would cancel to nothing for a needle.
@@ -144,7 +151,7 @@ def footprint(gaussian: Block, camera: Pointer) -> Footprint:
     visible &= (y + radius_y > 0.0) & (y - radius_y < camera[_HEIGHT])
     return Footprint(
         visible, x, y, depth, conic, opacity, radius_x, radius_y,
-        transparency, (slope_x, slope_y), jacobian, (w, i, j, k), inverse_norm, axes, scales, u, v,
+        transparency, (slope_x, slope_y), jacobian, quat, inverse_norm, axes, scales, u, v,
     )  # fmt: skip
 
 
@@ -168,8 +175,8 @@ def footprint_backward(seen: Footprint, camera: Pointer, splat2d: Block, result:
     result[LOG_SCALE + 1] = stretch_u[1] + stretch_v[1]
     result[LOG_SCALE + 2] = stretch_u[2] + stretch_v[2]
 
-    grad_jacobian_x = _from_axes(seen.axes, _times(grad_u, seen.scales))
-    grad_jacobian_y = _from_axes(seen.axes, _times(grad_v, seen.scales))
+    grad_jacobian_x = from_axes(seen.axes, _times(grad_u, seen.scales))
+    grad_jacobian_y = from_axes(seen.axes, _times(grad_v, seen.scales))
     # Turning the Gaussian is turning the Jacobian the other way, which gives a torque in world axes.
     turn_x, turn_y = _cross(grad_jacobian_x, seen.jacobian[0]), _cross(grad_jacobian_y, seen.jacobian[1])
     twice = 2.0 * seen.inverse_norm
@@ -190,5 +197,5 @@ def footprint_backward(seen: Footprint, camera: Pointer, splat2d: Block, result:
     grad_size = result[LOG_SCALE] + result[LOG_SCALE + 1] + result[LOG_SCALE + 2]  # nearer is larger
     grad_depth = splat2d[DEPTH] - (grad_size + grad_slope_x * slope_x + grad_slope_y * slope_y) * inverse_depth
     grad_point = grad_slope_x * inverse_depth, grad_slope_y * inverse_depth, grad_depth
-    result[MEAN], result[MEAN + 1], result[MEAN + 2] = _from_axes(view, grad_point)
+    result[MEAN], result[MEAN + 1], result[MEAN + 2] = from_axes(view, grad_point)
     result[LOGIT_OPACITY] = grad_log_opacity * seen.transparency

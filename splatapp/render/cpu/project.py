@@ -26,8 +26,8 @@ from splatapp.render.conventions import (
     X,
     Y,
 )
-from splatapp.render.cpu.footprint import PACKED_CAMERA_WIDTH, footprint, footprint_backward, pack_camera
-from splatapp.render.cpu.shading import shade, shade_backward
+from splatapp.render.cpu.footprint import PACKED_CAMERA_WIDTH, footprint, pack_camera
+from splatapp.render.cpu.shading import shade
 from splatapp.render.engine import Projection
 from splatapp.render.scatter import RowIndex
 from splatapp.simd import wide
@@ -79,14 +79,6 @@ def project(params: Tensor, cameras: Sequence[Camera], sh_degree: int, antialias
     return Projection(Jagged(torch.from_numpy(splats2d), offsets), index, saved)
 
 
-def project_backward(projection: Projection, grad_splats2d: Tensor, scale: float) -> Tensor:
-    params, cameras, starts, sh_degree = projection.saved
-    result = recycled("params gradients", (len(grad_splats2d), params_width(sh_degree)))
-    rows = projection.index.ids.numpy(), grad_splats2d.contiguous().numpy(), np.float32(scale)
-    run_tasks(_project_backward, len(starts) - 1, params, cameras, starts, sh_count(sh_degree), *rows, result)
-    return torch.from_numpy(result)
-
-
 @kernel
 def _cull(
     counter: np.ndarray,
@@ -119,7 +111,7 @@ def _cull(
 
 
 @inlined
-def _read_gaussians(params: np.ndarray, ids: np.ndarray, row: int, stop: int, columns: int, to: Block) -> None:
+def read_gaussians(params: np.ndarray, ids: np.ndarray, row: int, stop: int, columns: int, to: Block) -> None:
     """Read the Gaussians of the next rows before `stop`, and ask for those that follow."""
     places, stride = viewed_as(wide.stack_block(2), np.int64), params.shape[1]
     for ahead in range(row + _LOOKAHEAD, min(row + _LOOKAHEAD + wide.WIDTH, stop)):
@@ -159,7 +151,7 @@ def _project(
                 position, remaining = position + 1, remaining & (remaining - 1)
             word += 1
         for first in range(start, stop, wide.WIDTH):
-            _read_gaussians(params, ids, first, stop, columns, gaussian)
+            read_gaussians(params, ids, first, stop, columns, gaussian)
             seen = footprint(gaussian, camera)
             red, green, blue = shade(gaussian, camera, coefficients, basis)
             row[X], row[Y], row[DEPTH], row[OPACITY] = seen.x, seen.y, seen.depth, seen.opacity
@@ -168,43 +160,3 @@ def _project(
             row[RADIUS_X], row[RADIUS_Y] = seen.radius_x, seen.radius_y
             point_at_run(places, first, min(wide.WIDTH, stop - first), SPLAT2D_WIDTH)
             write_block(at(splats2d, 0), places, SPLAT2D_WIDTH, row)
-
-
-@kernel
-def _project_backward(
-    counter: np.ndarray,
-    tasks: int,
-    params: np.ndarray,  # [N, P]
-    cameras: np.ndarray,  # [B, PACKED_CAMERA_WIDTH]
-    starts: np.ndarray,  # [B * chunks + 1]
-    coefficients: int,
-    ids: np.ndarray,  # [M]
-    grad_splats2d: np.ndarray,  # [M, SPLAT2D_WIDTH]
-    scale: float,
-    gradients: np.ndarray,  # [M, A]
-) -> None:
-    gaussian, result, row = (
-        wide.stack_block(MAX_PARAMS_WIDTH),
-        wide.stack_block(MAX_PARAMS_WIDTH),
-        wide.stack_block(SPLAT2D_WIDTH),
-    )
-    places, columns = viewed_as(wide.stack_block(2), np.int64), gradients.shape[1]
-    for column in range(columns):
-        result[column] = wide.fill(0.0)
-    while True:
-        task = next_task(counter)
-        if task >= tasks:
-            return
-        camera = at(cameras, task // (tasks // len(cameras)) * PACKED_CAMERA_WIDTH)
-        stop = widened(starts[task + 1])
-        for first in range(widened(starts[task]), stop, wide.WIDTH):
-            count = min(wide.WIDTH, stop - first)
-            _read_gaussians(params, ids, first, stop, columns, gaussian)
-            point_at_run(places, first, count, SPLAT2D_WIDTH)
-            read_block(at(grad_splats2d, 0), places, SPLAT2D_WIDTH, row)
-            for column in range(SPLAT2D_WIDTH):
-                row[column] *= scale
-            footprint_backward(footprint(gaussian, camera), camera, row, result)
-            shade_backward(gaussian, camera, coefficients, row, result)
-            point_at_run(places, first, count, columns)
-            write_block(at(gradients, 0), places, columns, result)

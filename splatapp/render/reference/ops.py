@@ -5,8 +5,23 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 
 from splatapp.core import densify_stats as t
+from splatapp.core.gaussians import rotation_matrices
+from splatapp.core.params import LOG_SCALES, MEANS, QUATS
 from splatapp.core.tensors.devices import uploaded
-from splatapp.render.conventions import ABSGRAD, LARGEST_GRADIENT, SSIM_C1, SSIM_C2, SSIM_SIGMA, SSIM_TAPS, WEIGHT, X, Y
+from splatapp.render.conventions import (
+    ABSGRAD,
+    LARGEST_GRADIENT,
+    SSIM_C1,
+    SSIM_C2,
+    SSIM_SIGMA,
+    SSIM_TAPS,
+    STRIDE_LIMIT,
+    STRIDE_POWER,
+    STRIDE_SCALE,
+    WEIGHT,
+    X,
+    Y,
+)
 from splatapp.render.engine import AdamStep, LossWeights, StatsStep
 
 
@@ -36,14 +51,24 @@ def photometric_loss(image: Tensor, target: Tensor, weights: LossWeights) -> Ten
 
 
 def adam_rows(params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
-    columns = gradients.shape[1]
+    columns, gate = gradients.shape[1], step.gate
+    if step.seen is not None:
+        gate = step.seen[:, None] if gate is None else gate & step.seen[:, None]
+    if step.own_axes:
+        geometry = params[:, : QUATS.stop].index_select(0, index)
+        axes = rotation_matrices(geometry[:, QUATS])  # [U, 3, 3], in columns
+        gradients = torch.cat([(axes * gradients[:, MEANS, None]).sum(1), gradients[:, MEANS.stop :]], 1)
     gradients = torch.where(gradients.abs() < LARGEST_GRADIENT, gradients, 0.0)
     in_use = moments[:, :, :columns]
     before = in_use.index_select(0, index)  # [U, 2, A]
     first, second = before[:, 0].lerp(gradients, 1 - step.beta1), before[:, 1].lerp(gradients.square(), 1 - step.beta2)
-    in_use.index_copy_(0, index.long(), _gated(step.gate, torch.stack([first, second], 1), before))
-    rates = uploaded(step.rates.to(params.dtype), params.device)
-    params[:, :columns].index_add_(0, index, _gated(step.gate, first / (second.sqrt() + step.epsilon) * -rates, 0.0))
+    after = torch.stack([_gated(gate, first, before[:, 0]), _gated(gate, second, before[:, 1])], 1)
+    in_use.index_copy_(0, index.long(), after)
+    change = first / (second.sqrt() + step.epsilon) * -uploaded(step.rates.to(params.dtype), params.device)
+    if step.own_axes:
+        strides = (geometry[:, LOG_SCALES].exp() / STRIDE_SCALE).pow(STRIDE_POWER).clamp(1 / STRIDE_LIMIT, STRIDE_LIMIT)
+        change[:, MEANS] = (axes * (change[:, MEANS] * strides)[:, None]).sum(2)
+    params[:, :columns].index_add_(0, index, _gated(gate, change, 0.0))
 
 
 def _gated(gate: Tensor | None, changed: Tensor, unchanged: Tensor | float) -> Tensor:

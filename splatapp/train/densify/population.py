@@ -130,12 +130,17 @@ class Population:
             return normal_on_device(seed, step, ids, 3).to(dtype)
         return torch.from_numpy(normal(seed, step, ids.numpy(), 3)).to(dtype)
 
-    def reset_adam(self, rows: Tensor | None = None, parameter: str | None = None) -> None:  # [k]
-        """Zero Adam's moments for `rows`, by default all, and for one field of `Gaussians`, by default all."""
+    def reset_adam(self, rows: Tensor | None = None, parameter: str | None = None, *, keep: float = 0.0) -> None:
+        """Zero Adam's moments for `rows` [k], by default all, and for one field of `Gaussians`, by default all.
+
+        `keep` is a share of the second moment to leave, which calms the steps that follow.
+        """
         if parameter is not None and parameter not in PARAMETER_COLUMNS:
             raise ValueError(f"there is no parameter {parameter!r}; there are {', '.join(PARAMETER_COLUMNS)}")
         columns = slice(None) if parameter is None else PARAMETER_COLUMNS[parameter]
-        self._shard.moments[slice(None) if rows is None else rows, :, columns] = 0
+        moments, chosen = self._shard.moments, slice(None) if rows is None else rows
+        moments[chosen, 0, columns] = 0
+        moments[chosen, 1, columns] = keep * moments[chosen, 1, columns] if keep else 0
 
     def edit(self, keep: Tensor, copies: Tensor, *, reset_adam: bool = True) -> tuple[Tensor, Tensor]:
         """Drop what is not in `keep` [n], and follow each of the rest with its number of exact `copies` [n].

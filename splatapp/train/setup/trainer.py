@@ -64,7 +64,7 @@ def build_trainer(
 ) -> Trainer:
     """With a new model, or with the one in the `existing` run's checkpoint. It is a collective."""
     config, manifest = plan.config, existing.manifest
-    sampler = ViewSampler(plan.train_views, plan.batch_size, config.seed)
+    sampler = ViewSampler(plan.train_views, plan.cameras, plan.batch_size, config.seed)
     own_views = [*sampler.hosted_views(group.rank, group.size), *plan.test_views[group.rank :: group.size]]
     progress = progress if plan.photo_bytes > _QUICK_PHOTO_BYTES else unreported
     smallest_side = min(min(camera.width, camera.height) for camera in plan.cameras)

@@ -70,7 +70,8 @@ class StepInputs:
     @property
     def fixed_settings(self) -> Hashable:
         s, adam = self.settings, self.settings.adam
-        return s.sh_degree, s.antialiased, s.sparse_adam, adam.beta1, adam.beta2, adam.epsilon, self.batch.shrink
+        of_adam = adam.beta1, adam.beta2, adam.epsilon, adam.own_axes
+        return s.sh_degree, s.antialiased, s.sparse_adam, of_adam, self.batch.shrink
 
     @property
     def layout(self) -> Hashable:

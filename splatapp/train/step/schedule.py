@@ -13,7 +13,9 @@ from splatapp.render.engine import AdamStep
 from splatapp.runs.manifest import Counters
 from splatapp.train.scene import Scene
 
-_BETAS, _EPSILON = (0.9, 0.999), 1e-15
+_BETA2, _EPSILON = 0.999, 1e-15
+_COOLDOWN_FROM = 0.4
+_MEANS_EXPONENTIAL_SHARE = 0.37  # positions also slow down all along, as densification makes the Gaussians smaller
 _SMALLEST_SIDE_TO_HALVE = 100
 
 
@@ -48,7 +50,14 @@ def means_unit(config: Config, scene: Scene) -> float:
 
 
 def means_rate(config: Config, progress: float) -> float:
-    return config.lr_means * config.lr_means_final**progress
+    return config.lr_means * _decay(config, config.lr_means_final, progress, _MEANS_EXPONENTIAL_SHARE)
+
+
+def _decay(config: Config, final: float, progress: float, exponential_share: float = 0.0) -> float:
+    """From 1 to `final`. A share of its logarithm is spread over the whole run, and the rest is the cool-down."""
+    share = 1.0 if config.lr_schedule == "exponential" else exponential_share
+    cooled = max(0.0, progress - _COOLDOWN_FROM) / (1 - _COOLDOWN_FROM)
+    return final ** (share * progress) * (1 + (final ** (1 - share) - 1) * cooled)
 
 
 def adam_step(config: Config, progress: float, updates: int, batch_size: int, unit: float = 1.0) -> AdamStep:
@@ -60,12 +69,13 @@ def adam_step(config: Config, progress: float, updates: int, batch_size: int, un
     rates = np.zeros(params_width(sh_degree))  # in NumPy, whose small operations are much quicker than torch's
     rates[LOG_SCALES], rates[QUATS], rates[LOGIT_OPACITY] = (config.lr_scales, config.lr_quats, config.lr_opacities)
     rates[sh_columns(sh_degree)], rates[SH : SH + 3] = config.lr_sh, config.lr_colors
-    rates *= config.lr_others_final**progress
+    rates *= _decay(config, config.lr_others_final, progress)
     rates[MEANS] = means_rate(config, progress) * unit
-    beta1, beta2 = (beta**batch_size for beta in _BETAS)
+    beta1, beta2 = (beta**batch_size for beta in (config.momentum, _BETA2))
     unbias = math.sqrt(1 - beta2**updates) / (1 - beta1**updates)
     rates *= unbias * math.sqrt(batch_size)
-    return AdamStep(torch.from_numpy(rates), beta1, beta2, _EPSILON / math.sqrt(batch_size))
+    epsilon, own_axes = _EPSILON / math.sqrt(batch_size), config.lr_means_axes == "own"
+    return AdamStep(torch.from_numpy(rates), beta1, beta2, epsilon, own_axes=own_axes)
 
 
 def crosses(interval: float, before: float, after: float) -> bool:

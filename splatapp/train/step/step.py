@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from splatapp.core.densify_stats import SEEN_WEIGHT
 from splatapp.core.tensors.jagged import Jagged
-from splatapp.render.engine import Engine, Projection, StatsStep
+from splatapp.render.conventions import WEIGHT
+from splatapp.render.engine import Engine, FusingEngine, Projection, StatsStep
 from splatapp.train.corrections.poses import POSE, pose_gradients
 from splatapp.train.shard import Shard
 from splatapp.train.state import Runtime, TrainState
@@ -25,7 +27,7 @@ class Gradients:
     projection: Projection
     loss: Tensor  # []
     grad_splats2d: Tensor  # [M, SPLAT2D_WIDTH] of each view's own loss
-    grad_params: Tensor  # [U, A] for the rows `projection.index.distinct`
+    grad_params: Tensor | None  # [U, A] for the rows `projection.index.distinct`, if they were asked for
     grad_corrections: Tensor  # [B, corrections.width]
 
 
@@ -38,21 +40,28 @@ def train_step(
     collectives: StepCollectives,
 ) -> StepStatus:
     """Nothing changes unless the status is usable, which a GPU decides without asking the host."""
-    gradients, settings = differentiate(runtime, objective, state, inputs, buffers, collectives), inputs.settings
+    engine, shard, settings = runtime.engine, state.shard, inputs.settings
+    fused = isinstance(engine, FusingEngine) and not _needs_grad_params(objective, state, inputs)
+    gradients = differentiate(runtime, objective, state, inputs, buffers, collectives, to_params=not fused)
+    seen = _seen(gradients, inputs.batch.shrink) if settings.sparse_adam else None
     checksum, from_host = gradients.grad_splats2d.sum(), inputs.numbers.status
     status = collectives.all_reduce(
         pack(gradients.loss, checksum, buffers.usage(), from_host, gradients.grad_corrections)
     )
-    gate, shard, index = status.is_usable, state.shard, gradients.projection.index
-    _accumulate_stats(runtime.engine, shard, inputs.batch, gradients, gate)
+    gate, index = status.is_usable, gradients.projection.index
+    _accumulate_stats(engine, shard, inputs.batch, gradients, gate)
 
-    rows, grad_params, count = index.distinct, gradients.grad_params, index.distinct_count
+    adam = replace(settings.adam, rates=inputs.numbers.rates, gate=gate, count=index.distinct_count, seen=seen)
+    rows, grad_params = index.distinct, gradients.grad_params
+    if grad_params is None:
+        assert isinstance(engine, FusingEngine)
+        engine.descend(gradients.projection, gradients.grad_splats2d, shard.moments, adam)
+        return status
     if not settings.sparse_adam:
-        (rows, grad_params), count = _for_every_row(rows, grad_params, len(shard)), None
+        (rows, grad_params), adam = _for_every_row(rows, grad_params, len(shard)), replace(adam, count=None)
     for regulariser in objective.regularisers:
         regulariser.add_gradients(shard.params, rows, grad_params, state.counters.gaussians)
-    adam = replace(settings.adam, rates=inputs.numbers.rates, gate=gate, count=count)
-    runtime.engine.adam(shard.params, shard.moments, rows, grad_params, adam)
+    engine.adam(shard.params, shard.moments, rows, grad_params, adam)
     return status
 
 
@@ -63,6 +72,8 @@ def differentiate(
     inputs: StepInputs,
     buffers: Buffers,
     collectives: StepCollectives,
+    *,
+    to_params: bool = True,
 ) -> Gradients:
     """Project, exchange, rasterise and take the loss; then the same stages backward."""
     engine, params, columns, numbers = runtime.engine, state.shard.params, state.corrections.columns, inputs.numbers
@@ -79,11 +90,25 @@ def differentiate(
         del frame, saved, grad_frame  # so that the next view reuses their memory
 
     grad_splats2d = collectives.send_back(grad_arrivals, like=projection.splats2d.values)
+    if not to_params:
+        return Gradients(projection, loss / views, grad_splats2d, None, grad_corrections)
     grad_rows = engine.project_backward(projection, grad_splats2d, scale=1 / views)
     if POSE in state.corrections.learnt:
         grad_corrections[:, columns[POSE]] = pose_gradients(numbers.positions, params, projection, grad_rows)
     grad_params = projection.index.sum(grad_rows)  # over the views that share a Gaussian
     return Gradients(projection, loss / views, grad_splats2d, grad_params, grad_corrections)
+
+
+def _needs_grad_params(objective: Objective, state: TrainState, inputs: StepInputs) -> bool:
+    """Whether anything has to be done with them before Adam."""
+    is_plain = len(inputs.batch) == 1 and inputs.settings.sparse_adam
+    return not is_plain or bool(objective.regularisers) or POSE in state.corrections.learnt
+
+
+def _seen(gradients: Gradients, shrink: int) -> Tensor:  # [U] bool
+    """Which of the projected Gaussians show in the batch's pictures. The rest are hidden, or too faint to matter."""
+    weights = gradients.projection.index.sum(gradients.grad_splats2d[:, WEIGHT : WEIGHT + 1].contiguous())
+    return weights[:, 0] >= SEEN_WEIGHT / shrink**2
 
 
 def _accumulate_stats(engine: Engine, shard: Shard, batch: Batch, gradients: Gradients, gate: Tensor) -> None:

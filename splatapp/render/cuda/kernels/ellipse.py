@@ -50,12 +50,12 @@ def mix(a: tl.tuple, of_a: tl.tensor, b: tl.tuple, of_b: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _along(axes: tl.tuple, a: tl.tuple) -> tl.tuple:
+def along(axes: tl.tuple, a: tl.tuple) -> tl.tuple:
     return dot(axes[0], a), dot(axes[1], a), dot(axes[2], a)
 
 
 @triton.jit
-def _from_axes(axes: tl.tuple, a: tl.tuple) -> tl.tuple:
+def from_axes(axes: tl.tuple, a: tl.tuple) -> tl.tuple:
     two = mix(axes[0], a[0], axes[1], a[1])
     return two[0] + axes[2][0] * a[2], two[1] + axes[2][1] * a[2], two[2] + axes[2][2] * a[2]
 
@@ -86,7 +86,7 @@ def _place(mean: tl.tuple, camera: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _axes(quat: tl.tuple) -> tl.tuple:
+def unit_axes(quat: tl.tuple) -> tl.tuple:
     w, i, j, k = quat
     first = 1.0 - 2.0 * (j * j + k * k), 2.0 * (i * j + w * k), 2.0 * (i * k - w * j)
     second = 2.0 * (i * j - w * k), 1.0 - 2.0 * (i * i + k * k), 2.0 * (j * k + w * i)
@@ -108,9 +108,9 @@ def _shape(u: tl.tuple, v: tl.tuple, camera: tl.tensor) -> tl.tuple:
 @triton.jit
 def ellipse(geometry: tl.tuple, camera: tl.tensor) -> tl.tuple:
     """Whether it is visible, and its x, y, depth, conic, opacity and two radii."""
-    lens, screen, axes = camera_row(camera + _LENS), camera_row(camera + _SCREEN), _axes(geometry[2])
+    lens, screen, axes = camera_row(camera + _LENS), camera_row(camera + _SCREEN), unit_axes(geometry[2])
     slope_x, slope_y, depth, jacobian_x, jacobian_y = _place(geometry[0], camera)
-    u, v = _times(_along(axes, jacobian_x), geometry[1]), _times(_along(axes, jacobian_y), geometry[1])
+    u, v = _times(along(axes, jacobian_x), geometry[1]), _times(along(axes, jacobian_y), geometry[1])
     xx, yy, determinant, conic, compensation = _shape(u, v, camera)
     opacity = geometry[4] * compensation
     sigmas = tl.minimum(tl.sqrt(2.0 * tl.maximum(tl.log(opacity / c.MIN_ALPHA), 0.0)), c.MAX_SIGMAS)
@@ -128,8 +128,8 @@ def ellipse_backward(
     """From the gradients of (x, y, depth), the conic and the opacity: of the mean, log scales, quaternion and logit."""
     mean, scales, quat, shrink, opacity, transparency = geometry
     slope_x, slope_y, depth, jacobian_x, jacobian_y = _place(mean, camera)
-    axes = _axes(quat)
-    u, v = _times(_along(axes, jacobian_x), scales), _times(_along(axes, jacobian_y), scales)
+    axes = unit_axes(quat)
+    u, v = _times(along(axes, jacobian_x), scales), _times(along(axes, jacobian_y), scales)
     shape = _shape(u, v, camera)
     conic, grad_log_opacity = shape[3], grad_opacity * opacity * shape[4]
 
@@ -146,8 +146,8 @@ def ellipse_backward(
     grad_log_scales = _plus(_times(grad_u, u), _times(grad_v, v))
 
     grad_jacobian_x, grad_jacobian_y = (
-        _from_axes(axes, _times(grad_u, scales)),
-        _from_axes(axes, _times(grad_v, scales)),
+        from_axes(axes, _times(grad_u, scales)),
+        from_axes(axes, _times(grad_v, scales)),
     )
     # Turning the Gaussian is turning the Jacobian the other way, which gives a torque in world axes.
     torque = mix(_cross(grad_jacobian_x, jacobian_x), 2.0 * shrink, _cross(grad_jacobian_y, jacobian_y), 2.0 * shrink)
@@ -162,5 +162,5 @@ def ellipse_backward(
     grad_slope_y = lens[1] * (grad_position[1] - tl.where(free_y, dot(grad_jacobian_y, view[2]) / depth, 0.0))
     grad_size = grad_log_scales[0] + grad_log_scales[1] + grad_log_scales[2]  # nearer is larger
     grad_depth = grad_position[2] - (grad_size + grad_slope_x * slope_x + grad_slope_y * slope_y) / depth
-    grad_mean = _from_axes(view, (grad_slope_x / depth, grad_slope_y / depth, grad_depth))
+    grad_mean = from_axes(view, (grad_slope_x / depth, grad_slope_y / depth, grad_depth))
     return grad_mean, grad_log_scales, grad_quat, grad_log_opacity * transparency

@@ -16,6 +16,7 @@ _FLOATER_AREA = 0.01  # the share of a photo above which a Gaussian is faded
 _PAIRS_AT_ONCE = 1 << 22
 _FADE_PER_VIEW, _MOST_FADE = 0.97, 0.7
 _SHRINK_ALONG, _SHRINK_ACROSS, _OPACITY_SHARE = 0.6, 0.9, 0.7
+_SECOND_MOMENT_KEPT = 0.03  # from none, a half's first steps would be 20 times its usual ones
 
 
 class DefaultStrategy(Strategy):
@@ -26,7 +27,8 @@ class DefaultStrategy(Strategy):
             return
         keep = population.survivors(population.seen & (opacities_of(population) >= self.context.config.prune_opacity))
         chosen = population.highest(population.absolute_gradients * keep, population.target - population.count(keep))
-        rows, places = population.edit(keep, copies=chosen)
+        rows, places = population.edit(keep, copies=chosen, reset_adam=False)
+        population.reset_adam(rows, keep=_SECOND_MOMENT_KEPT)
         split(population.gaussians, rows, sides=1 - 2 * places)
 
     def _cap_scales(self, gaussians: Gaussians) -> None:
