@@ -18,12 +18,17 @@ from splatapp.render.cpu.binning import (
 )
 from splatapp.render.cpu.depth_sort import sort_pairs
 from splatapp.render.cpu.strips import (
+    CENTRE_VECTORS,
+    ENTRY_VECTORS,
+    GROUP,
     TILE_VECTORS,
+    VISIT_VECTORS,
     alpha_of,
     covered_rungs,
-    enter_strip,
+    enter_strips,
     is_inside,
     next_rung,
+    place_tile,
     tile_corner,
     write_rung,
 )
@@ -48,7 +53,7 @@ from splatapp.simd.memory import (
 from splatapp.simd.threads import run_tasks
 
 _STATE_VECTORS = 4 * TILE_VECTORS  # transmittance, negated once a pixel has ended, then red, green and blue
-_GROUP = 32  # pairs blended between looks for rungs that have become opaque
+_GROUPS_PER_LOOK = 4  # for rungs that have become opaque
 
 
 class SavedBlend(NamedTuple):
@@ -86,8 +91,8 @@ def _drop_opaque_rungs(state: Block, open_rungs: Pointer) -> None:
 
 
 @inlined
-def _blend_pair(
-    splat: Pointer, rungs: Pointer, left: int, top: int, state: Block, depths: Block, depth: np.ndarray | None
+def _blend_strip(
+    splat: Pointer, rungs: int, entry: Block, column: Block, depths: Block, depth: np.ndarray | None
 ) -> None:
     red, green, blue, z = (
         wide.fill(splat[RED]),
@@ -95,26 +100,20 @@ def _blend_pair(
         wide.fill(splat[BLUE]),
         wide.fill(splat[DEPTH]),
     )
-    decay, bend = wide.fill(splat[DECAY]), wide.fill(splat[BEND])
-    strips = bits(nonzero(load(rungs, 0)))
-    while strips:
-        strip = lowest_bit(strips)
-        strips &= strips - 1
-        first, column = lowest_bit(rungs[strip]), at(state, 4 * strip * RUNGS)
-        _, _, lifted, change = enter_strip(splat, left + strip * WIDTH, top + first * RUNG_LINES)
-        for rung in range(first, bit_length(rungs[strip])):
-            pixels = at(column, 4 * rung)
-            alpha, before = alpha_of(lifted), pixels[0]
-            lifted, change = next_rung(lifted, change, decay, bend)
-            after = before * (1.0 - alpha)
-            going_on = after > MIN_TRANSMITTANCE
-            weight = where(going_on, alpha * before, 0.0)
-            pixels[0] = where(going_on, after, -abs(before))
-            pixels[1] += weight * red
-            pixels[2] += weight * green
-            pixels[3] += weight * blue
-            if depth is not None:
-                depths[strip * RUNGS + rung] += weight * z
+    lifted, change, decay, bend = entry[0], entry[1], wide.fill(splat[DECAY]), wide.fill(splat[BEND])
+    for rung in range(lowest_bit(rungs), bit_length(rungs)):
+        pixels = at(column, 4 * rung)
+        alpha, before = alpha_of(lifted), pixels[0]
+        lifted, change = next_rung(lifted, change, decay, bend)
+        after = before * (1.0 - alpha)
+        going_on = after > MIN_TRANSMITTANCE
+        weight = where(going_on, alpha * before, 0.0)
+        pixels[0] = where(going_on, after, -abs(before))
+        pixels[1] += weight * red
+        pixels[2] += weight * green
+        pixels[3] += weight * blue
+        if depth is not None:
+            depths[rung] += weight * z
 
 
 @kernel
@@ -136,6 +135,8 @@ def _blend(
     _, height, width = image.shape
     state, depths = wide.stack_block(_STATE_VECTORS), wide.stack_block(TILE_VECTORS)
     open_rungs, rows = viewed_as(stack_block(1), np.uint32), at(pairs, 1)
+    centres, entries = wide.stack_block(CENTRE_VECTORS), wide.stack_block(ENTRY_VECTORS)
+    visits = viewed_as(stack_block(VISIT_VECTORS), np.uint8)
     while True:
         task = next_task(counter)
         if task >= tasks:
@@ -153,19 +154,25 @@ def _blend(
                 pixels[0] = where(is_inside(left + strip * WIDTH, top + rung * RUNG_LINES, width, height), 1.0, 0.0)
                 pixels[1] = pixels[2] = pixels[3] = depths[strip * RUNGS + rung] = wide.fill(0.0)
 
+        place_tile(left, top, centres)
+        groups = 0
         while pair < stop:
-            _drop_opaque_rungs(state, open_rungs)
+            if groups % _GROUPS_PER_LOOK == 0:
+                _drop_opaque_rungs(state, open_rungs)
             still_open = load(open_rungs, 0)
             if not bits(nonzero(still_open)):
                 break
-            group_stop = min(pair + _GROUP, stop)
+            group_stop, groups = min(pair + GROUP, stop), groups + 1
             for member in range(pair, group_stop):
-                prefetch(splats, rows[3 * min(member + _GROUP, stop - 1)] * SPLAT_WIDTH)
+                prefetch(splats, rows[3 * min(member + GROUP, stop - 1)] * SPLAT_WIDTH)
                 splat = at(splats, rows[3 * member] * SPLAT_WIDTH)
                 store(rungs, member * WIDTH, covered_rungs(splat, left, top) & still_open)
-            for member in range(pair, group_stop):
-                splat = at(splats, rows[3 * member] * SPLAT_WIDTH)
-                _blend_pair(splat, at(rungs, member * WIDTH), left, top, state, depths, depth)
+            own_rows, covered = at(rows, 3 * pair), at(rungs, pair * WIDTH)
+            for number in range(enter_strips(splats, own_rows, covered, group_stop - pair, centres, visits, entries)):
+                visit = widened(visits[number])
+                splat, first = at(splats, own_rows[3 * (visit >> 3)] * SPLAT_WIDTH), (visit & 7) * RUNGS
+                entry, column = at(entries, 2 * number), at(state, 4 * first)
+                _blend_strip(splat, covered[visit], entry, column, at(depths, first), depth)
             pair = group_stop
         tile_stops[tile] = pair
 

@@ -29,7 +29,21 @@ from splatapp.render.cpu.binning import (
 )
 from splatapp.render.cpu.blend import SavedBlend
 from splatapp.render.cpu.slots import SLOT_WIDTH, sum_slots
-from splatapp.render.cpu.strips import TILE_VECTORS, alpha_of, enter_strip, is_inside, next_rung, read_rung, tile_corner
+from splatapp.render.cpu.strips import (
+    CENTRE_VECTORS,
+    ENTRY_VECTORS,
+    GROUP,
+    TILE_VECTORS,
+    VISIT_VECTORS,
+    alpha_of,
+    enter_strips,
+    is_inside,
+    next_rung,
+    offsets,
+    place_tile,
+    read_rung,
+    tile_corner,
+)
 from splatapp.simd import wide
 from splatapp.simd.buffers import recycled
 from splatapp.simd.jit import inlined, kernel
@@ -43,13 +57,14 @@ from splatapp.simd.memory import (
     lowest_bit,
     next_task,
     prefetch,
+    stack_block,
     store,
+    viewed_as,
     widened,
 )
 from splatapp.simd.threads import run_tasks
 
 _STATE_VECTORS = 5 * TILE_VECTORS  # transmittance, what is to come, and the gradient of red, green and blue
-_LOOKAHEAD = 8  # pairs
 
 
 def blend_backward(
@@ -69,13 +84,14 @@ def blend_backward(
 def _pair_backward(
     splat: Pointer,
     rungs: Pointer,
-    left: int,
-    top: int,
+    centres: Block,
+    entries: Block,
     state: Block,
     grad_depths: Block,
     grad_depth: np.ndarray | None,
     slot: Pointer,
-) -> None:
+) -> Block:
+    """Returns the `entries` of the next pair."""
     red, green, blue, z = (
         wide.fill(splat[RED]),
         wide.fill(splat[GREEN]),
@@ -92,7 +108,8 @@ def _pair_backward(
         strip = lowest_bit(strips)
         strips &= strips - 1
         first, column = lowest_bit(rungs[strip]), at(state, 5 * strip * RUNGS)
-        dx, t, lifted, change = enter_strip(splat, left + strip * WIDTH, top + first * RUNG_LINES)
+        dx, t = offsets(splat, centres, strip, first)
+        lifted, change, entries = entries[0], entries[1], at(entries, 2)
         slope_at_ridge = dx * splat[CURVE]
         strip_q = strip_qt = zero
         for rung in range(first, bit_length(rungs[strip])):
@@ -131,6 +148,7 @@ def _pair_backward(
         sum_q, sum_qx, sum_qxx, sum_qt, sum_qtx, sum_qtt, absgrad_x, absgrad_y,
         grad_red, grad_green, grad_blue, grad_z, weights, zero, zero, zero,
     ))  # fmt: skip
+    return entries
 
 
 @kernel
@@ -152,6 +170,8 @@ def _blend_backward(
 ) -> None:
     _, height, width = image.shape
     state, grad_depths = wide.stack_block(_STATE_VECTORS), wide.stack_block(TILE_VECTORS)
+    centres, entries = wide.stack_block(CENTRE_VECTORS), wide.stack_block(ENTRY_VECTORS)
+    visits = viewed_as(stack_block(VISIT_VECTORS), np.uint8)
     while True:
         task = next_task(counter)
         if task >= tasks:
@@ -175,12 +195,17 @@ def _blend_backward(
                 pixels[0], pixels[1] = where(is_inside(x, y, width, height), 1.0, 0.0), to_come
 
         stop = widened(tile_stops[tile])
-        for member in range(widened(tile_starts[tile]), stop):
-            pair, ahead = at(pairs, 3 * member), at(pairs, 3 * min(member + _LOOKAHEAD, stop - 1))
-            prefetch(splats, ahead[1] * SPLAT_WIDTH)
-            prefetch(slots, ahead[2] * SLOT_WIDTH)
-            splat, slot = at(splats, pair[1] * SPLAT_WIDTH), at(slots, pair[2] * SLOT_WIDTH)
-            _pair_backward(splat, at(rungs, member * WIDTH), left, top, state, grad_depths, grad_depth, slot)
+        place_tile(left, top, centres)
+        for first in range(widened(tile_starts[tile]), stop, GROUP):
+            count, entry = min(GROUP, stop - first), entries
+            enter_strips(splats, at(pairs, 3 * first + 1), at(rungs, first * WIDTH), count, centres, visits, entries)
+            for member in range(first, first + count):
+                pair, ahead = at(pairs, 3 * member), at(pairs, 3 * min(member + GROUP, stop - 1))
+                prefetch(splats, ahead[1] * SPLAT_WIDTH)
+                prefetch(slots, ahead[2] * SLOT_WIDTH)
+                splat, slot = at(splats, pair[1] * SPLAT_WIDTH), at(slots, pair[2] * SLOT_WIDTH)
+                covered = at(rungs, member * WIDTH)
+                entry = _pair_backward(splat, covered, centres, entry, state, grad_depths, grad_depth, slot)
         for member in range(stop, widened(tile_starts[tile + 1])):
             slot = at(slots, pairs[member, 2] * SLOT_WIDTH)
             for column in range(0, SLOT_WIDTH, wide.WIDTH):

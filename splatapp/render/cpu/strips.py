@@ -12,6 +12,7 @@ from splatapp.render.cpu.binning import (
     RUNG_LINES,
     RUNGS,
     SHEAR,
+    SPLAT_WIDTH,
     STEEPNESS,
     TILE_HEIGHT,
     TILE_WIDTH,
@@ -20,10 +21,32 @@ from splatapp.render.cpu.binning import (
 from splatapp.simd import wide
 from splatapp.simd.blocks import lane_numbers
 from splatapp.simd.jit import inlined
-from splatapp.simd.lanes import WIDTH, Lanes, Mask, Words, bit_range, ceil, exp2, floor, maximum, minimum, sqrt, where
-from splatapp.simd.memory import Pointer, viewed_as
+from splatapp.simd.lanes import (
+    WIDTH,
+    Lanes,
+    Mask,
+    Words,
+    bit_range,
+    bits,
+    ceil,
+    exp2,
+    floor,
+    maximum,
+    minimum,
+    nonzero,
+    sqrt,
+    where,
+)
+from splatapp.simd.memory import Block, Pointer, at, bit_count, load, lowest_bit, viewed_as, widened
 
-TILE_VECTORS = WIDTH * RUNGS
+TILE_VECTORS, CENTRE_VECTORS = WIDTH * RUNGS, WIDTH + RUNGS
+GROUP = 16  # pairs whose strips are entered together; a byte can number their visits
+ENTRY_VECTORS, VISIT_VECTORS = 2 * GROUP * WIDTH, GROUP // 4 + 1
+# By byte: the places of its set bits, a byte each, lowest first.
+_SET_BITS = np.array([sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)], np.uint8).view("<i8")[
+    :, 0
+]
+_IN_EVERY_BYTE = 0x0101010101010101
 # Every rung blended has a pixel within the ellipse, and the blur limits how fast alpha falls over the other
 # lanes: to 2^-192 at worst. Lifted by this much, it never leaves float32's normal range.
 _ROOT_OF_LIFT = 2.0**60
@@ -53,19 +76,47 @@ def covered_rungs(splat: Pointer, left: int, top: int) -> Words:
 
 
 @inlined
-def enter_strip(splat: Pointer, left: int, y: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """dx, t, the lifted alpha, and its relative change to the next rung, on the rung that starts at line `y`.
-
-    Down a strip, a Gaussian is a product of ratios that themselves shrink by a constant factor. So two
-    multiply-adds a rung, in `next_rung`, stand in for an exponential.
-    """
+def place_tile(left: int, top: int, centres: Block) -> None:
+    """Write the x of the pixel centres in each strip of the tile, and after those their y on each rung."""
     across, down = wide.lane_places()
-    dx = across + (np.float32(left) + np.float32(0.5) - splat[X])
-    dy, steepness = down + (np.float32(y) + np.float32(0.5) - splat[Y]), splat[STEEPNESS]
-    t, stride = (splat[SHEAR] * dx + dy) * steepness, steepness * np.float32(RUNG_LINES)
-    # Lifted in two halves, so that no bit of the exponent is lost to a large sum.
-    root = exp2(0.5 * (splat[PEAK] - splat[CURVE] * dx * dx - t * t)) * _ROOT_OF_LIFT
-    return dx, t, root * root, exp2((t + t + stride) * -stride) - 1.0
+    for strip in range(WIDTH):
+        centres[strip] = across + np.float32(left + strip * WIDTH + 0.5)
+    for rung in range(RUNGS):
+        centres[WIDTH + rung] = down + np.float32(top + rung * RUNG_LINES + 0.5)
+
+
+@inlined
+def offsets(splat: Pointer, centres: Block, strip: int, rung: int) -> tuple[Lanes, Lanes]:
+    """dx and t."""
+    dx = centres[strip] - splat[X]
+    return dx, (splat[SHEAR] * dx + (centres[WIDTH + rung] - splat[Y])) * splat[STEEPNESS]
+
+
+@inlined
+def enter_strips(
+    splats: np.ndarray, rows: Pointer, rungs: Pointer, count: int, centres: Block, visits: Pointer, entries: Block
+) -> int:
+    """List the `visits` that `count` pairs pay to strips, as indices into their `rungs`, and return how many there are.
+
+    Each has two `entries`: the lifted alpha on its first rung, and its relative change to the next. Down a strip, a
+    Gaussian is a product of ratios that themselves shrink by a constant factor. So two multiply-adds a rung, in
+    `next_rung`, stand in for an exponential. The entries are worked out ahead, in a loop of their own, because the
+    blend would wait for each after every mispredicted end of a strip.
+    """
+    total = 0
+    for member in range(count):
+        strips = bits(nonzero(load(rungs, member * WIDTH)))
+        viewed_as(at(visits, total), np.int64)[0] = _SET_BITS[strips] + member * WIDTH * _IN_EVERY_BYTE
+        total += bit_count(strips)
+    for number in range(total):
+        visit = widened(visits[number])
+        splat = at(splats, rows[3 * (visit >> 3)] * SPLAT_WIDTH)
+        dx, t = offsets(splat, centres, visit & 7, lowest_bit(rungs[visit]))
+        stride = wide.fill(splat[STEEPNESS]) * RUNG_LINES
+        # Lifted in two halves, so that no bit of the exponent is lost to a large sum.
+        root = exp2(0.5 * (splat[PEAK] - splat[CURVE] * dx * dx - t * t)) * _ROOT_OF_LIFT
+        entries[2 * number], entries[2 * number + 1] = root * root, exp2((t + t + stride) * -stride) - 1.0
+    return total
 
 
 @inlined
