@@ -16,7 +16,7 @@ from torch import Tensor
 from splatapp.core.camera import Camera
 from splatapp.core.tensors.devices import uploaded
 from splatapp.core.tensors.jagged import Jagged
-from splatapp.render.conventions import WEIGHT
+from splatapp.render.conventions import MIN_TRANSMITTANCE, WEIGHT
 from splatapp.render.scatter import RowIndex
 
 Color = tuple[float, float, float]
@@ -72,6 +72,17 @@ class LossWeights:
     l1: float
     l2: float
     ssim: float
+
+
+@dataclass(frozen=True)
+class Economy:
+    """What an engine may leave out of a backward pass, if that saves it time."""
+
+    least_transmittance: float = MIN_TRANSMITTANCE  # a pixel need give nothing to splats that get less of it
+    absgrad: bool = True  # whether the ABSGRAD column will be read
+
+
+IN_FULL = Economy()
 
 
 @dataclass(frozen=True)
@@ -132,7 +143,7 @@ class Engine(ABC):
         """Composite `splats2d` [m, SPLAT2D_WIDTH] front to back; persistent `ids` [m] break ties in depth."""
 
     @abstractmethod
-    def rasterise_backward(self, saved: Any, grad_frame: Frame) -> Tensor:
+    def rasterise_backward(self, saved: Any, grad_frame: Frame, economy: Economy = IN_FULL) -> Tensor:
         """grad_splats2d [m, SPLAT2D_WIDTH], which also holds each splat's WEIGHT and ABSGRAD."""
 
     def blend_weights(self, splats2d: Tensor, ids: Tensor, camera: Camera) -> Tensor:  # [m]

@@ -69,11 +69,11 @@ class BoundedCpuEngine(CpuEngine, BoundedEngine):
         frame, saved = self.rasterise(splats2d[drawn], ids[drawn], camera, background.tolist(), channels=channels)
         return frame, [saved, drawn], ends[-1]
 
-    def rasterise_backward(self, saved, grad_frame):
+    def rasterise_backward(self, saved, grad_frame, *economy):
         if not isinstance(saved, list):
-            return super().rasterise_backward(saved, grad_frame)
+            return super().rasterise_backward(saved, grad_frame, *economy)
         rows = torch.zeros(len(saved[1]), SPLAT2D_WIDTH)
-        rows[saved[1]] = super().rasterise_backward(saved[0], grad_frame)
+        rows[saved[1]] = super().rasterise_backward(saved[0], grad_frame, *economy)
         return rows
 
     def adam(self, params, moments, index, gradients, step):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -22,8 +22,8 @@ class Offsets:
     def from_counts(counts: Sequence[int], device: torch.device) -> "Offsets":
         bounds = [0, *accumulate(counts)]
         # A new tensor each time: torch will not reuse pinned memory until the copy from it has finished.
-        with torch.device("cpu"):  # a script may have made the GPU torch's default
-            host = torch.tensor(bounds, dtype=index_dtype(bounds[-1]), pin_memory=device.type == "cuda")
+        # The device is named because a script may have made the GPU torch's default.
+        host = torch.tensor(bounds, dtype=index_dtype(bounds[-1]), device="cpu", pin_memory=device.type == "cuda")
         return Offsets(host, host.to(device, non_blocking=True))
 
     @staticmethod
@@ -34,11 +34,11 @@ class Offsets:
 
     @cached_property
     def counts(self) -> list[int]:
-        return self.host.diff().tolist()
+        return [stop - start for start, stop in pairwise(self.host.tolist())]
 
     @cached_property
     def total(self) -> int:
-        return int(self.host[-1])
+        return sum(self.counts)
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,10 @@ class Jagged:
             raise ValueError(f"{len(self.values)} rows, but the offsets end at {self.offsets.total}")
 
     def __len__(self) -> int:
-        return len(self.offsets.host) - 1
+        return len(self.offsets.counts)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return iter(self.values.split(self.offsets.counts))
+        return iter(self.values.split(self.offsets.counts) if len(self) != 1 else [self.values])
 
 
 def joined(segments: Sequence[Tensor]) -> Tensor:

@@ -21,10 +21,12 @@ from splatapp.render.cpu.strips import (
     CENTRE_VECTORS,
     ENTRY_VECTORS,
     GROUP,
+    GROUPS_PER_LOOK,
     TILE_VECTORS,
     VISIT_VECTORS,
     alpha_of,
     covered_rungs,
+    drop_opaque_rungs,
     enter_strips,
     is_inside,
     next_rung,
@@ -53,7 +55,6 @@ from splatapp.simd.memory import (
 from splatapp.simd.threads import run_tasks
 
 _STATE_VECTORS = 4 * TILE_VECTORS  # transmittance, negated once a pixel has ended, then red, green and blue
-_GROUPS_PER_LOOK = 4  # for rungs that have become opaque
 
 
 class SavedBlend(NamedTuple):
@@ -77,17 +78,6 @@ def blend(
     inputs = bins.splats, ids, bins.schedule, bins.tile_starts, bins.pairs, spare, background
     run_tasks(_blend, len(bins.schedule), *inputs, rungs, tile_stops, image, depth)
     return SavedBlend(bins, rungs, tile_stops, image, depth)
-
-
-@inlined
-def _drop_opaque_rungs(state: Block, open_rungs: Pointer) -> None:
-    for strip in range(WIDTH):
-        remaining, still_open = widened(open_rungs[strip]), 0
-        while remaining:
-            rung = lowest_bit(remaining)
-            remaining &= remaining - 1
-            still_open |= np.int64(bits(state[4 * (strip * RUNGS + rung)] > 0.0) != 0) << rung
-        open_rungs[strip] = still_open
 
 
 @inlined
@@ -157,8 +147,8 @@ def _blend(
         place_tile(left, top, centres)
         groups = 0
         while pair < stop:
-            if groups % _GROUPS_PER_LOOK == 0:
-                _drop_opaque_rungs(state, open_rungs)
+            if groups % GROUPS_PER_LOOK == 0:
+                drop_opaque_rungs(state, 4, open_rungs)
             still_open = load(open_rungs, 0)
             if not bits(nonzero(still_open)):
                 break

@@ -33,9 +33,11 @@ from splatapp.render.cpu.strips import (
     CENTRE_VECTORS,
     ENTRY_VECTORS,
     GROUP,
+    GROUPS_PER_LOOK,
     TILE_VECTORS,
     VISIT_VECTORS,
     alpha_of,
+    drop_opaque_rungs,
     enter_strips,
     is_inside,
     next_rung,
@@ -44,6 +46,7 @@ from splatapp.render.cpu.strips import (
     read_rung,
     tile_corner,
 )
+from splatapp.render.engine import Economy
 from splatapp.simd import wide
 from splatapp.simd.buffers import recycled
 from splatapp.simd.jit import inlined, kernel
@@ -68,14 +71,28 @@ _STATE_VECTORS = 5 * TILE_VECTORS  # transmittance, what is to come, and the gra
 
 
 def blend_backward(
-    saved: SavedBlend, grad_color: np.ndarray, grad_alpha: np.ndarray | None, grad_depth: np.ndarray | None
+    saved: SavedBlend,
+    grad_color: np.ndarray,
+    grad_alpha: np.ndarray | None,
+    grad_depth: np.ndarray | None,
+    economy: Economy,
 ) -> np.ndarray:  # [3, H, W], [H, W], [H, W] -> [m, SPLAT2D_WIDTH]
     bins, (_, height, width) = saved.bins, saved.image.shape
     slots = recycled("slots", (len(bins.pairs), SLOT_WIDTH))
     tiles = bins.schedule, bins.tile_starts, saved.tile_stops, bins.pairs, saved.rungs
     depths = (None, None) if grad_depth is None else (saved.depth, grad_depth)
+    savings = np.float32(economy.least_transmittance), True if economy.absgrad else None
     run_tasks(
-        _blend_backward, len(bins.schedule), bins.splats, *tiles, saved.image, grad_color, grad_alpha, *depths, slots
+        _blend_backward,
+        len(bins.schedule),
+        bins.splats,
+        *tiles,
+        saved.image,
+        grad_color,
+        grad_alpha,
+        *depths,
+        *savings,
+        slots,
     )
     return sum_slots(bins, slots, width, height)
 
@@ -89,6 +106,8 @@ def _pair_backward(
     state: Block,
     grad_depths: Block,
     grad_depth: np.ndarray | None,
+    least: float,
+    absgrad: bool | None,
     slot: Pointer,
 ) -> Block:
     """Returns the `entries` of the next pair."""
@@ -120,7 +139,7 @@ def _pair_backward(
             after = before * passing
             going_on = after > MIN_TRANSMITTANCE
             weight = where(going_on, alpha * before, 0.0)
-            pixels[0] = where(going_on, after, 0.0)
+            pixels[0] = where(after > least, after, 0.0)
             own = red * pixels[2] + green * pixels[3] + blue * pixels[4]
             if grad_depth is not None:
                 own += z * grad_depths[strip * RUNGS + rung]
@@ -136,8 +155,9 @@ def _pair_backward(
             strip_q += q
             strip_qt += qt
             sum_qtt += qt * t
-            absgrad_x += abs(q * slope_at_ridge + qt * slope_per_t)
-            absgrad_y += abs(qt)
+            if absgrad is not None:
+                absgrad_x += abs(q * slope_at_ridge + qt * slope_per_t)
+                absgrad_y += abs(qt)
             t += stride
         sum_q += strip_q
         sum_qx += strip_q * dx
@@ -166,12 +186,15 @@ def _blend_backward(
     grad_alpha: np.ndarray | None,  # [H, W]
     depth: np.ndarray | None,  # [H, W]
     grad_depth: np.ndarray | None,  # [H, W]
+    least: float,  # the transmittance at which a pixel ends
+    absgrad: bool | None,  # None compiles a kernel without it
     slots: np.ndarray,  # [pairs, SLOT_WIDTH]
 ) -> None:
     _, height, width = image.shape
     state, grad_depths = wide.stack_block(_STATE_VECTORS), wide.stack_block(TILE_VECTORS)
     centres, entries = wide.stack_block(CENTRE_VECTORS), wide.stack_block(ENTRY_VECTORS)
     visits = viewed_as(stack_block(VISIT_VECTORS), np.uint8)
+    open_rungs, covered = viewed_as(stack_block(1), np.uint32), viewed_as(stack_block(GROUP), np.uint32)
     while True:
         task = next_task(counter)
         if task >= tasks:
@@ -194,19 +217,29 @@ def _blend_backward(
                     to_come += grad_depths[vector] * read_rung(at(depth, 0), x, y, width, height)
                 pixels[0], pixels[1] = where(is_inside(x, y, width, height), 1.0, 0.0), to_come
 
-        stop = widened(tile_stops[tile])
         place_tile(left, top, centres)
-        for first in range(widened(tile_starts[tile]), stop, GROUP):
+        for strip in range(WIDTH):
+            rung_count = (min(TILE_HEIGHT, height - top) + RUNG_LINES - 1) // RUNG_LINES
+            open_rungs[strip] = (1 << rung_count) - 1 if left + strip * WIDTH < width else 0
+        first, stop, groups = widened(tile_starts[tile]), widened(tile_stops[tile]), 0
+        while first < stop:
+            if groups % GROUPS_PER_LOOK == 0:
+                drop_opaque_rungs(state, 5, open_rungs)
+            if not bits(nonzero(load(open_rungs, 0))):
+                break
             count, entry = min(GROUP, stop - first), entries
-            enter_strips(splats, at(pairs, 3 * first + 1), at(rungs, first * WIDTH), count, centres, visits, entries)
-            for member in range(first, first + count):
-                pair, ahead = at(pairs, 3 * member), at(pairs, 3 * min(member + GROUP, stop - 1))
+            for member in range(count):
+                store(covered, member * WIDTH, load(rungs, (first + member) * WIDTH) & load(open_rungs, 0))
+            enter_strips(splats, at(pairs, 3 * first + 1), covered, count, centres, visits, entries)
+            for member in range(count):
+                pair, ahead = at(pairs, 3 * (first + member)), at(pairs, 3 * min(first + member + GROUP, stop - 1))
                 prefetch(splats, ahead[1] * SPLAT_WIDTH)
                 prefetch(slots, ahead[2] * SLOT_WIDTH)
                 splat, slot = at(splats, pair[1] * SPLAT_WIDTH), at(slots, pair[2] * SLOT_WIDTH)
-                covered = at(rungs, member * WIDTH)
-                entry = _pair_backward(splat, covered, centres, entry, state, grad_depths, grad_depth, slot)
-        for member in range(stop, widened(tile_starts[tile + 1])):
+                own = at(covered, member * WIDTH)
+                entry = _pair_backward(splat, own, centres, entry, state, grad_depths, grad_depth, least, absgrad, slot)
+            first, groups = first + count, groups + 1
+        for member in range(first, widened(tile_starts[tile + 1])):
             slot = at(slots, pairs[member, 2] * SLOT_WIDTH)
             for column in range(0, SLOT_WIDTH, wide.WIDTH):
                 store(slot, column, wide.fill(0.0))

@@ -17,10 +17,12 @@ from splatapp.render.cpu.project import project
 from splatapp.render.cpu.project_backward import descend, project_backward
 from splatapp.render.engine import (
     BLACK,
+    IN_FULL,
     RGBA,
     AdamStep,
     Channel,
     Color,
+    Economy,
     Frame,
     FusingEngine,
     LossWeights,
@@ -55,9 +57,9 @@ class CpuEngine(FusingEngine):
         image = torch.from_numpy(saved.image)
         return Frame(image[:3], image[3], None if saved.depth is None else torch.from_numpy(saved.depth)), saved
 
-    def rasterise_backward(self, saved: Any, grad_frame: Frame) -> Tensor:
+    def rasterise_backward(self, saved: Any, grad_frame: Frame, economy: Economy = IN_FULL) -> Tensor:
         grad_alpha, grad_depth = (None if x is None else _array(x) for x in (grad_frame.alpha, grad_frame.depth))
-        return torch.from_numpy(blend_backward(saved, _array(grad_frame.color), grad_alpha, grad_depth))
+        return torch.from_numpy(blend_backward(saved, _array(grad_frame.color), grad_alpha, grad_depth, economy))
 
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
         check_same_size(color, photo)

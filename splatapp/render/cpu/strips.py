@@ -41,6 +41,7 @@ from splatapp.simd.memory import Block, Pointer, at, bit_count, load, lowest_bit
 
 TILE_VECTORS, CENTRE_VECTORS = WIDTH * RUNGS, WIDTH + RUNGS
 GROUP = 16  # pairs whose strips are entered together; a byte can number their visits
+GROUPS_PER_LOOK = 4  # for rungs that have become opaque
 ENTRY_VECTORS, VISIT_VECTORS = 2 * GROUP * WIDTH, GROUP // 4 + 1
 # By byte: the places of its set bits, a byte each, lowest first.
 _SET_BITS = np.array([sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)], np.uint8).view("<i8")[
@@ -73,6 +74,18 @@ def covered_rungs(splat: Pointer, left: int, top: int) -> Words:
     last = minimum(floor(middle - splat[SHEAR] * at_bottom + below), TILE_HEIGHT - 1)
     some = (low <= high) & (first <= last)
     return bit_range(floor(first * (1 / RUNG_LINES)), where(some, floor(last * (1 / RUNG_LINES)), -1.0))
+
+
+@inlined
+def drop_opaque_rungs(state: Block, stride: int, open_rungs: Pointer) -> None:
+    """Clear the bits of rungs with no transmittance left, which is in every `stride`th vector of `state`."""
+    for strip in range(WIDTH):
+        remaining, still_open = widened(open_rungs[strip]), 0
+        while remaining:
+            rung = lowest_bit(remaining)
+            remaining &= remaining - 1
+            still_open |= np.int64(bits(state[stride * (strip * RUNGS + rung)] > 0.0) != 0) << rung
+        open_rungs[strip] = still_open
 
 
 @inlined

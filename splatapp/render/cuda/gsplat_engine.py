@@ -16,7 +16,7 @@ from splatapp.core.gaussians import Gaussians, from_params
 from splatapp.render import conventions as c
 from splatapp.render.cuda import rasteriser
 from splatapp.render.cuda.engine import CudaEngine
-from splatapp.render.engine import BLACK, RGBA, Channel, Color, Frame, Projection
+from splatapp.render.engine import BLACK, IN_FULL, RGBA, Channel, Color, Economy, Frame, Projection
 from splatapp.render.reference.autograd_engine import AutogradEngine, Geometry
 from splatapp.render.scatter import sum_segments_in_torch
 
@@ -35,7 +35,7 @@ class GsplatEngine(CudaEngine, AutogradEngine):
     ) -> tuple[Frame, Any]:
         return rasteriser.rasterise(splats2d, ids, camera, background, Channel.DEPTH in channels)
 
-    def rasterise_backward(self, saved: Any, grad_frame: Frame) -> Tensor:
+    def rasterise_backward(self, saved: Any, grad_frame: Frame, economy: Economy = IN_FULL) -> Tensor:
         return rasteriser.rasterise_backward(saved, grad_frame)
 
     def visible(self, params: Tensor, camera: Camera, antialiased: bool = False) -> Tensor:

@@ -20,10 +20,12 @@ from splatapp.render.cuda.kernels.raster.blend_backward import blend_backward
 from splatapp.render.cuda.kernels.raster.tiles import Tiling
 from splatapp.render.engine import (
     BLACK,
+    IN_FULL,
     RGBA,
     AdamStep,
     Channel,
     Color,
+    Economy,
     Frame,
     LossWeights,
     Projection,
@@ -76,7 +78,7 @@ class TritonEngine(CudaEngine, BoundedEngine):
         frame = Frame(blended.image[:3], blended.alpha, blended.image[3] if has_depth else None)
         return frame, (blended, len(splats2d)), bins.needed
 
-    def rasterise_backward(self, saved: Any, grad_frame: Frame) -> Tensor:
+    def rasterise_backward(self, saved: Any, grad_frame: Frame, economy: Economy = IN_FULL) -> Tensor:
         blended, count = saved
         extras, grad_depth = blended.image[3:], grad_frame.depth
         upstream = grad_depth[None] if len(extras) and grad_depth is not None else extras.new_zeros(extras.shape)

@@ -10,7 +10,7 @@ from torch import Tensor
 from splatapp.core.camera import Camera
 from splatapp.core.gaussians import Gaussians, from_params, rotation_matrices
 from splatapp.render import conventions as c
-from splatapp.render.engine import BLACK, RGBA, Channel, Color, Frame
+from splatapp.render.engine import BLACK, IN_FULL, RGBA, Channel, Color, Economy, Frame
 from splatapp.render.harmonics import sh_basis
 from splatapp.render.reference.autograd_engine import AutogradEngine, Geometry
 
@@ -75,7 +75,7 @@ class ReferenceEngine(AutogradEngine):
         )
         return frame, (splats2d, ids, camera, background)
 
-    def rasterise_backward(self, saved: Any, grad_frame: Frame) -> Tensor:
+    def rasterise_backward(self, saved: Any, grad_frame: Frame, economy: Economy = IN_FULL) -> Tensor:
         splats2d, ids, camera, background = saved
         zeros = torch.zeros_like(grad_frame.color[0])
         extra = [zeros if plane is None else plane for plane in (grad_frame.alpha, grad_frame.depth)]

@@ -8,13 +8,16 @@ import torch
 
 from splatapp.config.options import Config
 from splatapp.config.resolved import ResolvedConfig
+from splatapp.config.strategies import STRATEGIES
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, params_width, sh_columns
-from splatapp.render.engine import AdamStep
+from splatapp.render.conventions import MIN_TRANSMITTANCE
+from splatapp.render.engine import AdamStep, Economy
 from splatapp.runs.manifest import Counters
 from splatapp.train.scene import Scene
 
 _BETA2, _EPSILON = 0.999, 1e-15
 _COOLDOWN_FROM = 0.4
+_LEAST_TRANSMITTANCE = 0.02
 _MEANS_EXPONENTIAL_SHARE = 0.37  # positions also slow down all along, as densification makes the Gaussians smaller
 _SMALLEST_SIDE_TO_HALVE = 100
 
@@ -25,12 +28,20 @@ class StepSettings:
     antialiased: bool
     sparse_adam: bool
     adam: AdamStep
+    economy: Economy
 
 
 def step_settings(counters: Counters, scene: Scene, config: ResolvedConfig) -> StepSettings:
     """The settings of the step that is next."""
     adam = adam_step(config, counters.progress, counters.step + 1, config.batch_size, means_unit(config, scene))
-    return StepSettings(active_sh_degree(config, counters.progress), config.antialiased, config.sparse_adam, adam)
+    sh_degree, economy = active_sh_degree(config, counters.progress), _economy(config, counters.progress)
+    return StepSettings(sh_degree, config.antialiased, config.sparse_adam, adam, economy)
+
+
+def _economy(config: Config, progress: float) -> Economy:
+    """No built-in strategy reads absolute gradients once densification is over, but a user's may."""
+    absgrad = config.strategy not in STRATEGIES or _is_growing(config, progress)
+    return Economy(_LEAST_TRANSMITTANCE if config.sparse_adam else MIN_TRANSMITTANCE, absgrad)
 
 
 def active_sh_degree(config: Config, progress: float) -> int:
@@ -84,9 +95,13 @@ def crosses(interval: float, before: float, after: float) -> bool:
     return math.floor(after / interval + 1e-9) > math.floor(before / interval + 1e-9) and after < 1
 
 
+def _is_growing(config: Config, progress: float) -> bool:
+    # One densification step more, since a step seldom ends exactly on `grow_until`.
+    return progress < config.grow_until + config.grow_every - 1e-9 and config.grow_until > 0
+
+
 def target_count(config: Config, progress: float, initial: int, budget: int) -> int:
     """How many Gaussians a densification step at `progress` should leave; 0 once densification is over."""
-    # One densification step more, since a step seldom ends exactly on `grow_until`.
-    if progress >= config.grow_until + config.grow_every - 1e-9 or config.grow_until == 0:
+    if not _is_growing(config, progress):
         return 0
     return min(budget, round(initial + (budget - initial) * progress / config.grow_until))

@@ -85,7 +85,7 @@ def differentiate(
         frame, saved = buffers.rasterise(arrival, inputs, objective.channels)
         learnt = numbers.corrections[arrival.item], grad_corrections[arrival.item]
         view_loss, grad_frame = objective.differentiate(frame, inputs.view(arrival.item), columns, *learnt)
-        grad_arrivals.append(engine.rasterise_backward(saved, grad_frame))
+        grad_arrivals.append(engine.rasterise_backward(saved, grad_frame, inputs.settings.economy))
         loss += view_loss
         del frame, saved, grad_frame  # so that the next view reuses their memory
 
@@ -107,8 +107,7 @@ def _needs_grad_params(objective: Objective, state: TrainState, inputs: StepInpu
 
 def _seen(gradients: Gradients, shrink: int) -> Tensor:  # [U] bool
     """Which of the projected Gaussians show in the batch's pictures. The rest are hidden, or too faint to matter."""
-    weights = gradients.projection.index.sum(gradients.grad_splats2d[:, WEIGHT : WEIGHT + 1].contiguous())
-    return weights[:, 0] >= SEEN_WEIGHT / shrink**2
+    return gradients.projection.index.sum(gradients.grad_splats2d[:, WEIGHT, None])[:, 0] >= SEEN_WEIGHT / shrink**2
 
 
 def _accumulate_stats(engine: Engine, shard: Shard, batch: Batch, gradients: Gradients, gate: Tensor) -> None:
