@@ -33,7 +33,12 @@ def run_timed(command: Sequence[object], log: Path, environment: Mapping[str, st
     return Cost(time.perf_counter() - started, peak)
 
 
-def run_splat(capture: Path, run: Path, *options: object) -> Cost:
+def run_splat(capture: Path, run: Path, *options: object, checkout: Path | None = None) -> Cost:
+    """Trains with the package in `checkout`, by default this one."""
     run.parent.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-m", "splatapp", "train", capture, "--out", run, "--overwrite", *options]
-    return run_timed(command, run.with_name(f"{run.name}.log"))
+    # With -P, the package in the current folder does not come before the one that was asked for.
+    command = [sys.executable, "-P", "-m", "splatapp", "train", capture, "--out", run, "--overwrite", *options]
+    package_folder = checkout or Path(__file__).parents[1]
+    if not (package_folder / "splatapp").is_dir():
+        sys.exit(f"{package_folder} is not a checkout of splatapp")
+    return run_timed(command, run.with_name(f"{run.name}.log"), {"PYTHONPATH": str(package_folder)})

@@ -9,6 +9,17 @@ from splatapp.config.plugins import same_plugin
 RESUME_RULES = {name: rule for group in GROUPS for name, rule in group.resume_rules().items()}
 # These say how a run is carried out. All the others are its recipe, and shape the result.
 OPERATIONAL = frozenset(name for name, rule in RESUME_RULES.items() if rule is OnResume.FREE)
+# The first release's defaults, where they differ from today's.
+_EARLIER_DEFAULTS = {
+    "stereo_seeds": 0.3,
+    "lr_means_final": 0.05,
+    "lr_colors": 0.02,
+    "lr_sh": 1.5e-3,
+    "lr_others_final": 0.3,
+    "sh_until": 0.3,
+    "coarse_until": 0.5,
+    "grow_until": 0.6,
+}
 
 
 def recipe_differences(old: Config, new: Config) -> list[str]:
@@ -18,6 +29,15 @@ def recipe_differences(old: Config, new: Config) -> list[str]:
         for name in Config.model_fields
         if name not in OPERATIONAL and getattr(old, name) != getattr(new, name)
     ]
+
+
+def earlier_defaults(stored: Config, given: Config) -> dict[str, Any]:
+    """Values for the options that `given` leaves out, if the run `stored` was begun with the first release's defaults.
+
+    The command that began such a run must still continue it.
+    """
+    unstated = {name: value for name, value in _EARLIER_DEFAULTS.items() if name not in given.model_fields_set}
+    return unstated if all(getattr(stored, name) == value for name, value in unstated.items()) else {}
 
 
 def as_resumed(stored: Config, wanted: Config) -> Config:

@@ -93,7 +93,7 @@ class AdamStep:
     epsilon: float
     gate: Tensor | None = None  # [] bool on the device: when False, nothing changes
     count: Tensor | None = None  # [] int64 on the device: the rows from here on are a `BoundedEngine`'s padding
-    seen: Tensor | None = None  # [U] bool on the device: the rows to update, by default all
+    paces: Tensor | None = None  # [U] on the device: a factor on each row's rates; a row with 0 is left as it is
     own_axes: bool = False  # a mean moves by strides along its Gaussian's axes, in which its moments are kept too
 
 

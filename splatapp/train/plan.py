@@ -12,29 +12,11 @@ from splatapp.core.errors import InputError
 from splatapp.core.params import params_width, sh_columns
 from splatapp.system.folders import located
 from splatapp.system.memory import gigabytes, total_memory_bytes
+from splatapp.train.sizing import SIZING, Sizing
 
 _SMALLEST_SIDE = 8
 _PRUNE_OPACITY, _PAPERS_PRUNE_OPACITY = 0.05, 0.005
 _PHOTO_SHARE = 0.25
-
-
-@dataclass(frozen=True)
-class _Effort:
-    """How much the `balanced` preset spends on one kind of device."""
-
-    most_pixels: float  # per photo
-    epochs: int
-    photos_trained: tuple[int, int]  # the fewest and most, counting each visit
-    density: float  # Gaussians per (total pixels)^(3/4): photos overlap, so detail grows slower than pixels
-    gaussians: tuple[int, int]
-
-
-_EFFORTS = {
-    "cpu": _Effort(0.6e6, 30, (800, 10_000), 0.5, (20_000, 500_000)),
-    "cuda": _Effort(2.1e6, 60, (7000, 60_000), 2.0, (100_000, 3_000_000)),
-}
-# By preset: the factors on a balanced run's photos trained, budget and pixels.
-_PRESETS = {"fast": (1 / 3, 0.5, 0.5), "balanced": (1.0, 1.0, 1.0), "quality": (2.5, 1.5, 3.0)}
 
 
 @dataclass(frozen=True)
@@ -77,9 +59,9 @@ class Plan:
         return self.max_gaussians * ((self.config.keep_checkpoints + 1) * (3 * row + 36) + row + 12)
 
 
-def make_plan(config: Config, capture: Capture, device_kind: str, ranks: int) -> Plan:
-    effort, count = _EFFORTS[device_kind], len(capture.views)
-    longer, denser, larger = _PRESETS[config.preset]
+def make_plan(config: Config, capture: Capture, device_kind: str, ranks: int, sizing: Sizing = SIZING) -> Plan:
+    effort, count = sizing.efforts[device_kind], len(capture.views)
+    longer, denser, larger = sizing.presets[config.preset]
     holdout, test_views = split_views(config.holdout, capture)
     train_views = tuple(sorted(set(range(count)) - set(test_views)))
 

@@ -151,7 +151,12 @@ def test_open3d_that_does_not_load(gpu, answer, text, fix):
 
 @pytest.mark.parametrize(
     ("kind", "features", "said"),
-    [("AMD64", {"avx2": True, "fma": True}, "AVX2, 256"), ("x86_64", {}, "SSE, 128"), ("arm64", None, "NEON, 128")],
+    [
+        ("x86_64", {"avx512f": True, "avx2": True, "fma": True}, "AVX-512, 512"),
+        ("AMD64", {"avx2": True, "fma": True}, "AVX2, 256"),
+        ("x86_64", {}, "SSE, 128"),
+        ("arm64", None, "NEON, 128"),
+    ],
 )
 def test_the_cpus_vector_width(monkeypatch, kind, features, said):
     monkeypatch.setattr(machine.platform, "machine", lambda: kind)

@@ -77,7 +77,14 @@ class BoundedCpuEngine(CpuEngine, BoundedEngine):
         return rows
 
     def adam(self, params, moments, index, gradients, step):
-        super().adam(params, moments, index[: step.count], gradients[: step.count], replace(step, count=None))
+        used, paces = slice(step.count), step.paces
+        unpadded = replace(step, count=None, paces=None if paces is None else paces[used])
+        super().adam(params, moments, index[used], gradients[used], unpadded)
+
+    def descend(self, projection, grad_splats2d, moments, step):
+        exact = projection if projection.counts is None else projection.saved[0]
+        gradients = self.project_backward(projection, grad_splats2d)
+        self.adam(torch.from_numpy(exact.saved.params), moments, projection.index.distinct, gradients, step)
 
     def accumulate_stats(self, stats, index, grad_splats2d, step):
         super().accumulate_stats(stats, index[: step.count], grad_splats2d[: step.count], step)

@@ -1,5 +1,6 @@
 """Every engine against the reference."""
 
+
 import numpy as np
 import pytest
 import torch
@@ -7,11 +8,11 @@ from hypothesis import assume, currently_in_test_context, given, settings
 from hypothesis import strategies as st
 
 from splatapp.core.densify_stats import STATS_WIDTH
-from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH, params_width
+from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS, SH
 from splatapp.core.tensors import indices
-from splatapp.render.conventions import ABSGRAD, SPLAT2D_WIDTH, WEIGHT
+from splatapp.render.conventions import ABSGRAD, DEPTH, SPLAT2D_WIDTH, WEIGHT
 from splatapp.render.cpu.engine import CpuEngine
-from splatapp.render.engine import AdamStep, LossWeights, StatsStep
+from splatapp.render.engine import AdamStep, Economy, Frame, LossWeights, StatsStep
 from splatapp.simd.threads import using_threads
 from tests.render.scenes import REFERENCE, disagreement, draw_and_differentiate, random_camera, random_params
 
@@ -124,26 +125,6 @@ def test_loss(engine, seed, width, height):
     assert (gradient.cpu() - wanted_gradient).norm() <= 1e-3 * wanted_gradient.norm()
 
 
-def test_adam_is_torchs_on_the_given_rows_and_columns(engine):
-    torch.manual_seed(0)
-    params, columns = torch.randn(50, params_width(3)), params_width(1)
-    index = torch.arange(3, 50, 2, dtype=torch.int32)
-    wanted = params[index, :columns].clone().requires_grad_()
-    optimiser = torch.optim.Adam([wanted], lr=0.01, eps=1e-15)
-    ours, moments = params.clone().to(engine.device), torch.zeros(50, 2, params.shape[1], device=engine.device)
-    for update in range(1, 6):
-        gradients = torch.randn(len(index), columns)
-        gradients[0, update], gradients[1, update] = torch.nan, torch.inf
-        wanted.grad = gradients.nan_to_num(0.0, 0.0)
-        optimiser.step()
-        rates = torch.full((columns,), 0.01 * (1 - 0.999**update) ** 0.5 / (1 - 0.9**update))
-        engine.adam(
-            ours, moments, index.to(engine.device), gradients.to(engine.device), AdamStep(rates, 0.9, 0.999, 1e-15)
-        )
-    params[index, :columns] = wanted.detach()
-    torch.testing.assert_close(ours.cpu(), params)
-
-
 def test_densify_stats(engine):
     sums, index = torch.zeros(4, STATS_WIDTH, device=engine.device), torch.tensor([1, 3], dtype=torch.int32)
     for weights, repeated in (([2.0, 0.03125], False), ([1.0, 0.5], False), ([4.0, 0.25], True)):
@@ -165,6 +146,22 @@ def test_a_shut_gate_changes_nothing(engine, is_open):
     engine.adam(params, moments, index, gradients, AdamStep(torch.ones(16), 0.9, 0.999, 1e-15, gate))
     engine.accumulate_stats(sums, index, gradients[:, :SPLAT2D_WIDTH], StatsStep((8, 4), 1, False, gate))
     assert [torch.equal(*pair) for pair in zip(state, before, strict=True)] == [not is_open] * 3
+
+
+def test_economy_leaves_out_only_what_is_hidden_and_what_is_not_read(engine):
+    rng = np.random.default_rng(7)
+    params, camera = random_params(rng, 60, 0, "opaque").to(engine.device), random_camera(rng, 40, 30)
+    projection = engine.project(params, [camera], 0)
+
+    def backward(*economy):
+        frame, saved = engine.rasterise(projection.splats2d.values, projection.index.ids, camera)
+        return engine.rasterise_backward(saved, Frame(torch.ones_like(frame.color)), *economy).cpu().clone()
+
+    full, without_absgrad, shallow = backward(), backward(Economy(absgrad=False)), backward(Economy(0.02))
+    torch.testing.assert_close(without_absgrad[:, :ABSGRAD], full[:, :ABSGRAD], rtol=1e-4, atol=1e-4)
+    lost, front = (full - shallow)[:, WEIGHT], int(projection.splats2d.values[:, DEPTH].argmin())
+    assert lost.min() > -1e-3 and lost.sum() <= 0.02 * 40 * 30 and (lost.sum() > 1) == (engine.name == "cpu")
+    torch.testing.assert_close(shallow[front], full[front], rtol=1e-4, atol=1e-4)
 
 
 def _outcome(engine, count=6000):

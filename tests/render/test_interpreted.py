@@ -5,11 +5,14 @@ With SPLATAPP_INTERPRET=1, `test_agreement.py` runs all of its cases on them.
 
 import pytest
 
+from tests.render import test_adam as adam
 from tests.render import test_agreement as every_engine
 from tests.support import named_engine
 
 test_a_shut_gate_changes_nothing = every_engine.test_a_shut_gate_changes_nothing
-test_adam_is_torchs_on_the_given_rows_and_columns = every_engine.test_adam_is_torchs_on_the_given_rows_and_columns
+test_adam_is_torchs_on_the_given_rows_and_columns = adam.test_adam_is_torchs_on_the_given_rows_and_columns
+test_paces_and_own_axes_are_the_references = adam.test_paces_and_own_axes_are_the_references
+test_a_mean_takes_long_strides_along_a_long_axis = adam.test_a_mean_takes_long_strides_along_a_long_axis
 test_densify_stats = every_engine.test_densify_stats
 test_nothing_visible = every_engine.test_nothing_visible
 test_odd_sizes = every_engine.test_odd_sizes

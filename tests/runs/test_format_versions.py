@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from typer.testing import CliRunner
 
 from splatapp.cli import app
 from splatapp.core.control import ControlFlags
+from splatapp.core.errors import InputError
+from splatapp.experiments.sweep import runner
 from splatapp.formats.checkpoint import open_checkpoint
 from splatapp.formats.curves import read_curves
 from splatapp.formats.snapshots import list_snapshots, read_snapshot
@@ -21,7 +24,8 @@ from splatapp.runs.manifest import Phase
 from splatapp.train.events import Saved, Stepped
 from splatapp.train.job import Job
 from splatapp.train.run import run_job
-from tests.support import ROOT, SAMPLE, metrics_of
+from tests.experiments.commands import command
+from tests.support import ROOT, SAMPLE, metrics_of, train, train_until
 
 
 def test_a_version_1_run_opens_and_finishes(tmp_path):
@@ -35,6 +39,31 @@ def test_a_version_1_run_opens_and_finishes(tmp_path):
     run_job(Job(config=config, out=run), Group(), events.append, ControlFlags())
     assert [event.step for event in events if isinstance(event, Stepped)] == list(range(51, 61))
     assert metrics_of(run)["psnr"] > 16 and metrics_of(run)["loop_seconds"] is None  # its first part's is not known
+
+
+def test_the_command_that_began_a_version_1_run_continues_it_with_that_releases_defaults(tmp_path):
+    run = shutil.copytree(ROOT / "tests" / "fixtures" / "run-v1", tmp_path / "run")
+    stated = {"steps": 60, "max_gaussians": 300, "downscale": 10, "sh_degree": 1, "exposure": True}
+    with pytest.raises(InputError, match=r"other options \(lr_colors 0.02 there, 0.012 here\)"):
+        train(run, **stated, lr_colors=0.012)
+    assert [event.step for event in train(run, **stated) if isinstance(event, Stepped)] == list(range(51, 61))
+    assert RunFolder(run).read_config().coarse_until == 0.5
+    assert "finished already" in train(run, **stated)[-2].text
+
+
+def test_a_version_1_run_or_sweep_keeps_the_length_and_budget_that_its_release_chose(tmp_path, monkeypatch):
+    run, grid = tmp_path / "seed-0", tmp_path / "grid.yaml"
+    run.mkdir()
+    grid.write_text(f"capture: {SAMPLE}\npreset: fast\ndownscale: 16\nsweep: {{seed: [0]}}")
+    sizes = {"preset": "fast", "downscale": 16, "steps": 420, "max_gaussians": 10_000, "sh_degree": 3}
+    released = RunFolder(ROOT / "tests" / "fixtures" / "run-v1").read_config()
+    RunFolder(run).write_config(released.model_copy(update=sizes | {"capture": SAMPLE, "exposure": False}))
+    train_until(run, 2, preset="fast", downscale=16, steps=None, max_gaussians=None)
+    assert RunFolder(run).newest_checkpoint(pytest.fail).manifest.options.items() >= sizes.items()
+
+    monkeypatch.setattr(runner, "TRAIN", (sys.executable, "-S", "-c", ""))
+    command("sweep", grid, "--out", tmp_path)
+    assert "\ncoarse_until: 0.5\n" in (tmp_path / "logs" / "seed-0.yaml").read_text()
 
 
 def test_a_finished_version_1_run_opens_whole(tmp_path):

@@ -186,6 +186,6 @@ def test_stages_add_up_across_resumes(tmp_path, timed):
 def test_a_gpu_saves_a_quarter_only_if_it_is_worth_it(tmp_path, monkeypatch, wanted, step_seconds, save_every, saved):
     steps = []
     monkeypatch.setattr(checkpoints, "time", SimpleNamespace(monotonic=lambda: len(steps) * step_seconds))
-    monkeypatch.setattr("splatapp.train.setup.start.make_plan", lambda x, y, _, ranks: make_plan(x, y, "cuda", ranks))
+    monkeypatch.setattr("splatapp.train.setup.start.make_plan", lambda x, y, _, *rest: make_plan(x, y, "cuda", *rest))
     train(tmp_path, lambda x: isinstance(x, Stepped) and steps.append(x), **SMALL, save_every=save_every)
     assert checkpoint_steps(tmp_path) == saved and (tmp_path / "splats.ply").read_bytes() == wanted[2]

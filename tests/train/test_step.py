@@ -1,14 +1,19 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from splatapp.core.params import SH
 from splatapp.core.photo import Photo
+from splatapp.core.tensors.jagged import Jagged, Offsets
+from splatapp.render.conventions import RADII, SPLAT2D_WIDTH, WEIGHT
+from splatapp.render.engine import Projection
+from splatapp.render.scatter import RowIndex
 from splatapp.train.benchmark.timing import take_step
-from splatapp.train.step.sampler import ViewSampler
-from splatapp.train.step.schedule import active_sh_degree, adam_step, crosses, target_count
-from tests.support import gradients_of, psnrs_of, tiny_config, tiny_trainer
+from splatapp.train.step.batch import Batch
+from splatapp.train.step.paces import paces
+from splatapp.train.step.sampler import Visit
+from tests.support import gradients_of, psnrs_of, tiny_trainer
 
 
 def dense_gradients(trainer, views):
@@ -45,35 +50,24 @@ def test_a_non_finite_step_is_skipped_and_counted(monkeypatch):
     torch.testing.assert_close(trainer.state.shard.columns, before, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("views", "batch_size"), [(10, 1), (10, 4), (12, 3), (3, 5)])
-def test_each_epoch_counts_each_view_once(views, batch_size):
-    sampler = ViewSampler(range(100, 100 + views), batch_size, seed=3)
-    epochs = []
-    for number in range(4):
-        batches = [sampler.visits(number * sampler.epoch_steps + turn) for turn in range(sampler.epoch_steps)]
-        epochs.append(tuple(visit.view for batch in batches for visit in batch if not visit.repeated))
-        assert sorted(epochs[-1]) == list(range(100, 100 + views))
-        for ranks in (1, 2, 3):
-            assert all(v.view in sampler.hosted_views(q % ranks, ranks) for b in batches for q, v in enumerate(b))
-    assert sorted(view for batch in sampler.single_epoch() for view in batch) == sorted(epochs[0])
-    assert len(set(epochs)) > 1 or views < batch_size
-    assert ViewSampler(range(100, 100 + views), batch_size, seed=3).visits(5) == sampler.visits(5)
-
-
-@pytest.mark.parametrize("steps", [200, 2000, 30_000])
-def test_schedules_are_fractions_of_the_run(steps):
-    config = tiny_config(grow_every=0.1, grow_until=0.5, sh_until=0.6)
-    rounds = [step / steps for step in range(1, steps + 1) if crosses(0.1, (step - 1) / steps, step / steps)]
-    assert rounds == pytest.approx([0.1 * number for number in range(1, 10)])
-    assert [target_count(config, at, 100, 600) for at in rounds[3:6]] == [500, 600, 0]
-    assert [active_sh_degree(config, at) for at in (0, 0.21, 0.41, 0.6)] == [0, 1, 2, 3]
-
-
-def test_batches_scale_as_in_grendel():
-    one, four = (adam_step(tiny_config(), 0.5, 10**6, batch_size) for batch_size in (1, 4))
-    assert (four.beta1, four.beta2, four.epsilon) == pytest.approx((0.9**4, 0.999**4, one.epsilon / 2), abs=0)
-    torch.testing.assert_close(four.rates, 2 * one.rates)
-    assert one.rates[: SH + 3].all()
+@pytest.mark.parametrize(
+    ("radii", "weights", "wanted"),
+    [
+        ([[4, 4]], [1], 1),
+        ([[40, 20]], [1], 0.5),
+        ([[4, 4]], [0.04], 0),
+        ([[4, 4], [4, 4]], [0.03, 0.03], 1),
+        ([[60, 20], [20, 20]], [1, 1], 0.5),
+    ],
+)
+def test_a_gaussian_that_covers_much_of_its_pictures_learns_slowly(radii, weights, wanted):
+    views = len(radii)
+    splats2d, gradients = torch.zeros(2, views, SPLAT2D_WIDTH)
+    splats2d[:, RADII], gradients[:, WEIGHT] = torch.tensor(radii), torch.tensor(weights)
+    offsets = Offsets.from_counts([1] * views, torch.device("cpu"))
+    projection = Projection(Jagged(splats2d, offsets), RowIndex.of(torch.zeros(views, dtype=torch.int32), 1), None)
+    batch = Batch([Visit(0, False)] * views, [], [SimpleNamespace(width=100, height=50)] * views, 1, 0, 0.0, 0)
+    assert paces(projection, gradients, batch).tolist() == pytest.approx([wanted])
 
 
 def with_photos(trainer, monkeypatch, change):

@@ -3,6 +3,7 @@ import torch
 from scipy.spatial import KDTree
 
 from splatapp.config.strategies import STRATEGIES
+from splatapp.core.densify_stats import EPOCH_VIEW_DEGREE, VIEWS, WEIGHT_PEAK
 from splatapp.core.gaussians import from_params, rotation_matrices
 from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, MEANS, QUATS
 from splatapp.train.densify.strategies.default import nearest_distances, split
@@ -32,6 +33,18 @@ def test_the_original_resets_opacities_while_it_grows_and_not_after():
         if opacities_of(population_of(trainer)).max() < 0.0101:
             resets.append(step)
     assert resets == [3000, 6000, 9000, 12_000]
+
+
+@pytest.mark.parametrize(
+    ("grow_until", "progress", "is_tidied"), [(0.4, 0.6, True), (0.4, 0.65, False), (0.8, 0.7, True)]
+)
+def test_floaters_are_faded_only_while_a_real_surface_could_recover(grow_until, progress, is_tidied):
+    trainer = tiny_trainer(max_gaussians=10, stereo_seeds=0, grow_until=grow_until)
+    shard, trainer.state.counters.progress = trainer.state.shard, progress
+    shard.params[:, LOG_SCALES], shard.params[:, LOGIT_OPACITY] = 3.0, 2.0
+    shard.stats[:, [VIEWS, WEIGHT_PEAK, EPOCH_VIEW_DEGREE]] = torch.tensor([5, 1e4, 5])
+    trainer.strategy.refine(population_of(trainer))
+    assert [bool((shard.params[:, x] < 2).all()) for x in (LOG_SCALES, LOGIT_OPACITY)] == [is_tidied] * 2
 
 
 def test_an_edit_keeps_all_columns_together_and_gives_new_ids():

@@ -80,7 +80,7 @@ class InitOptions(OptionGroup):
         "the Gaussians of a splat file, a run or a checkpoint are taken as they are.",
     )
     stereo_seeds: Number = option(
-        0.3,
+        0.15,
         "The fraction of `max_gaussians` that may be seeded from stereo between the photos; 0 skips stereo.",
         ge=0,
         le=1,

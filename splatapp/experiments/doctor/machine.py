@@ -69,6 +69,8 @@ def cpu_finding(cores: int) -> Finding:
     features = binding.get_host_cpu_features() if platform.machine().lower() in ("x86_64", "amd64") else None
     if features is None:
         vectors = "NEON, 128-bit vectors" if re.match("arm|aarch", platform.machine().lower()) else "vectors unknown"
+    elif features.get("avx512f"):
+        vectors = "AVX-512, 512-bit vectors"
     elif features.get("avx2") and features.get("fma"):
         vectors = "AVX2, 256-bit vectors"
     else:

@@ -11,7 +11,7 @@ from splatapp.config.files import read_options
 from splatapp.config.groups.inputs import CaptureOptions
 from splatapp.config.layers import NESTED
 from splatapp.config.options import Config
-from splatapp.config.resume import recipe_differences
+from splatapp.config.resume import earlier_defaults, recipe_differences
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress, Warn
 from splatapp.experiments.sweep.grid import Cell, started_with
@@ -25,6 +25,7 @@ from splatapp.runs.placement import refuse_inside_capture
 from splatapp.system.shell import quoted
 from splatapp.train.plan import make_plan
 from splatapp.train.plugins import load_plugins
+from splatapp.train.sizing import EARLIER_SIZING, SIZING
 
 State = Literal["new", "unfinished", "finished"]
 
@@ -82,8 +83,9 @@ def _check_inputs(runs: Mapping[Path, Mapping[str, Input]], warn: Warn) -> None:
 
 
 def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
-    # Unset options depend on the device, and the run may have begun on another machine, so either device's will do.
-    wanted = [make_plan(cell.config, capture, engine, cell.config.ranks or 1).config for engine in ("cpu", "cuda")]
+    ranks = cell.config.ranks or 1
+    for device_kind in SIZING.efforts:  # which refuses options that do not suit the capture
+        make_plan(cell.config, capture, device_kind, ranks)
     if (options := started_with(folder.path)).exists() and not is_stored_config(options):
         raise InputError(f"{options}: the sweep would replace this, which it did not write. Choose another --out.")
     if not folder.path.exists() or (folder.path.is_dir() and folder.is_empty()):
@@ -92,8 +94,13 @@ def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
     if not (folder.config.is_file() and folder.is_run()):
         raise InputError(f"{folder.path}: not empty, and not a run.\nMove it, or choose another --out.")
     stored = folder.read_config()
-    if cell.config.max_gaussians is None and _gpu_chose_budget(stored, started_with(folder.path)):
-        wanted.append(wanted[1].model_copy(update={"max_gaussians": stored.max_gaussians}))
+    given = cell.config.model_copy(update=earlier_defaults(stored, cell.config))
+    # Unset options depend on the device and the release, and the run may have begun with any.
+    plans = [make_plan(given, capture, kind, ranks, x) for x in (SIZING, EARLIER_SIZING) for kind in x.efforts]
+    wanted = [plan.config for plan in plans]
+    if given.max_gaussians is None and _gpu_chose_budget(stored, started_with(folder.path)):
+        budget = {"max_gaussians": stored.max_gaussians}
+        wanted += [plan.config.model_copy(update=budget) for plan in plans if plan.device_kind == "cuda"]
     if differences := min((recipe_differences(stored, config) for config in wanted), key=len):
         raise InputError(f"{folder.path}: this run has other options ({'; '.join(differences)}).\n{way_out}")
     finished = open_finished(folder.path)

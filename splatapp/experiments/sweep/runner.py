@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from splatapp.config.files import to_yaml
+from splatapp.config.resume import earlier_defaults
 from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
@@ -50,6 +51,8 @@ class _Running:
         options = started_with(self._folder.path)
         self._log = options.with_suffix(".log")
         config = cell.config.model_copy(update={"threads": cell.config.threads or lease.threads})
+        if self._folder.config.is_file():
+            config = config.model_copy(update=earlier_defaults(self._folder.read_config(), config))
         options.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(options, to_yaml(config).encode())
         environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}

@@ -82,8 +82,9 @@ def _stepped(engine: Engine, params: Tensor, views: Sequence[_View]) -> dict[str
     grad_rows = engine.project_backward(projection, torch.cat(grad_views), 0.5)
 
     before, moments, gates = params.clone(), _noise(engine, len(params), 2, params.shape[1]), (True, False)
+    paces = (_noise(engine, len(params)) - 0.2).clamp(min=0).index_select(0, index.distinct)
     for gate in torch.tensor(gates, device=engine.device):
-        step = AdamStep(torch.ones(params.shape[1]), 0.8, 0.9, 0.1, gate, index.distinct_count)
+        step = AdamStep(torch.ones(params.shape[1]), 0.8, 0.9, 0.1, gate, index.distinct_count, paces, own_axes=True)
         engine.adam(params, moments, index.distinct, index.sum(grad_rows), step)
     columns = {f"densify stats, column {column}": values for column, values in enumerate(stats.T)}
     return {"batch gradients": index.scatter(grad_rows), "Adam": params - before, "moments": moments, **columns}

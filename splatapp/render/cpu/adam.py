@@ -24,9 +24,9 @@ _LOG_STRIDE_SCALE, _LOG_STRIDE_LIMIT = log(STRIDE_SCALE), log(STRIDE_LIMIT)
 
 
 def pack_step(step: AdamStep, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The settings [_RATES + A] as `update_block` takes them, and which of the `rows` to update."""
+    """The settings [_RATES + A] as `update_block` takes them, and the pace of each of the `rows`."""
     settings = np.concatenate([[1 - step.beta1, 1 - step.beta2, step.epsilon, step.own_axes], step.rates.numpy()])
-    return settings.astype(np.float32), np.ones(rows, bool) if step.seen is None else step.seen.numpy()
+    return settings.astype(np.float32), np.ones(rows, np.float32) if step.paces is None else step.paces.numpy()
 
 
 def adam(params: np.ndarray, moments: np.ndarray, index: np.ndarray, gradients: np.ndarray, step: AdamStep) -> None:
@@ -35,12 +35,12 @@ def adam(params: np.ndarray, moments: np.ndarray, index: np.ndarray, gradients: 
 
 
 @inlined
-def list_seen(task: int, index: np.ndarray, seen: np.ndarray, rows: Pointer, ids: Pointer) -> int:
-    """Write the task's rows that were seen and their entries of `index`, and return how many there are."""
+def list_moving(task: int, index: np.ndarray, paces: np.ndarray, rows: Pointer, ids: Pointer) -> int:
+    """Write the task's rows that have a pace and their entries of `index`, and return how many there are."""
     count = 0
     for row in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(index))):
         rows[count], ids[count] = row, index[row]
-        count += seen[row]
+        count += paces[row] > 0
     return count
 
 
@@ -65,6 +65,8 @@ def _change(gradient: Lanes, firsts: Pointer, seconds: Pointer, column: int, set
 def update_block(
     params: np.ndarray,  # [N, P]
     moments: np.ndarray,  # [N, 2, P]
+    paces: np.ndarray,  # [U]
+    rows: Pointer,  # the block's places in `paces`
     ids: Pointer,  # of the block's Gaussians, and then of those that will follow
     remaining: int,  # how many `ids` there are
     gaussian: Block,  # the first SH columns of the block's params
@@ -90,10 +92,11 @@ def update_block(
             prefetch(moments, 2 * ahead + stride + column)
         parameters, firsts = at(params, ids[lane] * stride), at(moments, 2 * ids[lane] * stride)
         seconds, own = at(firsts, stride), at(gradients, starts[lane])
-        store(heads, lane * WIDTH, _change(load(heads, lane * WIDTH), firsts, seconds, 0, at(settings, 0)))
+        pace = paces[rows[lane]]
+        store(heads, lane * WIDTH, _change(load(heads, lane * WIDTH), firsts, seconds, 0, at(settings, 0)) * pace)
         for column in range(WIDTH, columns, WIDTH):
             change = _change(load(own, column), firsts, seconds, column, at(settings, 0))
-            store(parameters, column, load(parameters, column) - change)
+            store(parameters, column, load(parameters, column) - change * pace)
 
     read_block(heads, places, WIDTH, head)
     if settings[_OWN_AXES]:
@@ -115,7 +118,7 @@ def _adam(
     index: np.ndarray,  # [U]
     gradients: np.ndarray,  # [U, A]
     settings: np.ndarray,
-    seen: np.ndarray,  # [U] bool
+    paces: np.ndarray,  # [U]
 ) -> None:
     gaussian, places = wide.stack_block(SH), viewed_as(wide.stack_block(2), np.int64)
     rows, ids = viewed_as(wide.stack_block(LIST_VECTORS), np.int64), viewed_as(wide.stack_block(LIST_VECTORS), np.int64)
@@ -123,10 +126,11 @@ def _adam(
         task = next_task(counter)
         if task >= tasks:
             return
-        total = list_seen(task, index, seen, rows, ids)
+        total = list_moving(task, index, paces, rows, ids)
         for first in range(0, total, wide.WIDTH):
             count = min(wide.WIDTH, total - first)
             point_at_rows(places, at(ids, first), count, params.shape[1])
             read_block(at(params, 0), places, SH, gaussian)
             point_at_rows(places, at(rows, first), count, gradients.shape[1])
-            update_block(params, moments, at(ids, first), total - first, gaussian, at(gradients, 0), places, settings)
+            own_rows, own_ids, left = at(rows, first), at(ids, first), total - first
+            update_block(params, moments, paces, own_rows, own_ids, left, gaussian, at(gradients, 0), places, settings)

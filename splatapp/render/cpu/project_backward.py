@@ -6,7 +6,7 @@ from torch import Tensor
 
 from splatapp.core.params import MAX_PARAMS_WIDTH, params_width, sh_count
 from splatapp.render.conventions import SPLAT2D_WIDTH
-from splatapp.render.cpu.adam import LIST_VECTORS, ROWS_PER_TASK, list_seen, pack_step, update_block
+from splatapp.render.cpu.adam import LIST_VECTORS, ROWS_PER_TASK, list_moving, pack_step, update_block
 from splatapp.render.cpu.footprint import PACKED_CAMERA_WIDTH, footprint, footprint_backward
 from splatapp.render.cpu.project import read_gaussians
 from splatapp.render.cpu.shading import shade_backward
@@ -90,7 +90,7 @@ def _descend(
     index: np.ndarray,  # [M]
     grad_splats2d: np.ndarray,  # [M, SPLAT2D_WIDTH]
     settings: np.ndarray,
-    seen: np.ndarray,  # [M] bool
+    paces: np.ndarray,  # [M]
 ) -> None:
     gaussian, result = wide.stack_block(MAX_PARAMS_WIDTH), wide.stack_block(MAX_PARAMS_WIDTH)
     row, places = wide.stack_block(SPLAT2D_WIDTH), viewed_as(wide.stack_block(2), np.int64)
@@ -102,7 +102,7 @@ def _descend(
         task = next_task(counter)
         if task >= tasks:
             return
-        total = list_seen(task, index, seen, rows, ids)
+        total = list_moving(task, index, paces, rows, ids)
         for first in range(0, total, wide.WIDTH):
             count = min(wide.WIDTH, total - first)
             point_at_rows(places, at(ids, first), count, params.shape[1])
@@ -112,4 +112,5 @@ def _descend(
             _block_backward(gaussian, at(camera, 0), coefficients, row, result)
             point_at_run(places, 0, count, columns)
             write_block(gradients, places, columns, result)
-            update_block(params, moments, at(ids, first), total - first, gaussian, gradients, places, settings)
+            own_rows, own_ids, left = at(rows, first), at(ids, first), total - first
+            update_block(params, moments, paces, own_rows, own_ids, left, gaussian, gradients, places, settings)

@@ -52,8 +52,8 @@ def photometric_loss(image: Tensor, target: Tensor, weights: LossWeights) -> Ten
 
 def adam_rows(params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
     columns, gate = gradients.shape[1], step.gate
-    if step.seen is not None:
-        gate = step.seen[:, None] if gate is None else gate & step.seen[:, None]
+    paces = gradients.new_ones(1, 1) if step.paces is None else step.paces[:, None]
+    gate = paces > 0 if gate is None else gate & (paces > 0)
     if step.own_axes:
         geometry = params[:, : QUATS.stop].index_select(0, index)
         axes = rotation_matrices(geometry[:, QUATS])  # [U, 3, 3], in columns
@@ -64,7 +64,7 @@ def adam_rows(params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor,
     first, second = before[:, 0].lerp(gradients, 1 - step.beta1), before[:, 1].lerp(gradients.square(), 1 - step.beta2)
     after = torch.stack([_gated(gate, first, before[:, 0]), _gated(gate, second, before[:, 1])], 1)
     in_use.index_copy_(0, index.long(), after)
-    change = first / (second.sqrt() + step.epsilon) * -uploaded(step.rates.to(params.dtype), params.device)
+    change = first / (second.sqrt() + step.epsilon) * -uploaded(step.rates.to(params.dtype), params.device) * paces
     if step.own_axes:
         strides = (geometry[:, LOG_SCALES].exp() / STRIDE_SCALE).pow(STRIDE_POWER).clamp(1 / STRIDE_LIMIT, STRIDE_LIMIT)
         change[:, MEANS] = (axes * (change[:, MEANS] * strides)[:, None]).sum(2)

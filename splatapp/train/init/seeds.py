@@ -30,7 +30,7 @@ from splatapp.train.init.stereo import FAR, depth_maps
 from splatapp.train.scene import Scene
 from splatapp.train.shard import Shard
 
-_MOST_FROM_CAPTURE = 0.4  # of the budget, which leaves room to grow
+_MOST_FROM_CAPTURE = 0.6  # of the budget, which leaves room to grow
 _SAMPLED_POINTS = 10_000
 _FEWEST_CONSIDERED, _CONSIDERED_BUDGETS = 500_000, 2  # of a huge cloud: each point is tested against every camera
 _LONE_SCALE = 0.1  # for a seed with no neighbour

@@ -9,7 +9,7 @@ from typing import Any
 from splatapp.capture.images.listing import some_of
 from splatapp.config.files import Options, merge_options
 from splatapp.config.options import Config
-from splatapp.config.resume import as_resumed, recipe_differences
+from splatapp.config.resume import as_resumed, earlier_defaults, recipe_differences
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
 from splatapp.parallel.group import Group
@@ -21,6 +21,7 @@ from splatapp.runs.metrics import Metrics
 from splatapp.runs.refinement import keep_init, source_name
 from splatapp.system.shell import quoted
 from splatapp.train.job import Job
+from splatapp.train.sizing import EARLIER_SIZING, SIZING, Sizing
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def find_existing_run(
     job: Job,
     fingerprint: str,
     plugins: Mapping[str, Input],
-    resolve: Callable[[Config], Config],
+    resolve: Callable[[Config, Sizing], Config],
     inherit: Sequence[str],
     warn: Warn,
 ) -> ExistingRun:
@@ -77,7 +78,7 @@ def find_existing_run(
     if folder.is_empty():
         return ExistingRun()
     foreign = [] if folder.has_progress() else folder.foreign_files()
-    if foreign and not (foreign == [folder.config] and _states(folder, resolve(job.config))):
+    if foreign and not (foreign == [folder.config] and _states(folder, resolve(job.config, SIZING))):
         raise _in_the_way(folder, foreign)
     if not folder.config.is_file():
         raise InputError(f"{folder.path}: not empty, and not a run.\n{_way_out(folder)}")
@@ -86,7 +87,12 @@ def find_existing_run(
     source = source_name(folder, job.config.init)
     if source and stored.init and stored.init.name.startswith(f"init-{source}-"):
         inherited["init"] = stored.init  # this is the command that began a refinement in place
-    wanted = resolve(job.config.model_copy(update=inherited))
+    inherited |= earlier_defaults(stored, job.config)
+    given = job.config.model_copy(update=inherited)
+    wanted = resolve(given, SIZING)
+    if recipe_differences(stored, wanted) and not recipe_differences(stored, earlier := resolve(given, EARLIER_SIZING)):
+        wanted = earlier
+        inherited |= {name: getattr(earlier, name) for name in ("steps", "max_gaussians", "downscale")}
     metrics = folder.read_metrics()
     checkpoint = None if metrics else folder.newest_checkpoint(warn)
     manifest = checkpoint.manifest if checkpoint else None

@@ -21,6 +21,7 @@ from splatapp.train.plugins import Plugins, load_plugins
 from splatapp.train.setup.claim import claiming
 from splatapp.train.setup.existing_run import ExistingRun, find_existing_run, run_to_replace
 from splatapp.train.setup.trainer import Trainer, build_trainer
+from splatapp.train.sizing import SIZING, Sizing
 
 
 def start_job(
@@ -47,8 +48,8 @@ def start_job(
     for note in (*map(Note, capture.notes), *(Note(text, warning=True) for text in capture.warnings)):
         listen(note)
 
-    def plan_for(options: Config) -> Plan:
-        return make_plan(options, capture, engine.device_kind, max(group.size, config.ranks or 1))
+    def plan_for(options: Config, sizing: Sizing = SIZING) -> Plan:
+        return make_plan(options, capture, engine.device_kind, max(group.size, config.ranks or 1), sizing)
 
     existing = ExistingRun()
     if group.rank == 0 and not job.dry_run:
@@ -58,7 +59,7 @@ def start_job(
         else:
             inherit = ("batch_size",) if engine.free_memory() is None else ("batch_size", "max_gaussians")
             existing = find_existing_run(
-                folder, job, capture.fingerprint, plugins.inputs, lambda x: plan_for(x).config, inherit, warn
+                folder, job, capture.fingerprint, plugins.inputs, lambda *x: plan_for(*x).config, inherit, warn
             )
     existing = existing.broadcast(group)
     if existing.metrics:

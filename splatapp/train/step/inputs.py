@@ -71,7 +71,7 @@ class StepInputs:
     def fixed_settings(self) -> Hashable:
         s, adam = self.settings, self.settings.adam
         of_adam = adam.beta1, adam.beta2, adam.epsilon, adam.own_axes
-        return s.sh_degree, s.antialiased, s.sparse_adam, of_adam, self.batch.shrink
+        return s.sh_degree, s.antialiased, s.sparse_adam, s.economy, of_adam, self.batch.shrink
 
     @property
     def layout(self) -> Hashable:

@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from splatapp.core.densify_stats import SEEN_WEIGHT
 from splatapp.core.tensors.jagged import Jagged
-from splatapp.render.conventions import WEIGHT
 from splatapp.render.engine import Engine, FusingEngine, Projection, StatsStep
 from splatapp.train.corrections.poses import POSE, pose_gradients
 from splatapp.train.shard import Shard
@@ -17,6 +15,7 @@ from splatapp.train.step.buffers import Buffers
 from splatapp.train.step.collectives import StepCollectives
 from splatapp.train.step.inputs import StepInputs
 from splatapp.train.step.objective import Objective
+from splatapp.train.step.paces import paces
 from splatapp.train.step.status import StepStatus, pack
 
 
@@ -43,7 +42,7 @@ def train_step(
     engine, shard, settings = runtime.engine, state.shard, inputs.settings
     fused = isinstance(engine, FusingEngine) and not _needs_grad_params(objective, state, inputs)
     gradients = differentiate(runtime, objective, state, inputs, buffers, collectives, to_params=not fused)
-    seen = _seen(gradients, inputs.batch.shrink) if settings.sparse_adam else None
+    pace = paces(gradients.projection, gradients.grad_splats2d, inputs.batch) if settings.sparse_adam else None
     checksum, from_host = gradients.grad_splats2d.sum(), inputs.numbers.status
     status = collectives.all_reduce(
         pack(gradients.loss, checksum, buffers.usage(), from_host, gradients.grad_corrections)
@@ -51,7 +50,7 @@ def train_step(
     gate, index = status.is_usable, gradients.projection.index
     _accumulate_stats(engine, shard, inputs.batch, gradients, gate)
 
-    adam = replace(settings.adam, rates=inputs.numbers.rates, gate=gate, count=index.distinct_count, seen=seen)
+    adam = replace(settings.adam, rates=inputs.numbers.rates, gate=gate, count=index.distinct_count, paces=pace)
     rows, grad_params = index.distinct, gradients.grad_params
     if grad_params is None:
         assert isinstance(engine, FusingEngine)
@@ -103,11 +102,6 @@ def _needs_grad_params(objective: Objective, state: TrainState, inputs: StepInpu
     """Whether anything has to be done with them before Adam."""
     is_plain = len(inputs.batch) == 1 and inputs.settings.sparse_adam
     return not is_plain or bool(objective.regularisers) or POSE in state.corrections.learnt
-
-
-def _seen(gradients: Gradients, shrink: int) -> Tensor:  # [U] bool
-    """Which of the projected Gaussians show in the batch's pictures. The rest are hidden, or too faint to matter."""
-    return gradients.projection.index.sum(gradients.grad_splats2d[:, WEIGHT, None])[:, 0] >= SEEN_WEIGHT / shrink**2
 
 
 def _accumulate_stats(engine: Engine, shard: Shard, batch: Batch, gradients: Gradients, gate: Tensor) -> None:

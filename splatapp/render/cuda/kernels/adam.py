@@ -1,6 +1,5 @@
 """Adam over the rows that a step saw and the colour bands in use, in one pass."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -18,9 +17,9 @@ _ROWS = 16
 def adam_rows(params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:
     assert moments.is_contiguous() and gradients.shape == (len(index), len(step.rates))
     gradients, rates = gradients.contiguous(), uploaded(step.rates.float(), params.device)
-    seen = torch.ones_like(index, dtype=torch.bool) if step.seen is None else step.seen
+    paces = gradients.new_ones(len(index)) if step.paces is None else step.paces.contiguous()
     launch(
-        _adam, (programs(len(index), _ROWS),), params, moments, index.contiguous(), gradients, rates, seen.contiguous(),
+        _adam, (programs(len(index), _ROWS),), params, moments, index.contiguous(), gradients, rates, paces,
         *row_limits(step.gate, step.count, index), eighths(params), eighths(gradients),
         float(1 - step.beta1), float(1 - step.beta2), float(step.epsilon), int(step.own_axes),
         block=_ROWS, widest=MAX_PARAMS_WIDTH,
@@ -55,14 +54,16 @@ def _stride(log_scale: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(stride, 1 / c.STRIDE_LIMIT), c.STRIDE_LIMIT)
 
 
-@triton.jit(do_not_specialize=["index", "seen", "gate", "limit", "count", "params_eighths", "used_eighths", "own_axes"])
+@triton.jit(
+    do_not_specialize=["index", "paces", "gate", "limit", "count", "params_eighths", "used_eighths", "own_axes"]
+)
 def _adam(
     gaussians: tl.tensor,  # [N, P]
     moments: tl.tensor,  # [N, 2, P]
     index: tl.tensor,  # [count]
     gradients: tl.tensor,  # [count, A]
     rates: tl.tensor,  # [A]
-    seen: tl.tensor,  # [count] bool
+    paces: tl.tensor,  # [count]
     gate: tl.tensor,
     limit: tl.tensor,
     count: tl.tensor,
@@ -79,7 +80,8 @@ def _adam(
     rows, columns = program_rows(block)[:, None], tl.arange(0, widest)[None, :]
     stride, used = params_eighths * 8, used_eighths * 8
     live = rows < rows_in_use(gate, limit, count)
-    live &= tl.load(seen + rows, mask=live, other=0) != 0
+    pace = tl.load(paces + rows, mask=live, other=0.0)
+    live &= pace > 0.0
     mask = live & (columns < used)
     starts = tl.load(index + rows, mask=live, other=0).to(tl.int64) * stride
     parameters, firsts = gaussians + starts + columns, moments + 2 * starts + columns
@@ -95,7 +97,7 @@ def _adam(
     second += (gradient * gradient - second) * second_rate
     tl.store(firsts, first, mask=mask)
     tl.store(firsts + stride, second, mask=mask)
-    change = rate * (first / (tl.sqrt(second) + epsilon))
+    change = rate * (first / (tl.sqrt(second) + epsilon)) * pace
     x, y, z = _mean(change)
     strides = x * _stride(_column(values, 3)), y * _stride(_column(values, 4)), z * _stride(_column(values, 5))
     change = tl.where(turned, _spread(from_axes(axes, strides), columns), change)

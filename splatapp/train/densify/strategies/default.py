@@ -13,14 +13,17 @@ from splatapp.train.densify.strategy import Strategy, opacities_of
 # Of the distance to the nearest camera. A larger Gaussian next to a camera is smeared over its whole picture.
 _LARGEST_SCALE = 0.2
 _FLOATER_AREA = 0.01  # the share of a photo above which a Gaussian is faded
+_TIDY_UNTIL = 0.62  # later in the run, the rates are too low for a real surface to recover from fading
 _PAIRS_AT_ONCE = 1 << 22
 _FADE_PER_VIEW, _MOST_FADE = 0.97, 0.7
 _SHRINK_ALONG, _SHRINK_ACROSS, _OPACITY_SHARE = 0.6, 0.9, 0.7
-_SECOND_MOMENT_KEPT = 0.03  # from none, a half's first steps would be 20 times its usual ones
+_SECOND_MOMENT_KEPT = 0.15  # from none, a half's first steps would be 20 times its usual ones
 
 
 class DefaultStrategy(Strategy):
     def refine(self, population: Population) -> None:
+        if not population.target and population.progress > _TIDY_UNTIL:
+            return
         self._cap_scales(population.gaussians)
         self._fade_floaters(population)
         if not population.target:
