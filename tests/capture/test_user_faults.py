@@ -204,7 +204,8 @@ def test_14_a_fragment_is_passed_over_or_refused(tmp_path):
 
 @pytest.mark.parametrize("points", [0, None], ids=["none", "too many"])
 def test_15_seeds_fit_the_budget_whatever_the_cloud(tmp_path, points):
-    trainer = tiny_trainer(capture=moved_sample(tmp_path, points=points), max_gaussians=500, downscale=12)
+    capture = moved_sample(tmp_path, points=points)
+    trainer = tiny_trainer(capture=capture, max_gaussians=500, downscale=12, stereo_seeds=0.3)
     means = trainer.state.shard.params[:, MEANS].double().numpy()
     assert 100 <= len(means) <= 500 and len(trainer.scene.capture.points) in (0, 4032)
     assert np.any([locate(camera, means)[2] for camera in trainer.scene.cameras], axis=0).all()

@@ -75,7 +75,7 @@ def test_offsets_bound_for_a_gpu_ask_for_pinned_memory_and_do_not_block(monkeypa
     monkeypatch.setattr(torch, "tensor", lambda values, dtype, **how: asked.update(how) or make(values, dtype=dtype))
     monkeypatch.setattr(torch.Tensor, "to", lambda tensor, _, **how: asked.update(how) or tensor)
     Offsets.from_counts([1, 2], torch.device("cuda"))
-    assert asked == {"pin_memory": True, "non_blocking": True}
+    assert asked == {"device": "cpu", "pin_memory": True, "non_blocking": True}
 
 
 @pytest.mark.cuda

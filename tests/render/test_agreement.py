@@ -1,6 +1,5 @@
 """Every engine against the reference."""
 
-
 import numpy as np
 import pytest
 import torch

@@ -23,7 +23,7 @@ RECIPES = {
     "plain": {},
     "corrections": {"exposure": True, "refine_poses": True, "batch_size": 3, "antialiased": True},
     "mcmc": {"strategy": "mcmc", "sparse_adam": False},
-    "half size first": {"downscale": 2, "steps": 24, "coarse_until": 0.55, "grow_every": 0.9},
+    "half size first": {"downscale": 2, "steps": 34, "coarse_until": 0.55, "grow_every": 0.9},
 }
 
 

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.scorer import score_ply
 from splatapp.capture.capture import open_capture
+from splatapp.render.reference.engine import ReferenceEngine
 from splatapp.runs.folder import RunFolder
 from tests.support import SAMPLE, gradients_of, metrics_of, tiny_trainer, train, train_until
 from tests.train.captures import moved_sample
@@ -66,18 +67,19 @@ def test_antialiasing_keeps_the_picture_right_at_a_third_of_the_size(tmp_path):
 
 
 def test_gradients_match_finite_differences(engine):
-    options = {"l1_weight": 0, "ssim_weight": 0, "max_gaussians": 100, "downscale": 10}
-    trainer = tiny_trainer(engine, exposure=True, refine_poses=True, **options)
-    noise = torch.randn(len(trainer.state.shard), 7, generator=torch.manual_seed(0))
-    trainer.state.shard.params[:, 3:10] += 0.4 * noise.to(engine.device)
-    trainer.state.shard.params[:, 10] = -2.0  # faint, so that a change of order in depth hardly shows
+    """The differences are taken in float64, over a step too short to cross a threshold."""
+    options = {"l1_weight": 0, "ssim_weight": 0, "max_gaussians": 100, "downscale": 10, "sparse_adam": False}
+    trainer, exact = (tiny_trainer(x, exposure=True, refine_poses=True, **options) for x in (engine, ReferenceEngine()))
+    params = trainer.state.shard.params
+    params[:, 3:10] += 0.4 * torch.randn(len(params), 7, generator=torch.manual_seed(0)).to(engine.device)
+    exact.state.shard.columns["params"] = params.cpu().double()
     gradient, numeric = gradients_of(trainer, [3], 0).grad_corrections[0].cpu().numpy(), np.zeros(9)
     for column in range(9):
         for sign in (1, -1):
-            trainer.state.corrections.values[3] = sign * 3e-3 * np.eye(9)[column]
-            numeric[column] += sign * float(gradients_of(trainer, [3], 0).loss) / 6e-3
+            exact.state.corrections.values[3] = sign * 1e-7 * np.eye(9)[column]
+            numeric[column] += sign * float(gradients_of(exact, [3], 0).loss) / 2e-7
     for part in (GAINS, POSE):
-        assert np.linalg.norm(gradient[part] - numeric[part]) < 0.1 * np.linalg.norm(numeric[part])
+        assert np.linalg.norm(gradient[part] - numeric[part]) < 5e-3 * np.linalg.norm(numeric[part])
 
 
 def test_corrections_and_mcmc_survive_a_resume(tmp_path):

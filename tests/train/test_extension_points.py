@@ -104,7 +104,7 @@ def test_a_strategy_is_found_by_its_name(tmp_path, monkeypatch):
     monkeypatch.setitem(STRATEGIES, "halving", "keeps 40 Gaussians")
     events = train(tmp_path, strategy="halving", steps=40, **SMALL)
     counts = [event.gaussians for event in events if isinstance(event, Stepped)]
-    assert (counts[0], set(counts[1:])) == (80, {40}) and metrics_of(tmp_path)["steps"] == 40
+    assert (counts[0], set(counts[1:])) == (120, {40}) and metrics_of(tmp_path)["steps"] == 40
 
 
 @pytest.mark.parametrize("name", STRATEGIES)

@@ -60,9 +60,10 @@ def test_densification_that_runs_out_of_memory_stops_and_training_goes_on(tmp_pa
     assert metrics_of(tmp_path)["steps"] == 120 and metrics_of(tmp_path)["psnr"] > 19
 
 
-@pytest.mark.parametrize("stage", ["project", "rasterise", "project_backward", "adam"])
+@pytest.mark.parametrize("stage", ["project", "rasterise", "descend", "project_backward", "adam"])
 def test_a_step_that_runs_out_leaves_a_checkpoint_that_a_lower_budget_resumes(tmp_path, monkeypatch, stage):
     events, small = [], {"steps": 30, "downscale": 16, "stereo_seeds": 0}
+    small["batch_size"] = 2 if stage in ("project_backward", "adam") else 1  # one view takes both in `descend`
     with monkeypatch.context() as patch:
         once = failing(getattr(CpuEngine, stage), lambda *_: len(events) == 20 and not events.append(None))
         patch.setattr(CpuEngine, stage, once)

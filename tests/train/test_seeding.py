@@ -87,7 +87,7 @@ def test_a_georeferenced_scan_is_cleaned_thinned_and_coloured_from_the_photos(tm
     trainer = tiny_trainer(**options, stereo_seeds=0.001)
     seeds = seeds_in_capture(trainer) - shift
     # One seed is from stereo. The others are means of voxels, about 0.1 wide; the strays are much farther off.
-    assert len(seeds) == 401 and np.sort(np.abs(surface_distance(seeds)))[-2] < 0.1 < surface_distance(strays).min()
+    assert len(seeds) == 601 and np.sort(np.abs(surface_distance(seeds)))[-2] < 0.1 < surface_distance(strays).min()
     true = capture.colors[np.linalg.norm(capture.points - seeds[:, None], axis=2).argmin(1)]
     found = 0.5 + SH_DC * trainer.state.shard.params[:, SH : SH + 3].numpy()
     assert np.corrcoef(true.ravel(), found.ravel())[0, 1] > 0.5

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from splatapp.runs.manifest import FIXED_CORRECTION_COLUMNS, CorrectionsRecord
+from splatapp.train.step.schedule import cooled
 
-_FINAL_RATE_SHARE = 0.05
+_FINAL_RATE_SHARE = 0.02
 _BETAS = (0.5, 0.95)  # a photo is visited once an epoch, so Adam's memory has to be short
 
 
@@ -53,7 +54,8 @@ class Corrections:
         for moment, beta, sample in zip(self._moments[view], _BETAS, (gradient, gradient**2), strict=True):
             moment += (1 - beta) * (sample - moment)
             unbiased.append(moment / (1 - beta ** self._visits[view]))
-        self.values[view] -= self._rates * _FINAL_RATE_SHARE**progress * unbiased[0] / (np.sqrt(unbiased[1]) + 1e-15)
+        rates = self._rates * cooled(_FINAL_RATE_SHARE, progress)
+        self.values[view] -= rates * unbiased[0] / (np.sqrt(unbiased[1]) + 1e-15)
 
     def recentre(self) -> None:
         values = self.values[self._train_views]

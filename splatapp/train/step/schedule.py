@@ -67,8 +67,12 @@ def means_rate(config: Config, progress: float) -> float:
 def _decay(config: Config, final: float, progress: float, exponential_share: float = 0.0) -> float:
     """From 1 to `final`. A share of its logarithm is spread over the whole run, and the rest is the cool-down."""
     share = 1.0 if config.lr_schedule == "exponential" else exponential_share
-    cooled = max(0.0, progress - _COOLDOWN_FROM) / (1 - _COOLDOWN_FROM)
-    return final ** (share * progress) * (1 + (final ** (1 - share) - 1) * cooled)
+    return final ** (share * progress) * cooled(final ** (1 - share), progress)
+
+
+def cooled(final: float, progress: float) -> float:
+    """1 until the cool-down begins, and then in a straight line to `final`."""
+    return 1 + (final - 1) * max(0.0, progress - _COOLDOWN_FROM) / (1 - _COOLDOWN_FROM)
 
 
 def adam_step(config: Config, progress: float, updates: int, batch_size: int, unit: float = 1.0) -> AdamStep:
