@@ -7,12 +7,12 @@ from splatapp.capture.capture import Capture
 from splatapp.capture.split import split_views
 from splatapp.config.options import Config
 from splatapp.config.resolved import ResolvedConfig
+from splatapp.config.sizing import SIZING, Sizing
 from splatapp.core.camera import Camera, downscaled
 from splatapp.core.errors import InputError
 from splatapp.core.params import params_width, sh_columns
 from splatapp.system.folders import located
 from splatapp.system.memory import gigabytes, total_memory_bytes
-from splatapp.train.sizing import SIZING, Sizing
 
 _SMALLEST_SIDE = 8
 _PRUNE_OPACITY, _PAPERS_PRUNE_OPACITY = 0.05, 0.005
@@ -61,7 +61,7 @@ class Plan:
 
 def make_plan(config: Config, capture: Capture, device_kind: str, ranks: int, sizing: Sizing = SIZING) -> Plan:
     effort, count = sizing.efforts[device_kind], len(capture.views)
-    longer, denser, larger = sizing.presets[config.preset]
+    longer, denser, larger, fewest = sizing.presets[config.preset]
     holdout, test_views = split_views(config.holdout, capture)
     train_views = tuple(sorted(set(range(count)) - set(test_views)))
 
@@ -78,8 +78,8 @@ def make_plan(config: Config, capture: Capture, device_kind: str, ranks: int, si
             )
 
     batch_size = config.batch_size or ranks
-    photos_trained = _clamp(effort.epochs * len(train_views), effort.photos_trained)
-    steps = None if config.time_limit else config.steps or math.ceil(longer * photos_trained / batch_size)
+    photos_trained = max(fewest, longer * _clamp(effort.epochs * len(train_views), effort.photos_trained))
+    steps = None if config.time_limit else config.steps or math.ceil(photos_trained / batch_size)
     pixels = sum(cameras[view].width * cameras[view].height for view in train_views)
     detail = _clamp(int(effort.density * pixels**0.75), effort.gaussians)
     max_gaussians = config.max_gaussians or int(round(denser * detail, -3))

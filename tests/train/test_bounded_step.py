@@ -23,7 +23,7 @@ RECIPES = {
     "plain": {},
     "corrections": {"exposure": True, "refine_poses": True, "batch_size": 3, "antialiased": True},
     "mcmc": {"strategy": "mcmc", "sparse_adam": False},
-    "half size first": {"downscale": 2, "steps": 34, "coarse_until": 0.55, "grow_every": 0.9},
+    "half size first": {"downscale": 2, "steps": 24, "coarse_until": 0.55, "grow_every": 0.9},
 }
 
 
@@ -41,17 +41,16 @@ class Counting(CallAgain):
 @pytest.fixture
 def overflows(monkeypatch):
     """Room that is cut down every few steps, so that steps overflow all through a run. Lists those that did."""
-    found, note, clear = [], CapacityPlanner.note, BoundedStepper.clear_overflow
+    found, for_step, clear = [], CapacityPlanner.for_step, BoundedStepper.clear_overflow
+    calls = itertools.count()
 
-    notes = itertools.count()
-
-    def forgetful(planner, needed):
-        note(planner, needed)
-        if next(notes) % 29 == 28:
-            planner._room, planner._peak = np.array(needed) * 0.7, np.zeros(2)
+    def forgetful(planner, *model):
+        if next(calls) % 29 == 28:
+            planner._room = np.minimum(planner._room, 0.7 * planner._peak if planner._peak.all() else np.inf)
+        return for_step(planner, *model)
 
     monkeypatch.setattr(capacity, "_FIRST_PAIRS_PER_GAUSSIAN", 0.1)
-    monkeypatch.setattr(CapacityPlanner, "note", forgetful)
+    monkeypatch.setattr(CapacityPlanner, "for_step", forgetful)
     monkeypatch.setattr(BoundedStepper, "clear_overflow", lambda stepper: (found.append(1), clear(stepper)))
     return found
 

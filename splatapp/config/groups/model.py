@@ -15,8 +15,8 @@ class BudgetOptions(OptionGroup):
     preset: Literal["fast", "balanced", "quality"] = option(
         "balanced",
         "Scales `steps`, `max_gaussians` and `downscale` where they are unset. Compared with `balanced`, `fast` has "
-        "a third of the steps and half the Gaussians and pixels, and `quality` has 2.5 times the steps, 1.5 times "
-        "the Gaussians and up to 3 times the pixels.",
+        "0.2 of the steps, 0.3 of the Gaussians and up to half the pixels. `quality` has 1.5 times the steps, on at "
+        "least 5,000 photos in all, twice the Gaussians and up to 3 times the pixels.",
     )
     time_limit: Duration | None = option(
         None,
@@ -26,7 +26,7 @@ class BudgetOptions(OptionGroup):
     )
     steps: Whole | None = option(
         None,
-        "The number of optimiser steps, each on `batch_size` photos. If unset, it is enough for 30 epochs on a CPU "
+        "The number of optimiser steps, each on `batch_size` photos. If unset, it is enough for 20 epochs on a CPU "
         "or 60 on a GPU. Steps times `batch_size` is kept from 800 to 10,000 on a CPU and from 7,000 to 60,000 on a "
         "GPU, and then scaled by `preset`.",
         ge=1,
@@ -34,8 +34,8 @@ class BudgetOptions(OptionGroup):
     max_gaussians: Whole | None = option(
         None,
         "The budget: a hard limit on the number of Gaussians over all ranks, initial ones included. If unset, it "
-        "follows the pixels in the training photos, from 20,000 to 500,000 on a CPU or 100,000 to 3 million on a "
-        "GPU, scaled by `preset` and cut to what a GPU's memory holds.",
+        "follows the pixels in the training photos, from 20,000 to 1.25 million on a CPU or 100,000 to 3 million on "
+        "a GPU, scaled by `preset` and cut to what a GPU's memory holds.",
         ge=1,
         lt=2**63,
         on_resume=OnResume.LOWER,

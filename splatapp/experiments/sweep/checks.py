@@ -12,6 +12,7 @@ from splatapp.config.groups.inputs import CaptureOptions
 from splatapp.config.layers import NESTED
 from splatapp.config.options import Config
 from splatapp.config.resume import earlier_defaults, recipe_differences
+from splatapp.config.sizing import EARLIER_SIZING, SIZING
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress, Warn
 from splatapp.experiments.sweep.grid import Cell, started_with
@@ -25,7 +26,6 @@ from splatapp.runs.placement import refuse_inside_capture
 from splatapp.system.shell import quoted
 from splatapp.train.plan import make_plan
 from splatapp.train.plugins import load_plugins
-from splatapp.train.sizing import EARLIER_SIZING, SIZING
 
 State = Literal["new", "unfinished", "finished"]
 

@@ -10,6 +10,7 @@ from splatapp.capture.images.listing import some_of
 from splatapp.config.files import Options, merge_options
 from splatapp.config.options import Config
 from splatapp.config.resume import as_resumed, earlier_defaults, recipe_differences
+from splatapp.config.sizing import EARLIER_SIZING, SIZING, Sizing
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
 from splatapp.parallel.group import Group
@@ -21,7 +22,6 @@ from splatapp.runs.metrics import Metrics
 from splatapp.runs.refinement import keep_init, source_name
 from splatapp.system.shell import quoted
 from splatapp.train.job import Job
-from splatapp.train.sizing import EARLIER_SIZING, SIZING, Sizing
 
 
 @dataclass(frozen=True)

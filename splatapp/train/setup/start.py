@@ -4,6 +4,7 @@ from contextlib import ExitStack, nullcontext
 
 from splatapp.capture.capture import Capture, open_capture
 from splatapp.config.options import Config
+from splatapp.config.sizing import SIZING, Sizing
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress
 from splatapp.parallel.group import Group
@@ -21,7 +22,6 @@ from splatapp.train.plugins import Plugins, load_plugins
 from splatapp.train.setup.claim import claiming
 from splatapp.train.setup.existing_run import ExistingRun, find_existing_run, run_to_replace
 from splatapp.train.setup.trainer import Trainer, build_trainer
-from splatapp.train.sizing import SIZING, Sizing
 
 
 def start_job(
