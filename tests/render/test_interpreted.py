@@ -1,6 +1,6 @@
 """Our GPU kernels in Triton's interpreter, on the smaller cases of the tests that every engine passes.
 
-With SPLATAPP_INTERPRET=1, `test_agreement.py` runs all of its cases on them.
+With SPLATAPP_INTERPRET=1, `test_adam.py` and `test_agreement.py` run all of their cases on them.
 """
 
 import pytest
