@@ -83,9 +83,9 @@ def _check_inputs(runs: Mapping[Path, Mapping[str, Input]], warn: Warn) -> None:
 
 
 def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
+    # Unset options depend on the device and the release, and the run may have begun with any.
     ranks = cell.config.ranks or 1
-    for device_kind in SIZING.efforts:  # which refuses options that do not suit the capture
-        make_plan(cell.config, capture, device_kind, ranks)
+    plans = [make_plan(cell.config, capture, kind, ranks) for kind in SIZING.efforts]
     if (options := started_with(folder.path)).exists() and not is_stored_config(options):
         raise InputError(f"{options}: the sweep would replace this, which it did not write. Choose another --out.")
     if not folder.path.exists() or (folder.path.is_dir() and folder.is_empty()):
@@ -94,13 +94,12 @@ def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
     if not (folder.config.is_file() and folder.is_run()):
         raise InputError(f"{folder.path}: not empty, and not a run.\nMove it, or choose another --out.")
     stored = folder.read_config()
-    given = cell.config.model_copy(update=earlier_defaults(stored, cell.config))
-    # Unset options depend on the device and the release, and the run may have begun with any.
-    plans = [make_plan(given, capture, kind, ranks, x) for x in (SIZING, EARLIER_SIZING) for kind in x.efforts]
-    wanted = [plan.config for plan in plans]
-    if given.max_gaussians is None and _gpu_chose_budget(stored, started_with(folder.path)):
-        budget = {"max_gaussians": stored.max_gaussians}
-        wanted += [plan.config.model_copy(update=budget) for plan in plans if plan.device_kind == "cuda"]
+    plans += [make_plan(cell.config, capture, kind, ranks, EARLIER_SIZING) for kind in EARLIER_SIZING.efforts]
+    defaults = earlier_defaults(stored, cell.config)
+    wanted = [plan.config.model_copy(update=defaults) for plan in plans]
+    if cell.config.max_gaussians is None and _gpu_chose_budget(stored, started_with(folder.path)):
+        as_cut = defaults | {"max_gaussians": stored.max_gaussians}
+        wanted += [plan.config.model_copy(update=as_cut) for plan in plans if plan.device_kind == "cuda"]
     if differences := min((recipe_differences(stored, config) for config in wanted), key=len):
         raise InputError(f"{folder.path}: this run has other options ({'; '.join(differences)}).\n{way_out}")
     finished = open_finished(folder.path)

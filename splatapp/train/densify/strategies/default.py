@@ -13,9 +13,8 @@ from splatapp.train.densify.strategy import Strategy, opacities_of
 # Of the distance to the nearest camera. A larger Gaussian next to a camera is smeared over its whole picture.
 _LARGEST_SCALE = 0.2
 _FLOATER_AREA = 0.01  # the share of a photo above which a Gaussian is faded
-_TIDY_UNTIL = (
-    0.62  # after the densification step at 60%, the rates are too low for a real surface to recover from fading
-)
+# After the densification step at 60%, the rates are too low for a real surface to recover from fading.
+_TIDY_UNTIL = 0.62
 _PAIRS_AT_ONCE = 1 << 22
 _FADE_PER_VIEW, _MOST_FADE = 0.97, 0.7
 _SHRINK_ALONG, _SHRINK_ACROSS, _OPACITY_SHARE = 0.6, 0.9, 0.7
