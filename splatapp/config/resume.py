@@ -1,10 +1,12 @@
 """Which options may differ when a run is resumed, according to the `on_resume` that each option or group declares."""
 
+from collections.abc import Callable
 from typing import Any
 
 from splatapp.config.groups.base import OnResume
 from splatapp.config.options import GROUPS, Config
 from splatapp.config.plugins import same_plugin
+from splatapp.config.sizing import EARLIER_SIZING, SIZING, Sizing
 
 RESUME_RULES = {name: rule for group in GROUPS for name, rule in group.resume_rules().items()}
 # These say how a run is carried out. All the others are its recipe, and shape the result.
@@ -38,6 +40,20 @@ def earlier_defaults(stored: Config, given: Config) -> dict[str, Any]:
     """
     unstated = {name: value for name, value in _EARLIER_DEFAULTS.items() if name not in given.model_fields_set}
     return unstated if all(getattr(stored, name) == value for name, value in unstated.items()) else {}
+
+
+def earlier_choices(stored: Config, given: Config, resolve: Callable[[Config, Sizing], Config]) -> dict[str, Any]:
+    """`earlier_defaults`, and the first release's length, budget and photo size if only those make `given` `stored`.
+
+    `resolve` fills in a config's open options.
+    """
+    defaults = earlier_defaults(stored, given)
+    given = given.model_copy(update=defaults)
+    if recipe_differences(stored, resolve(given, SIZING)):
+        earlier = resolve(given, EARLIER_SIZING)
+        if not recipe_differences(stored, earlier):
+            return defaults | {name: getattr(earlier, name) for name in ("steps", "max_gaussians", "downscale")}
+    return defaults
 
 
 def as_resumed(stored: Config, wanted: Config) -> Config:

@@ -1,7 +1,7 @@
 """Checks every run of a sweep before the first one starts, and finds which are already trained."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -11,8 +11,8 @@ from splatapp.config.files import read_options
 from splatapp.config.groups.inputs import CaptureOptions
 from splatapp.config.layers import NESTED
 from splatapp.config.options import Config
-from splatapp.config.resume import earlier_defaults, recipe_differences
-from splatapp.config.sizing import EARLIER_SIZING, SIZING
+from splatapp.config.resume import earlier_choices, recipe_differences
+from splatapp.config.sizing import SIZING, Sizing
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress, Warn
 from splatapp.experiments.sweep.grid import Cell, started_with
@@ -83,9 +83,13 @@ def _check_inputs(runs: Mapping[Path, Mapping[str, Input]], warn: Warn) -> None:
 
 
 def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
-    # Unset options depend on the device and the release, and the run may have begun with any.
-    ranks = cell.config.ranks or 1
-    plans = [make_plan(cell.config, capture, kind, ranks) for kind in SIZING.efforts]
+    def resolve(kind: str, config: Config, sizing: Sizing = SIZING) -> Config:
+        return make_plan(config, capture, kind, config.ranks or 1, sizing).config
+
+    # Unset options depend on the device, and the run may begin, or have begun, on any.
+    givens = [(kind, cell.config) for kind in SIZING.efforts]
+    for kind, given in givens:
+        resolve(kind, given)  # which refuses a cell that could not be trained
     if (options := started_with(folder.path)).exists() and not is_stored_config(options):
         raise InputError(f"{options}: the sweep would replace this, which it did not write. Choose another --out.")
     if not folder.path.exists() or (folder.path.is_dir() and folder.is_empty()):
@@ -94,12 +98,12 @@ def _state(cell: Cell, folder: RunFolder, capture: Capture) -> State:
     if not (folder.config.is_file() and folder.is_run()):
         raise InputError(f"{folder.path}: not empty, and not a run.\nMove it, or choose another --out.")
     stored = folder.read_config()
-    plans += [make_plan(cell.config, capture, kind, ranks, EARLIER_SIZING) for kind in EARLIER_SIZING.efforts]
-    defaults = earlier_defaults(stored, cell.config)
-    wanted = [plan.config.model_copy(update=defaults) for plan in plans]
     if cell.config.max_gaussians is None and _gpu_chose_budget(stored, started_with(folder.path)):
-        as_cut = defaults | {"max_gaussians": stored.max_gaussians}
-        wanted += [plan.config.model_copy(update=as_cut) for plan in plans if plan.device_kind == "cuda"]
+        givens.append(("cuda", cell.config.model_copy(update={"max_gaussians": stored.max_gaussians})))
+    wanted = [
+        resolve(kind, given.model_copy(update=earlier_choices(stored, given, partial(resolve, kind))))
+        for kind, given in givens
+    ]
     if differences := min((recipe_differences(stored, config) for config in wanted), key=len):
         raise InputError(f"{folder.path}: this run has other options ({'; '.join(differences)}).\n{way_out}")
     finished = open_finished(folder.path)

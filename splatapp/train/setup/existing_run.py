@@ -9,8 +9,8 @@ from typing import Any
 from splatapp.capture.images.listing import some_of
 from splatapp.config.files import Options, merge_options
 from splatapp.config.options import Config
-from splatapp.config.resume import as_resumed, earlier_defaults, recipe_differences
-from splatapp.config.sizing import EARLIER_SIZING, SIZING, Sizing
+from splatapp.config.resume import as_resumed, earlier_choices, recipe_differences
+from splatapp.config.sizing import SIZING, Sizing
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
 from splatapp.parallel.group import Group
@@ -87,12 +87,8 @@ def find_existing_run(
     source = source_name(folder, job.config.init)
     if source and stored.init and stored.init.name.startswith(f"init-{source}-"):
         inherited["init"] = stored.init  # this is the command that began a refinement in place
-    inherited |= earlier_defaults(stored, job.config)
-    given = job.config.model_copy(update=inherited)
-    wanted = resolve(given, SIZING)
-    if recipe_differences(stored, wanted) and not recipe_differences(stored, earlier := resolve(given, EARLIER_SIZING)):
-        wanted = earlier
-        inherited |= {name: getattr(earlier, name) for name in ("steps", "max_gaussians", "downscale")}
+    inherited |= earlier_choices(stored, job.config.model_copy(update=inherited), resolve)
+    wanted = resolve(job.config.model_copy(update=inherited), SIZING)
     metrics = folder.read_metrics()
     checkpoint = None if metrics else folder.newest_checkpoint(warn)
     manifest = checkpoint.manifest if checkpoint else None
