@@ -1,6 +1,6 @@
 """Which options may differ when a run is resumed, according to the `on_resume` that each option or group declares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from splatapp.config.groups.base import OnResume
@@ -11,8 +11,10 @@ from splatapp.config.sizing import EARLIER_SIZING, SIZING, Sizing
 RESUME_RULES = {name: rule for group in GROUPS for name, rule in group.resume_rules().items()}
 # These say how a run is carried out. All the others are its recipe, and shape the result.
 OPERATIONAL = frozenset(name for name, rule in RESUME_RULES.items() if rule is OnResume.FREE)
+# What a run did that was stored before these options existed.
+_BEFORE_THE_OPTION = {"lr_means_axes": "world", "lr_schedule": "exponential", "momentum": 0.9}
 # The first release's defaults, where they differ from today's.
-_EARLIER_DEFAULTS = {
+_EARLIER_DEFAULTS = _BEFORE_THE_OPTION | {
     "stereo_seeds": 0.3,
     "lr_means_final": 0.05,
     "lr_colors": 0.02,
@@ -22,6 +24,11 @@ _EARLIER_DEFAULTS = {
     "coarse_until": 0.5,
     "grow_until": 0.6,
 }
+
+
+def with_later_options(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that a run has `stored`, and for each that its release lacked, the value that says what it did."""
+    return {**_BEFORE_THE_OPTION, **stored}
 
 
 def recipe_differences(old: Config, new: Config) -> list[str]:

@@ -11,8 +11,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from splatapp.config.files import merge_options, read_options, to_yaml
+from splatapp.config.files import Options, merge_options, read_options, to_yaml
 from splatapp.config.options import Config
+from splatapp.config.resume import with_later_options
 from splatapp.core.errors import InputError, SplatError
 from splatapp.formats.checkpoint import DamagedCheckpointError, list_checkpoints, remove_checkpoint
 from splatapp.formats.curves import read_curves, write_curves
@@ -120,7 +121,8 @@ class RunFolder:
             raise InputError(
                 f"{self.path}: no config.yaml here, so this is not a run. Start one: splat train CAPTURE --out RUN"
             )
-        return merge_options(read_options(self.config))
+        lacking = with_later_options({}) if is_stored_config(self.config) else {}
+        return merge_options(Options(str(self.config), lacking), read_options(self.config))
 
     def write_config(self, config: Config) -> None:
         try:

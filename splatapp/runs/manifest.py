@@ -7,8 +7,9 @@ from enum import StrEnum
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from splatapp.config.resume import with_later_options
 from splatapp.core.camera import Camera
 from splatapp.core.coordinates import Coordinates
 
@@ -83,7 +84,7 @@ class Manifest(_Record):
     splatapp_version: str
     capture_fingerprint: str
     # Not a `Config`, so that a model still opens if a newer splatapp has stored options that this one lacks.
-    options: Annotated[dict[str, Any], Field(alias="config")]
+    options: Annotated[dict[str, Any], Field(alias="config"), AfterValidator(with_later_options)]
     coordinates: Coordinates  # of the stored Gaussians
     phase: Phase
     counters: Counters

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from splatapp.config.files import Options, merge_options, read_options, to_yaml
-from splatapp.config.resume import recipe_differences
+from splatapp.config.resume import recipe_differences, with_later_options
 from splatapp.config.yaml_nodes import entries, read_nodes
 from splatapp.core.errors import InputError
 from splatapp.formats.checkpoint import MANIFEST
@@ -40,11 +40,11 @@ def is_stored_config(path: Path) -> bool:
 def is_unedited_config(path: Path, checkpoints: list[Path]) -> bool:
     """Whether a stored config has no line of the user's, and the recipe of one of its run's checkpoints."""
     with suppress(InputError, OSError, ValueError, LookupError, TypeError):
-        stored = merge_options(read_options(path))
+        stored = merge_options(Options(str(path), with_later_options({})), read_options(path))
         if set(path.read_text(encoding="utf-8").splitlines()) <= set(to_yaml(stored).splitlines()):
             for folder in checkpoints:
                 trained = json.loads((folder / MANIFEST).read_bytes())["state"]["config"]
-                if not recipe_differences(stored, merge_options(Options(str(folder), trained))):
+                if not recipe_differences(stored, merge_options(Options(str(folder), with_later_options(trained)))):
                     return True
     return False
 

@@ -47,8 +47,11 @@ def test_the_command_that_began_a_version_1_run_continues_it_with_that_releases_
     with pytest.raises(InputError, match=r"other options \(lr_colors 0.02 there, 0.012 here\)"):
         train(run, **stated, lr_colors=0.012)
     assert [event.step for event in train(run, **stated) if isinstance(event, Stepped)] == list(range(51, 61))
-    assert RunFolder(run).read_config().coarse_until == 0.5
+    kept = {"coarse_until": 0.5, "lr_means_axes": "world", "lr_schedule": "exponential", "momentum": 0.9}
+    assert dict(RunFolder(run).read_config()).items() >= kept.items()
+    assert RunFolder(run).newest_checkpoint(pytest.fail).manifest.options.items() >= kept.items()
     assert "finished already" in train(run, **stated)[-2].text
+    assert "finished already" in train(run, **stated, **kept)[-2].text  # as configs/paper.yaml now states them
 
 
 def test_a_version_1_run_or_sweep_keeps_the_length_and_budget_that_its_release_chose(tmp_path, monkeypatch):

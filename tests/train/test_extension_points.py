@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from splatapp.config.strategies import STRATEGIES
-from splatapp.core.params import LOGIT_OPACITY
+from splatapp.core.densify_stats import VIEWS, WEIGHT_PEAK
+from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY
 from splatapp.render.engine import RGBA, Channel
 from splatapp.runs.folder import RunFolder
 from splatapp.train.appearance.registry import APPEARANCE_STAGES
@@ -77,6 +78,16 @@ def test_a_regulariser_reaches_adam_with_any_strategy(monkeypatch):
     before = trainer.state.shard.params[:, LOGIT_OPACITY].clone()
     take_step(trainer)
     torch.testing.assert_close(trainer.state.shard.params[:, LOGIT_OPACITY], before - 0.05)
+
+
+def test_a_regulariser_reaches_gaussians_that_are_in_view_but_hidden(monkeypatch):
+    monkeypatch.setattr(objective, "LOSS_TERMS", [*LOSS_TERMS, Fade])
+    trainer = tiny_trainer(**SMALL)
+    logits, sizes = (trainer.state.shard.params[:, columns] for columns in (LOGIT_OPACITY, LOG_SCALES))
+    logits[:], sizes[:] = 9, 0  # so that the nearest few hide the rest
+    take_step(trainer)
+    in_view = trainer.state.shard.stats[:, VIEWS] > 0
+    assert (trainer.state.shard.stats[in_view, WEIGHT_PEAK] == 0).any() and (logits[in_view] < 9).all()
 
 
 def test_what_a_stage_learns_is_optimised_recentred_saved_and_resumed(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import torch
 from splatapp.core.params import MEANS, SH
 from splatapp.train.step.sampler import ViewSampler
 from splatapp.train.step.schedule import active_sh_degree, adam_step, crosses, step_settings, target_count
-from tests.support import tiny_config, tiny_trainer
+from tests.support import tiny_config, tiny_trainer, train
 
 
 def ring(count):
@@ -74,3 +74,8 @@ def test_absgrad_is_measured_for_as_long_as_a_strategy_may_read_it(strategy, wan
     for counters.progress in (0.0, 0.5, 0.6):
         found.append(step_settings(counters, trainer.scene, config).economy.absgrad)
     assert found == wanted
+
+
+def test_a_schedule_that_leaves_no_time_to_densify_gets_a_warning(tmp_path):
+    notes = [x.text for x in train(tmp_path, steps=1, grow_from=0.5) if getattr(x, "warning", False)]
+    assert notes == ["densify_from is after densify_until, 0.4, so the model will grow little if at all."]

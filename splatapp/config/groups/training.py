@@ -61,7 +61,9 @@ class OptimiserOptions(OptionGroup):
     )
     momentum: Number = option(0.7, "Adam's first beta: the share of its mean gradient that a step keeps.", ge=0, lt=1)
     sparse_adam: bool = option(
-        True, "Update only the Gaussians that a step's photos see. If false, Adam updates all of them at every step."
+        True,
+        "Update only the Gaussians that a step's photos show, and the widest more slowly. If false, Adam is dense: "
+        "it updates all alike at every step, from a backward pass that leaves nothing out.",
     )
     sh_until: Number = option(
         0.1,

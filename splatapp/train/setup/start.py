@@ -75,6 +75,8 @@ def start_job(
         budget = min(plan.max_gaussians, gaussians_that_fit(plan, min(group.all_gather(free))))
         plan = plan_for(config.model_copy(update={"max_gaussians": budget}))
     listen(Planned(plan))
+    if config.grow_from > config.grow_until > 0:
+        warn(f"densify_from is after densify_until, {config.grow_until:g}, so the model will grow little if at all.")
     if job.dry_run:
         return None
 

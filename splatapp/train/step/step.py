@@ -42,7 +42,8 @@ def train_step(
     engine, shard, settings = runtime.engine, state.shard, inputs.settings
     fused = isinstance(engine, FusingEngine) and not _needs_grad_params(objective, state, inputs)
     gradients = differentiate(runtime, objective, state, inputs, buffers, collectives, to_params=not fused)
-    pace = paces(gradients.projection, gradients.grad_splats2d, inputs.batch) if settings.sparse_adam else None
+    hidden = float(bool(objective.regularisers))  # a penalty is meant above all for what does not show
+    pace = paces(gradients.projection, gradients.grad_splats2d, inputs.batch, hidden) if settings.sparse_adam else None
     checksum, from_host = gradients.grad_splats2d.sum(), inputs.numbers.status
     status = collectives.all_reduce(
         pack(gradients.loss, checksum, buffers.usage(), from_host, gradients.grad_corrections)
