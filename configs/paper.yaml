@@ -46,4 +46,5 @@ prune_unseen: false
 
 antialiased: false
 exposure: false
+sky: false
 refine_poses: false

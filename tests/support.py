@@ -42,7 +42,7 @@ from splatapp.train.step.step import differentiate
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "data" / "sample"
 # One thread, because a second would spin against the other test worker. Tests of threads ask for more.
-TINY = {"steps": 120, "max_gaussians": 1500, "downscale": 7, "threads": 1}
+TINY = {"steps": 120, "max_gaussians": 1500, "downscale": 7, "threads": 1, "exposure": False, "sky": False}
 BRIEF = {"steps": 4, "max_gaussians": 200, "downscale": 16, "stereo_seeds": 0, "snapshots": 2}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals or limits")
 
@@ -102,7 +102,7 @@ def population_of(trainer, previous_progress=0.0):
 
 
 def psnrs_of(trainer):
-    return [view.psnr for view in score_views(trainer.state.shard, trainer.runtime, trainer.scene, trainer.plan.config)]
+    return [view.psnr for view in score_views(trainer.state, trainer.runtime, trainer.scene, trainer.plan.config)]
 
 
 def train(out, on_event=None, flags=None, overwrite=False, **options):

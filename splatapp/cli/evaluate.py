@@ -69,6 +69,7 @@ def _lines(scores: "Scores") -> list[str]:
 
     rows = [(printable(x.name), f"{x.width}x{x.height}", x.psnr, x.ssim, x.lpips) for x in scores.views]
     rows.append((f"Mean of {len(rows)}", "", scores.psnr, scores.ssim, scores.lpips))
+    rows += [(label, "", psnr, ssim, None) for label, (psnr, ssim) in scores.other_scores().items()]
     width = max(len(row[0]) for row in rows)
     heading = f"{'Photo':<{width}}  {'Size':>9}  {'PSNR':>6}  {'SSIM':>6}"
     return [heading + ("" if scores.lpips is None else "  LPIPS (VGG)")] + [

@@ -31,6 +31,12 @@ def export(
             show_default=False,
         ),
     ] = 0,
+    remove_floaters: Annotated[
+        bool,
+        typer.Option(
+            "--remove-floaters", help="Leave out what hangs in space that the photos see through. Needs a run."
+        ),
+    ] = False,
     max_gaussians: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Keep only the N most visible Gaussians.")
     ] = None,
@@ -70,6 +76,7 @@ def export(
             crop=crop,
             min_opacity=min_opacity,
             min_views=min_views,
+            remove_floaters=remove_floaters,
             max_gaussians=max_gaussians,
             sh_degree=sh_degree,
             upright=upright,

@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import model_validator
 
 from splatapp.config.groups.base import OptionGroup
+from splatapp.config.groups.conditions import ConditionOptions
 from splatapp.config.groups.inputs import CaptureOptions, PhotoOptions
 from splatapp.config.groups.model import BudgetOptions, InitOptions, ModelOptions
 from splatapp.config.groups.operation import HardwareOptions, RecordingOptions
@@ -25,6 +26,7 @@ class Config(
     OptimiserOptions,
     LossOptions,
     InitOptions,
+    ConditionOptions,
     ModelOptions,
     PhotoOptions,
     BudgetOptions,

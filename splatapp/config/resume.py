@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from splatapp.config.groups.base import OnResume
+from splatapp.config.groups.conditions import AUTOMATIC
 from splatapp.config.options import GROUPS, Config
 from splatapp.config.plugins import same_plugin
 from splatapp.config.sizing import EARLIER_SIZING, SIZING, Sizing
@@ -12,9 +13,10 @@ RESUME_RULES = {name: rule for group in GROUPS for name, rule in group.resume_ru
 # These say how a run is carried out. All the others are its recipe, and shape the result.
 OPERATIONAL = frozenset(name for name, rule in RESUME_RULES.items() if rule is OnResume.FREE)
 # What a run did that was stored before these options existed.
-_BEFORE_THE_OPTION = {"lr_means_axes": "world", "lr_schedule": "exponential", "momentum": 0.9}
+_EARLIER_OPTIMISER = {"lr_means_axes": "world", "lr_schedule": "exponential", "momentum": 0.9}
+_BEFORE_THE_OPTION = _EARLIER_OPTIMISER | {"vignetting": False, "sky": False, "remove_floaters": False}
 # The first release's defaults, where they differ from today's.
-_EARLIER_DEFAULTS = _BEFORE_THE_OPTION | {
+_EARLIER_DEFAULTS = _EARLIER_OPTIMISER | {
     "stereo_seeds": 0.3,
     "lr_means_final": 0.05,
     "lr_colors": 0.02,
@@ -32,11 +34,15 @@ def with_later_options(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def recipe_differences(old: Config, new: Config) -> list[str]:
-    """A phrase for each option that shapes the result and differs, such as "seed 0 there, 1 here"."""
+    """A phrase for each option that shapes the result and differs, such as "seed 0 there, 1 here".
+
+    An automatic option that `new` leaves unset accepts what `old` has.
+    """
+    open_to_any = OPERATIONAL | {name for name in AUTOMATIC if getattr(new, name) is None}
     return [
         f"{name} {getattr(old, name)} there, {getattr(new, name)} here"
         for name in Config.model_fields
-        if name not in OPERATIONAL and getattr(old, name) != getattr(new, name)
+        if name not in open_to_any and getattr(old, name) != getattr(new, name)
     ]
 
 

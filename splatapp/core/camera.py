@@ -1,12 +1,16 @@
 """The pinhole camera that every engine renders from."""
 
+import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from splatapp.core.errors import InputError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,6 +72,10 @@ def downscaled(camera: Camera, factor: float) -> Camera:
     return camera.resized(max(1, round(camera.width / factor)), max(1, round(camera.height / factor)))
 
 
+def thumbnail_camera(camera: Camera, pixels: int = 12_000) -> Camera:
+    return downscaled(camera, max(1, math.sqrt(camera.width * camera.height / pixels)))
+
+
 def locate(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pixel positions [N, 2] and depths [N] of `points` [N, 3], and whether the frustum holds them [N]."""
     # Spelled out because a BLAS product rounds differently with the number of threads.
@@ -83,3 +91,9 @@ def unproject(camera: Camera, pixels: np.ndarray, depths: np.ndarray) -> np.ndar
     right, down, forward = camera.viewmat[:3, :3]
     x, y = (pixels[:, :1] - camera.cx) / camera.fx, (pixels[:, 1:] - camera.cy) / camera.fy
     return camera.position + (x * right + y * down + forward) * depths[:, None]
+
+
+def spread_over(views: Sequence[T], most: int) -> list[T]:
+    """At most so many of them, evenly spaced."""
+    count = min(len(views), most)
+    return [views[number * len(views) // count] for number in range(count)]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,6 +51,21 @@ class Gaussians:
     @property
     def sh_degree(self) -> int:
         return math.isqrt(self.sh.shape[1]) - 1
+
+
+def round_gaussians(
+    means: np.ndarray, scales: np.ndarray, colors: np.ndarray, opacity: float, sh_degree: int
+) -> Gaussians:  # [N, 3], [N], [N, 3] in 0..1
+    """Each is as large on every axis, and has one colour from every side."""
+    sh = torch.zeros(len(means), sh_count(sh_degree), 3)
+    sh[:, 0] = torch.from_numpy((colors - 0.5) / SH_DC)
+    return Gaussians(
+        means=torch.from_numpy(means).float(),
+        log_scales=torch.from_numpy(np.log(scales)).float()[:, None].expand(-1, 3),
+        quats=torch.tensor([1.0, 0, 0, 0]).expand(len(means), 4),
+        logit_opacities=torch.full((len(means),), math.log(opacity / (1 - opacity))),
+        sh=sh,
+    )
 
 
 def to_params(gaussians: Gaussians) -> Tensor:  # [N, params_width]

@@ -11,6 +11,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.gaussians import Gaussians
 
 Vector = tuple[float, float, float]
+_PER_GAUSSIAN = ("degrees", "visibilities", "sky")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -20,11 +21,12 @@ class Viewpoint:
     name: str
     camera: Camera  # at the size trained on, in the model's coordinates
     held_out: bool
+    look: tuple[float, ...] | None = None  # its exposure and vignetting, if the run learnt any: see `render/look.py`
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
-    """Gaussians, and what is known about them. A splat file has no views, degrees or visibilities."""
+    """Gaussians, and what is known about them. A splat file has no views, degrees, visibilities or sky."""
 
     gaussians: Gaussians  # float32 on the CPU, in the capture's coordinates less `origin`
     origin: Vector = (0.0, 0.0, 0.0)
@@ -33,12 +35,18 @@ class Model:
     views: tuple[Viewpoint, ...] = ()
     degrees: Tensor | None = None  # [N] each Gaussian's view degree: how many training photos see it
     visibilities: Tensor | None = None  # [N] its blend weight over them, in pixels
+    sky: Tensor | None = None  # [N] bool: which are of the sky, if the run made a dome
 
 
 def selected(model: Model, rows: Tensor) -> Model:  # [k] indices or [N] bool
     gaussians = Gaussians(**{field.name: getattr(model.gaussians, field.name)[rows] for field in fields(Gaussians)})
-    degrees, visibilities = (None if x is None else x[rows] for x in (model.degrees, model.visibilities))
-    return replace(model, gaussians=gaussians, degrees=degrees, visibilities=visibilities)
+    known = {name: values[rows] for name in _PER_GAUSSIAN if (values := getattr(model, name)) is not None}
+    return replace(model, gaussians=gaussians, **known)
+
+
+def or_sky(model: Model, kept: Tensor) -> Tensor:  # [N] bool -> [N] bool
+    """The sky is far off and partly unseen on purpose, so filters for strays spare it."""
+    return kept if model.sky is None else kept | model.sky
 
 
 def concatenated(chunks: Sequence[Model]) -> Model:
@@ -49,6 +57,4 @@ def concatenated(chunks: Sequence[Model]) -> Model:
 
     parts = [chunk.gaussians for chunk in chunks]
     gaussians = Gaussians(**{field.name: joined(parts, field.name) for field in fields(Gaussians)})
-    return replace(
-        chunks[0], gaussians=gaussians, degrees=joined(chunks, "degrees"), visibilities=joined(chunks, "visibilities")
-    )
+    return replace(chunks[0], gaussians=gaussians, **{name: joined(chunks, name) for name in _PER_GAUSSIAN})

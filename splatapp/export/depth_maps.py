@@ -34,6 +34,8 @@ def render_depth_map(renderer: Renderer, camera: Camera) -> DepthMap:
     certain = (median - near).abs().minimum((far - median).abs()) < _WIDEST_SPREAD * median
     if (degrees := renderer.model.degrees) is not None and degrees.any():
         certain &= degrees[depths.owners] >= _FEWEST_PHOTOS
+    if (sky := renderer.model.sky) is not None:
+        certain &= ~sky[depths.owners]
     frame = renderer.draw(camera)
     assert frame.alpha is not None
     color = (frame.color / frame.alpha.clamp(min=0.5)).permute(1, 2, 0).contiguous()  # removes the black background

@@ -11,15 +11,33 @@ from torch import Tensor
 
 from splatapp.core.errors import InputError
 from splatapp.core.framing import FILE_UP
-from splatapp.core.model import Model, Vector, selected
+from splatapp.core.model import Model, Vector, or_sky, selected
 from splatapp.core.params import sh_count
 from splatapp.export.regions import Crop, region_of
+from splatapp.render.cpu.engine import CpuEngine
+from splatapp.render.free_space import are_floaters, witnesses
 from splatapp.render.harmonics import sh_basis
+from splatapp.render.median_depth import flat_median_depth
+from splatapp.render.renderer import Renderer
+
+_WIDEST_OF_SKY = 600
 
 
 def cropped(model: Model, crop: Crop) -> Model:
     """The Gaussians whose centres lie in a box, in the subject, or in the scene less its far outliers."""
-    return selected(model, torch.from_numpy(region_of(model, crop).holds(model.gaussians.means.numpy())))
+    inside = torch.from_numpy(region_of(model, crop).holds(model.gaussians.means.numpy()))
+    return selected(model, or_sky(model, inside) if isinstance(crop, str) and crop == "scene" else inside)
+
+
+def without_floaters(model: Model) -> Model:
+    """The Gaussians that are not in space which most of the training photos that show them see through."""
+    if not (trained := [view.camera for view in model.views if not view.held_out]):
+        raise InputError("a splat file does not say where its photos were taken. Remove floaters from a run.")
+    renderer, cameras = Renderer(replace(with_sh_degree(model, 0), antialiased=True), CpuEngine()), witnesses(trained)
+    depths = [flat_median_depth(*renderer.project(camera), camera) for camera in cameras]
+    return selected(
+        model, or_sky(model, torch.from_numpy(~are_floaters(model.gaussians.means.numpy(), cameras, depths)))
+    )
 
 
 def with_min_opacity(model: Model, opacity: float) -> Model:
@@ -28,10 +46,10 @@ def with_min_opacity(model: Model, opacity: float) -> Model:
 
 
 def with_min_views(model: Model, count: int) -> Model:
-    """The Gaussians that at least `count` training photos see."""
+    """The Gaussians that at least `count` training photos see, and the sky."""
     if model.degrees is None:
         raise InputError("a splat file does not say how many photos see each Gaussian. Filter by views from a run.")
-    return selected(model, model.degrees >= count)
+    return selected(model, or_sky(model, model.degrees >= count))
 
 
 def most_visible(model: Model, count: int) -> Model:
@@ -41,6 +59,9 @@ def most_visible(model: Model, count: int) -> Model:
         return model
     if weights is None or not weights.any():
         weights = torch.nn.functional.logsigmoid(g.logit_opacities) + g.log_scales.topk(2, dim=1).values.sum(1)
+    elif model.sky is not None:  # the sky's widest include its backdrop, and one that is left out is a hole
+        widest = g.log_scales.amin(1).masked_fill(~model.sky, -math.inf).topk(min(_WIDEST_OF_SKY, count // 2)).indices
+        weights = weights.index_fill(0, widest[model.sky[widest]], math.inf)
     return selected(model, weights.argsort(descending=True, stable=True)[:count].sort().values)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from splatapp.core.errors import InputError
 from splatapp.core.framing import frame_model
-from splatapp.core.model import Model
+from splatapp.core.model import Model, or_sky
 
 # "subject", "scene", or a box's lowest and highest corners in the capture's coordinates: six numbers.
 Crop = str | Sequence[float]
@@ -69,4 +70,4 @@ def scene_ball(model: Model) -> Ball:
 
 
 def count_outliers(model: Model) -> int:
-    return int((~scene_ball(model).holds(model.gaussians.means.numpy())).sum())
+    return int((~or_sky(model, torch.from_numpy(scene_ball(model).holds(model.gaussians.means.numpy())))).sum())

@@ -28,6 +28,7 @@ def export_splats(
     crop: Crop | None = None,
     min_opacity: float = 0.0,
     min_views: int = 0,
+    remove_floaters: bool = False,
     max_gaussians: int | None = None,
     sh_degree: int | None = None,
     upright: bool = False,
@@ -39,6 +40,7 @@ def export_splats(
     """Write a .ply, .compressed.ply, .spz, .splat or .glb, whole or not at all. Returns how many Gaussians it holds.
 
     The edits apply in this order:
+        remove_floaters: leave out what hangs in space that the training photos see through. This needs a run's model.
         crop: "subject", "scene" (all but far outliers), or (x0, y0, z0, x1, y1, z1) in the capture's coordinates.
         min_opacity: leave out Gaussians fainter than this, from 0 to 1.
         min_views: leave out Gaussians that fewer training photos see. This needs a model from a run.
@@ -65,6 +67,8 @@ def export_splats(
     warn = warn or held.append
     model = drawable(_on_cpu(model), path, warn)
     model = replace(model, up=stated_up or model.up)
+    if remove_floaters:
+        model = edits.without_floaters(model)
     if crop is not None:
         model = _not_empty(edits.cropped(model, crop), "lies inside the crop; `splat inspect` shows where they are")
     if min_opacity:

@@ -17,6 +17,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.tensors.devices import uploaded
 from splatapp.core.tensors.jagged import Jagged
 from splatapp.render.conventions import MIN_TRANSMITTANCE, WEIGHT
+from splatapp.render.look import look_backward, with_look
 from splatapp.render.scatter import RowIndex
 
 Color = tuple[float, float, float]
@@ -150,6 +151,16 @@ class Engine(ABC):
         """Each splat's alpha times transmittance, summed over the pixels."""
         frame, saved = self.rasterise(splats2d, ids, camera)
         return self.rasterise_backward(saved, Frame(torch.zeros_like(frame.color)))[:, WEIGHT]
+
+    def look(self, color: Tensor, look: Tensor, photo: Tensor) -> tuple[Tensor, Any]:
+        """`color` [3, H, W] as the camera of the uint8 `photo` would show it: see `render/look.py`."""
+        shown = with_look(color, look, photo)
+        return shown, (color, look, photo, shown)
+
+    def look_backward(self, saved: Any, grad_shown: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradients of the colour and of the look."""
+        color, look, photo, shown = saved
+        return look_backward(color, look, photo, shown, grad_shown)
 
     @abstractmethod
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:

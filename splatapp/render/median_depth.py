@@ -52,6 +52,18 @@ def median_depth(renderer: Renderer, camera: Camera) -> Depths:
     order = splats2d[:, DEPTH].argsort(stable=True)  # ties stay in the model's order, as in blending
     splats2d, ids = splats2d[order].float(), ids[order].long()
     slopes = _depth_slopes(renderer.model.gaussians, splats2d, ids, camera)
+    return _traced(splats2d, slopes, ids, camera)
+
+
+def flat_median_depth(splats2d: Tensor, ids: Tensor, camera: Camera) -> np.ndarray:  # [m, SPLAT2D_WIDTH], [m] -> [H, W]
+    """With each splat at the depth of its centre, which needs no Gaussians. Their order does not matter."""
+    keys = (splats2d[:, DEPTH].float().contiguous().view(torch.int32).long() << 32) + ids.long() % 2**32
+    order = torch.from_numpy(keys.cpu().numpy().argsort())
+    splats2d = splats2d.cpu().float().index_select(0, order)
+    return _traced(splats2d, torch.zeros(len(order), 2), order, camera).median.numpy()
+
+
+def _traced(splats2d: Tensor, slopes: Tensor, ids: Tensor, camera: Camera) -> Depths:
     size = camera.height, camera.width
     depths = Depths(torch.zeros(_QUARTILES, *size), torch.full(size, -1))
     outputs = depths.quartiles.numpy(), depths.owners.numpy(), np.ones(size, np.float32)

@@ -9,6 +9,7 @@ from splatapp.core.errors import InputError
 from splatapp.core.framing import up_from_cameras
 from splatapp.core.gaussians import from_params
 from splatapp.core.model import Model, Viewpoint, concatenated
+from splatapp.core.params import MEANS
 from splatapp.core.progress import Warn
 from splatapp.formats import snapshots
 from splatapp.formats.checkpoint import MANIFEST
@@ -57,7 +58,7 @@ def run_of(path: Path) -> RunFolder | None:
 
 def checkpoint_chunks(checkpoint: Checkpoint) -> Iterator[Model]:
     """The model in pieces of bounded size, in the coordinates of its splats.ply. The pieces have no views."""
-    source = checkpoint.manifest.coordinates
+    source, sky_from = checkpoint.manifest.coordinates, checkpoint.manifest.sky_from
     target = source.for_files()
     x, y, z = target.centre
     for part in checkpoint.read_parts():
@@ -67,6 +68,7 @@ def checkpoint_chunks(checkpoint: Checkpoint) -> Iterator[Model]:
             antialiased=checkpoint.manifest.antialiased,
             degrees=part["view_degrees"].clone(),  # a copy lets go of the part's other bytes
             visibilities=part["visibilities"].clone(),
+            sky=None if sky_from is None else part["params"][:, MEANS].norm(dim=1) >= sky_from,
         )
 
 
@@ -84,5 +86,6 @@ def viewpoints(views: Iterable[ViewRecord], origin: tuple[float, ...]) -> tuple[
     """A run's cameras, in the capture's coordinates less `origin`."""
     coordinates = Coordinates(origin)
     return tuple(
-        Viewpoint(name=view.name, camera=coordinates.camera(view.camera()), held_out=view.held_out) for view in views
+        Viewpoint(name=view.name, camera=coordinates.camera(view.camera()), held_out=view.held_out, look=view.look)
+        for view in views
     )

@@ -38,6 +38,7 @@ class Counters(_Record):
     initial_gaussians: Annotated[int, Field(alias="seeds")]
     gaussians: int  # on all ranks
     next_id: int  # the persistent id that the next new Gaussian gets
+    backdrop: int = 0  # the Gaussians with ids below this are the sky's backdrop, which is not trained
     step: int = 0  # steps done
     progress: float = 0.0  # the fraction of the schedule that is done
     skipped_steps: int = 0
@@ -70,13 +71,14 @@ class ViewRecord(_Record):
     cy: float
     width: int
     height: int
+    look: tuple[float, ...] | None = None  # learnt, or for a held-out photo predicted
 
     @classmethod
     def of(cls, name: str, camera: Camera, held_out: bool) -> Self:
         return cls(name=name, held_out=held_out, **vars(camera) | {"viewmat": camera.viewmat.tolist()})
 
     def camera(self) -> Camera:
-        lens = self.model_dump(exclude={"name", "held_out", "viewmat"})
+        lens = self.model_dump(exclude={"name", "held_out", "viewmat", "look"})
         return Camera(viewmat=np.array(self.viewmat), **lens)
 
 
@@ -91,6 +93,7 @@ class Manifest(_Record):
     corrections: CorrectionsRecord | None = None
     strategy_state: dict[str, list[int]] = {}  # the shape of one row of each column that the strategy added
     views: list[ViewRecord]
+    sky_from: float | None = None  # Gaussians this far from zero, in `coordinates`, are of the sky
 
     @model_validator(mode="before")
     @classmethod
@@ -105,4 +108,5 @@ class Manifest(_Record):
         return bool(self.options.get("antialiased"))
 
     def as_stored(self) -> dict[str, Any]:
-        return self.model_dump(by_alias=True)
+        has_looks = any(view.look for view in self.views)
+        return self.model_dump(by_alias=True, exclude=None if has_looks else {"views": {"__all__": {"look"}}})

@@ -1,14 +1,39 @@
 """metrics.json: the scores and costs of a finished run. It is checked when read, since a run may come from anyone."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 SCHEMA_VERSION = 1
+_LABELS = {"as_exported": "As exported", "color_fitted": "Colour-fitted", "pose_aligned": "Pose-aligned"}
 
 
-class ViewScore(BaseModel):
+class OtherScores(BaseModel):
+    """Scores beside `psnr` and `ssim`. The fitted and aligned ones look at the photo, so they flatter."""
+
+    psnr_as_exported: float | None = None
+    ssim_as_exported: float | None = None
+    psnr_color_fitted: float | None = None
+    ssim_color_fitted: float | None = None
+    psnr_pose_aligned: float | None = None
+    ssim_pose_aligned: float | None = None
+
+    def other_scores(self) -> dict[str, tuple[float, float]]:
+        """The PSNR and SSIM of those that were measured, by a label for readers."""
+        pairs = {
+            label: (getattr(self, f"psnr_{kind}"), getattr(self, f"ssim_{kind}")) for kind, label in _LABELS.items()
+        }
+        return {label: pair for label, pair in pairs.items() if None not in pair}
+
+
+def mean_other_scores(views: Sequence[OtherScores]) -> dict[str, Any]:
+    columns = {name: [getattr(view, name) for view in views] for name in OtherScores.model_fields}
+    return {name: fmean(values) for name, values in columns.items() if values and None not in values}
+
+
+class ViewScore(OtherScores):
     name: str
     width: int
     height: int
@@ -16,7 +41,7 @@ class ViewScore(BaseModel):
     ssim: float
 
 
-class Metrics(BaseModel):
+class Metrics(OtherScores):
     """docs/run-folder.md says what each field means. A diverged model's scores may be NaN."""
 
     model_config = ConfigDict(extra="allow")
@@ -42,6 +67,7 @@ class Metrics(BaseModel):
     origin: list[float] = [0.0, 0.0, 0.0]
     hardware: dict[str, Any] = {}
     versions: dict[str, Any] = {}
+    masked_shares: dict[str, float] = {}
     views: list[ViewScore]
 
     @property

@@ -1,7 +1,7 @@
 """Training reports itself as a stream of events, which the progress bar, the viewer and the report consume."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torch import Tensor
@@ -90,6 +90,7 @@ class Findings:
 
     coverage: CoverageSurvey
     pictures: dict[str, tuple[Tensor, Photo]]  # of the `ranked_examples`, by name: render [3, H, W] uint8, and photo
+    masked: dict[str, Tensor] = field(default_factory=dict)  # `Transients.pictures`
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from splatapp.core.errors import InputError
 from splatapp.core.params import params_width, sh_columns
 from splatapp.system.folders import located
 from splatapp.system.memory import gigabytes, total_memory_bytes
+from splatapp.train.conditions.findings import Conditions
 
 _SMALLEST_SIDE = 8
 _PRUNE_OPACITY, _PAPERS_PRUNE_OPACITY = 0.05, 0.005
@@ -28,6 +29,7 @@ class Plan:
     train_views: tuple[int, ...]
     test_views: tuple[int, ...]
     photo_bytes: int  # of every view, decoded at training size
+    conditions: Conditions | None = None  # if a new run has looked at its photos
 
     @property
     def steps(self) -> int | None:

@@ -1,6 +1,7 @@
 """Carries out a job on one rank: sets it up, trains to the end, and writes the results."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from splatapp.core.control import ControlFlags
 from splatapp.parallel.group import Group
@@ -26,6 +27,7 @@ from splatapp.train.results.findings import KeptRenders, gather_findings
 from splatapp.train.results.metrics import gather_metrics
 from splatapp.train.results.stages import StageClock
 from splatapp.train.results.survey import survey_and_prune
+from splatapp.train.results.transients import Transients, find_transients
 from splatapp.train.results.writer import RunWriter
 from splatapp.train.setup.start import start_job
 from splatapp.train.setup.trainer import Trainer
@@ -115,13 +117,18 @@ class _Run:
             survey_and_prune(state, runtime, trainer.scene, trainer.sampler, config)
             self._writer.begin_checkpoint(state)
         renders = KeptRenders(runtime)
-        views = score_views(state.shard, runtime, trainer.scene, config, renders.add)
+        views = score_views(state, runtime, trainer.scene, config, renders.add, in_full=True)
+        masked = Transients({}, {})
+        if config.mask_transients:
+            masked = find_transients(state, runtime, trainer.objective, trainer.scene, trainer.sampler, config)
         has_checkpoint = self._writer.end_checkpoint() is None
         metrics = gather_metrics(counters, runtime, trainer.scene, views, self._stages)
+        metrics.masked_shares = masked.shares
         self._curves.record(counters, metrics.psnr, metrics.ssim)
         if stopped_by := self._ending.finish(state, metrics, has_checkpoint):
             return stopped_by
-        self._listen(Finished(self._folder.path, metrics, self._findings(metrics, renders)))
+        findings = self._findings(metrics, renders)
+        self._listen(Finished(self._folder.path, metrics, findings and replace(findings, masked=masked.pictures)))
         return 0
 
     def _findings(self, metrics: Metrics, renders: KeptRenders) -> Findings | None:

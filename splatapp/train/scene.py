@@ -1,5 +1,6 @@
 """A capture's cameras as training sees them. The scene is the same on every rank, and never changes."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -8,6 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from splatapp.capture.capture import Capture
+from splatapp.capture.images.exposure import log_exposure
 from splatapp.core.camera import Camera
 from splatapp.core.coordinates import Coordinates
 from splatapp.runs.manifest import ViewRecord
@@ -50,6 +52,23 @@ class Scene:
     def view_records(self) -> list[ViewRecord]:
         held_out = set(self.test_views)
         return [ViewRecord.of(self.name(view), k, view in held_out) for view, k in enumerate(self.capture_cameras)]
+
+    @cached_property
+    def log_exposures(self) -> np.ndarray:  # [V]
+        """From EXIF, less the training photos' mean. It is 0 for a photo that does not say."""
+        values = np.array([log_exposure(view.path) for view in self.capture.views])
+        known = [value for value in values[list(self.train_views)] if math.isfinite(value)]
+        return np.nan_to_num(values - fmean(known)).round(9) if known else np.zeros(len(values))
+
+    @property
+    def sky_distance(self) -> float:
+        """Beyond the farthest seeds, and so far that the sky hardly shifts from one camera to another."""
+        return 70 + 8 * self.extent
+
+    @property
+    def sky_from(self) -> float:
+        """The distance from zero at which the scene ends and the sky begins, in a run that has one."""
+        return 0.9 * self.sky_distance
 
     def name(self, view: int) -> str:
         return self.capture.views[view].name

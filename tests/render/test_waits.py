@@ -23,6 +23,7 @@ from tests.support import named_engine, population_of, tiny_trainer
 READS = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "unique_consecutive", "_unique2"}
 INDEXING = {"index", "index_put", "index_put_"}
 EXTRAS = {"batch_size": 2, "exposure": True, "refine_poses": True, "strategy": "mcmc", "sparse_adam": False}
+EXTRAS |= {"vignetting": True, "bilateral_grid": True, "mask_transients": True, "remove_floaters": True}
 
 
 class Watch(TorchDispatchMode):

@@ -22,6 +22,7 @@ SHORT = {"steps": 70, "max_gaussians": 700, "stereo_seeds": 0, "grow_every": 0.2
 RECIPES = {
     "plain": {},
     "corrections": {"exposure": True, "refine_poses": True, "batch_size": 3, "antialiased": True},
+    "outdoors": {"exposure": True, "bilateral_grid": True, "mask_transients": True, "remove_floaters": True},
     "mcmc": {"strategy": "mcmc", "sparse_adam": False},
     "half size first": {"downscale": 2, "steps": 24, "coarse_until": 0.55, "grow_every": 0.9},
 }

@@ -53,7 +53,20 @@ def test_poses(tmp_path):
         return in_camera @ viewmat
 
     gain, learnt = with_and_without(tmp_path, moved_sample(tmp_path / "capture", edit_pose=turn), "refine_poses")
+    metrics = metrics_of(tmp_path / "True")
+    assert metrics["psnr_pose_aligned"] > metrics["psnr"] - 0.05
     assert gain > 1 and np.linalg.norm(learnt[:, ROTATION] + planted[TRAINED]) < 0.5 * np.linalg.norm(planted)
+
+
+def test_a_held_out_pose_is_aligned_to_the_model_for_a_score_of_its_own(tmp_path):
+    def turn(number, viewmat):
+        in_camera = np.eye(4)
+        in_camera[:3, :3] = Rotation.from_rotvec([0, 0.012 * (number % 8 == 0), 0]).as_matrix()
+        return in_camera @ viewmat
+
+    train(tmp_path / "run", capture=moved_sample(tmp_path / "capture", edit_pose=turn), refine_poses=True, steps=250)
+    metrics = metrics_of(tmp_path / "run")
+    assert metrics["psnr_pose_aligned"] > metrics["psnr"] + 0.5
 
 
 def test_antialiasing_keeps_the_picture_right_at_a_third_of_the_size(tmp_path):
@@ -76,7 +89,7 @@ def test_gradients_match_finite_differences(engine):
     gradient, numeric = gradients_of(trainer, [3], 0).grad_corrections[0].cpu().numpy(), np.zeros(9)
     for column in range(9):
         for sign in (1, -1):
-            exact.state.corrections.values[3] = sign * 1e-7 * np.eye(9)[column]
+            exact.state.corrections.values[3, :9] = sign * 1e-7 * np.eye(9)[column]
             numeric[column] += sign * float(gradients_of(exact, [3], 0).loss) / 2e-7
     for part in (GAINS, POSE):
         assert np.linalg.norm(gradient[part] - numeric[part]) < 5e-3 * np.linalg.norm(numeric[part])

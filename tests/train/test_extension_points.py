@@ -98,7 +98,13 @@ def test_what_a_stage_learns_is_optimised_recentred_saved_and_resumed(tmp_path, 
     train(tmp_path / "parts", **options)
     assert (tmp_path / "parts/splats.ply").read_bytes() == (tmp_path / "whole/splats.ply").read_bytes()
     stored = RunFolder(tmp_path / "parts").newest_checkpoint(pytest.fail).manifest.corrections
-    assert stored.columns == {"exposure": (0, 3), "pose": (3, 9), "black_level": (9, 10)}
+    assert stored.columns == {
+        "exposure": (0, 3),
+        "pose": (3, 9),
+        "black_level": (9, 10),
+        "tone": (10, 12),
+        "vignetting": (12, 14),
+    }
     levels = np.array(stored.values)[:, 9]
     assert levels.std() > 1e-3 and abs(levels.sum()) < 1e-9 and not levels[::8].any()
 

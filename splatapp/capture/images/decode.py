@@ -1,11 +1,13 @@
 """Opens photo files with Pillow, and gives their pixels as stored. The caller decides on EXIF rotation."""
 
+import math
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pi_heif
@@ -92,6 +94,22 @@ def exif_of(image: Image.Image) -> Image.Exif:
         return Image.Image.getexif(image)  # PNG's own method would decode the whole photo to search after it
     except _DAMAGE:
         return Image.Exif()
+
+
+def exif_details(exif: Image.Exif) -> dict[int, Any]:
+    """The tags about the lens and the exposure, or none if they are damaged."""
+    try:
+        return exif.get_ifd(ExifTags.IFD.Exif)
+    except _DAMAGE:
+        return {}
+
+
+def exif_number(value: Any) -> float:
+    """The value as a float, or 0 if it is absent or not a finite number."""
+    try:
+        return float(value) if math.isfinite(float(value)) else 0.0
+    except (TypeError, ValueError, ZeroDivisionError):
+        return 0.0
 
 
 def stored_pixels(image: Image.Image) -> Image.Image:

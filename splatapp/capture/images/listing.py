@@ -110,3 +110,8 @@ def has_contents(folder: Path) -> bool:
 def some_of(names: Sequence[str]) -> str:
     """The first few names, for a message."""
     return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
+
+
+def natural_order(name: str) -> list[str]:
+    """A sort key that puts frame9 before frame10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", spelling(name))]

@@ -4,7 +4,6 @@ The working copies are upright, numbered JPEGs. So COLMAP needs no HEIC decoder,
 never meets a name with a space, which its lists of pairs cannot hold.
 """
 
-import re
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from typing import Any
 from PIL import Image, ImageChops, ImageFilter
 
 from splatapp.capture.images.decode import exif_of, header_of, opened, stored_pixels
-from splatapp.capture.images.listing import spelling
+from splatapp.capture.images.listing import natural_order, spelling
 from splatapp.capture.images.masks import Mask, mask_orientation, read_mask
 from splatapp.capture.images.orientation import Size, apply_orientation, oriented_size
 from splatapp.capture.sfm.exif import camera_from_exif
@@ -54,7 +53,7 @@ def stage_photos(
     footage: Footage, upright: bool, out: Path, work: Path, threads: int, progress: Progress
 ) -> list[StagedPhoto]:
     """Stage the photos in the natural order of their names. All are decoded, so damage shows before SfM starts."""
-    names = sorted(footage.names, key=_natural_order)
+    names = sorted(footage.names, key=natural_order)
     converted = _converted_names(names)
 
     def stage(number: int) -> StagedPhoto:
@@ -124,11 +123,6 @@ def _converted_names(names: Sequence[str]) -> dict[str, str]:
         converted[name] = stem + suffix
         taken.add(spelling(stem + suffix))
     return converted
-
-
-def _natural_order(name: str) -> list[str]:
-    """A sort key that puts frame9 before frame10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", spelling(name))]
 
 
 def _with_parent(path: Path) -> Path:

@@ -17,6 +17,29 @@ _BAR = "{percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
 _BAR_TICKS = 10**6
 
 
+def _conditions(plan: Plan) -> list[str]:
+    """What was found in the photos, and what the run does about it."""
+    config, found = plan.config, plan.conditions
+    light = {
+        "each photo's exposure": config.exposure,
+        "vignetting": config.vignetting,
+        "bilateral grids": config.bilateral_grid,
+    }
+    learnt = ", ".join(name for name, is_on in light.items() if is_on)
+    of_light, of_sky = (
+        f"learning {learnt}" if learnt else "no exposure correction",
+        "learning a dome" if config.sky else "no dome",
+    )
+    if found:
+        of_light = (
+            f"{'varies' if found.light_varies else 'steady'}, by {found.stops:.2f} stops between photos: {of_light}"
+        )
+        of_sky = f"in {found.sky_share:.0%} of the photos sampled: {of_sky}"
+    cleared = {"floaters": config.remove_floaters, "moving things": config.mask_transients}
+    removed = " and ".join(name for name, is_on in cleared.items() if is_on)
+    return [f"Light     {of_light}", f"Sky       {of_sky}", *([f"Removing  {removed}"] if removed else [])]
+
+
 class Reporter:
     def __init__(self, run: Path, *, silent: bool = False, dry_run: bool = False) -> None:
         self._run, self._silent, self._dry_run = run, silent, dry_run
@@ -63,6 +86,8 @@ class Reporter:
                 if metrics.psnr is not None:
                     scores = f"PSNR {metrics.psnr:.2f} dB, SSIM {metrics.ssim:.3f}"
                     say(f"Held-out photos ({metrics.test_views}): {scores}")
+                for label, (psnr, ssim) in metrics.other_scores().items():
+                    say(f"  {label}: PSNR {psnr:.2f} dB, SSIM {ssim:.3f}")
                 if metrics.skipped_steps:
                     say(f"Steps skipped as not finite: {metrics.skipped_steps:,}")
                 stages = metrics.stage_seconds
@@ -82,6 +107,8 @@ class Reporter:
             f"Training  {length}, batch size {plan.batch_size}, "
             f"at most {plan.max_gaussians:,} Gaussians, on {plan.device_kind}{ranks}"
         )
+        for line in _conditions(plan):
+            say(line)
         memory, disk = size_in_words(plan.memory_bytes), size_in_words(plan.disk_bytes)
         say(f"Needs     about {memory} of memory{each} and {disk} of disk")
         say(f"Run       {self._run}{' (dry run: nothing is written)' if self._dry_run else ''}")

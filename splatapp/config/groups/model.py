@@ -63,9 +63,6 @@ class ModelOptions(OptionGroup):
         "Train and render with Mip-Splatting's opacity compensation, which keeps small Gaussians from looking too "
         "strong when the scene is seen from farther off or at a lower resolution.",
     )
-    exposure: bool = option(
-        False, "Learn a red, green and blue gain for each training photo, to absorb its exposure and white balance."
-    )
     refine_poses: bool = option(False, "Learn a small rotation and translation of each training photo's camera.")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from splatapp.capture.capture import open_capture
@@ -21,6 +22,7 @@ from splatapp.runs.metrics import ViewScore, ranked_examples
 from splatapp.simd.threads import thread_count
 
 _LONGEST_SIDE, _QUALITY = 900, 88
+_TINT = (1.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,17 @@ def gallery_items(run: FinishedRun, pictures: Mapping[str, tuple[Tensor, Photo]]
     examples = ranked_examples(run.metrics.views)
     with ThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(item, examples, examples.values()))
+
+
+def masked_pictures(pictures: Mapping[str, Tensor]) -> dict[str, str]:
+    """Data URLs of photos [4, h, w] uint8, tinted where their last plane is 0."""
+
+    def tinted(planes: Tensor) -> str:
+        color = planes[:3] / 255
+        color = color.where(planes[3] > 0, color.lerp(torch.tensor(_TINT)[:, None, None], 0.5))
+        return jpeg_data_url(as_image(color), _LONGEST_SIDE, _QUALITY)
+
+    return {name: tinted(planes) for name, planes in pictures.items()}
 
 
 def draw_pictures(run: FinishedRun, model: Model, warn: Warn) -> dict[str, tuple[Tensor, Photo]]:

@@ -11,7 +11,7 @@ from splatapp.core.progress import Warn
 from splatapp.experiments.names import as_text
 from splatapp.experiments.pages import templates
 from splatapp.experiments.report import charts, coverage
-from splatapp.experiments.report.gallery import draw_pictures, gallery_items
+from splatapp.experiments.report.gallery import draw_pictures, gallery_items, masked_pictures
 from splatapp.experiments.scoring.pictures import FULL_ERROR
 from splatapp.export import ramps
 from splatapp.formats.curves import read_curves
@@ -57,6 +57,7 @@ def write_report(path: Path, warn: Warn, findings: Findings | None = None) -> No
         chart_layout=charts,
         charts=charts.curve_charts(read_curves(run.folder.curves), run.metrics),
         gallery=gallery,
+        masked=masked_pictures(findings.masked if findings else {}),
         error_ramp=ramps.ERROR,
         full_error=FULL_ERROR,
         missing=missing,

@@ -19,6 +19,7 @@ from splatapp.experiments.scoring.subject import Subject
 from splatapp.render.engine import Engine
 from splatapp.render.renderer import Renderer
 from splatapp.runs.load import run_of
+from splatapp.runs.metrics import mean_other_scores
 from splatapp.runs.ownership import begins_with
 from splatapp.runs.placement import outside_captures, refuse_inside_capture
 from splatapp.system.atomic import atomic_file, write_atomically
@@ -54,7 +55,17 @@ def score_subject(subject: Subject, engine: Engine, lpips: Lpips | None, out: Pa
         psnr, ssim = pair.scores(engine)
         _, height, width = pair.render.shape
         distance = lpips(pair.masked_render, pair.target) if lpips else None
-        views.append(EvaluatedView(name=pair.name, width=width, height=height, psnr=psnr, ssim=ssim, lpips=distance))
+        views.append(
+            EvaluatedView(
+                name=pair.name,
+                width=width,
+                height=height,
+                psnr=psnr,
+                ssim=ssim,
+                lpips=distance,
+                **pair.other_scores(engine),
+            )
+        )
         stale -= {_save(out / (name + _RENDER), pair.render), _save(out / (name + _PHOTO), pair.target)}
         progress("Scoring", len(views), len(names))
     scores = Scores(
@@ -67,6 +78,7 @@ def score_subject(subject: Subject, engine: Engine, lpips: Lpips | None, out: Pa
         ssim=fmean(view.ssim for view in views),
         lpips=fmean(view.lpips for view in views if view.lpips is not None) if lpips else None,
         lpips_backbone="vgg" if lpips else None,
+        **mean_other_scores(views),
         test_views=len(views),
         views=views,
     )

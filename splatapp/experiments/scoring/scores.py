@@ -4,10 +4,10 @@ import json
 from contextlib import suppress
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from splatapp.runs.finished import FinishedRun
-from splatapp.runs.metrics import ViewScore
+from splatapp.runs.metrics import OtherScores, ViewScore
 
 SCORES, RUN_SCORES = "scores.json", "eval"
 _PSNR_TOLERANCE = 1e-3
@@ -19,7 +19,7 @@ class EvaluatedView(ViewScore):
     lpips: float | None = None
 
 
-class Scores(BaseModel):
+class Scores(OtherScores):
     model_config = ConfigDict(allow_inf_nan=False)
 
     schema_version: Literal[1] = 1

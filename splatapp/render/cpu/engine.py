@@ -12,6 +12,7 @@ from splatapp.render.cpu.adam import adam
 from splatapp.render.cpu.blend import blend
 from splatapp.render.cpu.blend_backward import blend_backward
 from splatapp.render.cpu.densify_stats import accumulate_stats
+from splatapp.render.cpu.look import look_backward, with_look
 from splatapp.render.cpu.loss import loss
 from splatapp.render.cpu.project import project
 from splatapp.render.cpu.project_backward import descend, project_backward
@@ -60,6 +61,16 @@ class CpuEngine(FusingEngine):
     def rasterise_backward(self, saved: Any, grad_frame: Frame, economy: Economy = IN_FULL) -> Tensor:
         grad_alpha, grad_depth = (None if x is None else _array(x) for x in (grad_frame.alpha, grad_frame.depth))
         return torch.from_numpy(blend_backward(saved, _array(grad_frame.color), grad_alpha, grad_depth, economy))
+
+    def look(self, color: Tensor, look: Tensor, photo: Tensor) -> tuple[Tensor, Any]:
+        check_same_size(color, photo)
+        saved = _array(color), _array(look), _array(photo)
+        return torch.from_numpy(with_look(*saved)), saved
+
+    def look_backward(self, saved: Any, grad_shown: Tensor) -> tuple[Tensor, Tensor]:
+        color, look, photo = saved
+        grad_color, grad_look = look_backward(color, look, photo, _array(grad_shown))
+        return torch.from_numpy(grad_color), torch.from_numpy(grad_look)
 
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
         check_same_size(color, photo)

@@ -11,9 +11,13 @@ from splatapp.train.step.objective_part import ObjectivePart, TrainingView
 
 
 class AppearanceStage(ObjectivePart):
-    """Changes a training view's render before the loss sees it. Exported models and held-out scores are not changed."""
+    """Changes a training view's render before the loss sees it. Exported models are not changed."""
 
     correction: Correction | None = None  # what it learns for each photo; training optimises, shares and saves it
+
+    def corrections(self) -> list[Correction]:
+        """A stage with several overrides this, and gets their numbers one after another."""
+        return [self.correction] if self.correction else []
 
     @abstractmethod
     def forward(self, frame: Frame, view: TrainingView, learnt: Tensor) -> tuple[Frame, Any]:

@@ -47,6 +47,10 @@ class Corrections:
     def of(self, name: str, view: int) -> np.ndarray:  # [that correction's width]
         return self.values[view, self.columns[name]]
 
+    def gains(self, views: Sequence[int]) -> np.ndarray:  # [len(views), 3]
+        """The factors on red, green and blue that these photos have so far."""
+        return np.exp(self.values[views, self.columns["exposure"]])
+
     def update(self, view: int, gradient: np.ndarray, progress: float) -> None:  # [width]
         """One Adam step for one photo."""
         self._visits[view] += 1

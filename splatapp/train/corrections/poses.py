@@ -34,7 +34,10 @@ def pose_correction(scene: Scene) -> Correction:
 
 
 def refined_camera(scene: Scene, corrections: Corrections, view: int) -> Camera:
-    camera, values = scene.cameras[view], corrections.of(POSE, view)
+    return moved_camera(scene.cameras[view], corrections.of(POSE, view))
+
+
+def moved_camera(camera: Camera, values: np.ndarray) -> Camera:  # [6]
     if not values.any():
         return camera
     viewmat = np.eye(4)

@@ -110,15 +110,16 @@ class Population:
 
     def survivors(self, wanted: Tensor) -> Tensor:  # [n] bool -> [n] bool
         """A mask that is safe to keep: `wanted` without Gaussians that are not finite, or more if that leaves none."""
-        return selection.survivors(self._shard, self._checked(wanted).bool(), self._group)
+        return selection.survivors(self._shard, self._checked(wanted).bool() | self._backdrop, self._group)
 
     def highest(self, scores: Tensor, count: int) -> Tensor:  # [n] -> [n] bool
         """The Gaussians with the `count` highest positive scores on all ranks."""
-        return selection.highest(self._shard, self._checked(scores), count, self._group, self._config.slice_bytes)
+        scores = self._checked(scores).masked_fill(self._backdrop, 0)
+        return selection.highest(self._shard, scores, count, self._group, self._config.slice_bytes)
 
     def sample(self, weights: Tensor, count: int) -> Tensor:  # [n] from 0 to 1 -> [n] int64
         """How often each Gaussian is drawn in `count` draws from all ranks, with replacement, by `weights`."""
-        weights, config = self._checked(weights), self._config
+        weights, config = self._checked(weights).masked_fill(self._backdrop, 0), self._config
         uniforms = uniform(config.seed, self._counters.step, np.arange(max(0, count)), _SAMPLING_STREAM)
         return selection.times_drawn(self._shard, weights, torch.from_numpy(uniforms), self._group, config.slice_bytes)
 
@@ -159,6 +160,11 @@ class Population:
         if reset_adam:
             self.reset_adam(rows)
         return rows, places
+
+    @property
+    def _backdrop(self) -> Tensor:  # [n] bool
+        """The sky's backdrop always survives, and is never chosen."""
+        return self._shard.ids < self._counters.backdrop
 
     def _multiply(self, sizes: Tensor) -> tuple[Tensor, Tensor]:  # [n] -> [k], [k]
         """Copies get new ids, and lie next to their parents, which keeps the rows in their spatial order."""

@@ -35,7 +35,7 @@ class Evaluate(Hook):
         return every is not None or trained >= _PHOTOS_TRAINED_PER_PHOTO_SCORED * held_out
 
     def run(self, state: TrainState, span: StepSpan) -> None:
-        self.last_step, scores = span.step, score_views(state.shard, self.runtime, self.scene, self.config)
+        self.last_step, scores = span.step, score_views(state, self.runtime, self.scene, self.config)
         self.curves.record(state.counters, fmean(view.psnr for view in scores), fmean(view.ssim for view in scores))
 
 

@@ -3,6 +3,7 @@
 from splatapp.train.control.limits import Limit
 from splatapp.train.events import Listener
 from splatapp.train.hooks.checkpoints import ReportCheckpoint, SaveCheckpoint
+from splatapp.train.hooks.clearing import FadeFloaters, KeepSkyClear
 from splatapp.train.hooks.curves import Evaluate, RecordLoss
 from splatapp.train.hooks.densification import Densify, Rebalance, StrategyAfterStep
 from splatapp.train.hooks.hook import Hook
@@ -23,7 +24,9 @@ def standard_hooks(
         Evaluate(runtime, scene, plan.config, curves),
         RecordLoss(curves),
         SaveSnapshot(writer.folder.snapshots, writer.background, runtime.group, scene, plan.config),
+        *([FadeFloaters(runtime, scene, plan.config)] if plan.config.remove_floaters else []),
         Densify(strategy, runtime, plan, listen),
+        *([KeepSkyClear(trainer.sky, plan.config)] if trainer.sky else []),
         Rebalance(runtime.group, plan),
         StrategyAfterStep(strategy, runtime, plan, needs_flush=trainer.runner.may_retake),
         ReportSteps(limit, listen),

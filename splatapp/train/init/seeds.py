@@ -12,9 +12,9 @@ from splatapp.capture.images.cache import PhotoCache
 from splatapp.capture.point_cloud import Cloud
 from splatapp.config.resolved import ResolvedConfig
 from splatapp.core.errors import InputError
-from splatapp.core.gaussians import SH_DC, Gaussians, to_params
-from splatapp.core.model import Model
-from splatapp.core.params import MEANS, sh_count
+from splatapp.core.gaussians import round_gaussians, to_params
+from splatapp.core.model import Model, selected
+from splatapp.core.params import MEANS, params_width
 from splatapp.core.progress import Warn
 from splatapp.core.tensors.indices import index_dtype
 from splatapp.core.tensors.rng import shuffled
@@ -29,6 +29,7 @@ from splatapp.train.init.given import cleaned, params_from, read_init
 from splatapp.train.init.stereo import FAR, depth_maps
 from splatapp.train.scene import Scene
 from splatapp.train.shard import Shard
+from splatapp.train.sky.seeds import SkySeeds
 
 _MOST_FROM_CAPTURE = 0.6  # of the budget, which leaves room to grow
 _SAMPLED_POINTS = 10_000
@@ -38,24 +39,37 @@ _SAME_FRAME = "It must be in the same coordinates as the capture's cameras."
 
 
 def initial_shard(
-    scene: Scene, photos: PhotoCache, config: ResolvedConfig, group: Group, warn: Warn
+    scene: Scene, photos: PhotoCache, config: ResolvedConfig, group: Group, warn: Warn, sky: SkySeeds | None = None
 ) -> tuple[Shard, int]:
-    """This rank's seeds, and the count on all ranks. Every rank derives the same points."""
+    """This rank's seeds, and the count on all ranks. Every rank derives the same points, and the sky's come first."""
     given = read_init(config.init, warn) if config.init else None
+    of_sky = torch.zeros(0, params_width(config.sh_degree))
+    if sky:  # a given model has its own clouds
+        of_sky = sky.backdrop if isinstance(given, Model) else torch.cat([sky.backdrop, sky.inner])
+        config = config.model_copy(update={"max_gaussians": config.max_gaussians - len(of_sky)})
     if isinstance(given, Model):
-        params = _given_params(given, scene, config, warn)
+        params = _given_params(given, scene, config, warn, farthest=sky.backdrop_from if sky else math.inf)
         points = params[:, MEANS].double().numpy()
     else:
         points, colors = _seed_points(given, scene, photos, config, group, warn)
-    view_degrees = torch.from_numpy(_frustum_counts(scene, config, points, group))
-    if given and not view_degrees.any():
+        points, colors = sky.make_room(points, colors) if sky else (points, colors)
+    everything = np.concatenate([of_sky[:, MEANS].numpy(), points])
+    view_degrees = torch.from_numpy(_frustum_counts(scene, config, everything, group))
+    if given and not view_degrees[len(of_sky) :].any():
         raise InputError(f"{config.init}: no photo faces any of its Gaussians.\n{_SAME_FRAME}")
     ids = (deal_by_load(loads(view_degrees, len(scene.train_views)), group.size) == group.rank).nonzero()[:, 0]
-    own = params[ids] if isinstance(given, Model) else _isotropic_params(points, colors, ids.numpy(), scene, config)
-    return Shard.fresh(own.to(group.device), ids.to(index_dtype(len(points))), view_degrees[ids]), len(points)
+    rows = ids[ids >= len(of_sky)] - len(of_sky)
+    own = params[rows] if isinstance(given, Model) else _isotropic_params(points, colors, rows.numpy(), scene, config)
+    own = torch.cat([of_sky[ids[ids < len(of_sky)]], own]) if sky else own
+    return Shard.fresh(own.to(group.device), ids.to(index_dtype(len(everything))), view_degrees[ids]), len(everything)
 
 
-def _given_params(model: Model, scene: Scene, config: ResolvedConfig, warn: Warn) -> Tensor:  # [N, P]
+def _given_params(model: Model, scene: Scene, config: ResolvedConfig, warn: Warn, farthest: float) -> Tensor:  # [N, P]
+    """Without what is beyond `farthest`, where an earlier run's backdrop would be."""
+    if farthest < math.inf:
+        points = scene.coordinates.points(model.gaussians.means.double().numpy() + model.origin)
+        if (near := np.linalg.norm(points, axis=1) < farthest).any():
+            model = selected(model, torch.from_numpy(near))
     params = params_from(model, scene.coordinates, config.sh_degree, config.max_gaussians, config.seed)
     if len(params) < len(model.gaussians):
         warn(
@@ -73,16 +87,10 @@ def _isotropic_params(
     distances = tree.query(points[own], k=[2, 3, 4], workers=thread_count())[0]
     spacing = np.sqrt((np.where(np.isfinite(distances), distances, _LONE_SCALE) ** 2).mean(1))
     scales = np.minimum(config.seed_scale * spacing, config.largest_seed * scene.camera_distances(points[own]))
-    sh = torch.zeros(len(own), sh_count(config.sh_degree), 3)
-    sh[:, 0] = torch.from_numpy((colors[own] / 255 - 0.5) / SH_DC)
-    gaussians = Gaussians(
-        means=torch.from_numpy(points[own]).float(),
-        log_scales=torch.from_numpy(np.log(scales.clip(min=1e-6))).float()[:, None].expand(-1, 3),
-        quats=torch.tensor([1.0, 0, 0, 0]).expand(len(own), 4),
-        logit_opacities=torch.full((len(own),), math.log(config.seed_opacity / (1 - config.seed_opacity))),
-        sh=sh,
+    seeds = round_gaussians(
+        points[own], scales.clip(min=1e-6), colors[own] / 255, config.seed_opacity, config.sh_degree
     )
-    return to_params(gaussians)
+    return to_params(seeds)
 
 
 def _seed_points(

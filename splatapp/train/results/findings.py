@@ -10,10 +10,11 @@ from splatapp.core.photo import Photo
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import global_positions
 from splatapp.parallel.transfer import stream_to_first
-from splatapp.render.scoring import as_bytes, scoring_background
+from splatapp.render.scoring import as_bytes, as_photographed, scoring_background
 from splatapp.runs.coverage import CoverageSurvey
 from splatapp.runs.load import viewpoints
 from splatapp.runs.metrics import Metrics, ranked_examples
+from splatapp.train.corrections.looks import views_with_looks
 from splatapp.train.events import Findings
 from splatapp.train.results.evaluate import as_exported
 from splatapp.train.scene import Scene
@@ -53,12 +54,13 @@ def gather_findings(
     renders = dict(kept.by_view)
     if missing := runtime.group.broadcast(lambda: [view for view in photos if view not in renders]):
         exported, params = as_exported(state.shard, scene)
-        ids, engine = state.shard.ids, runtime.engine
+        ids, engine, records = state.shard.ids, runtime.engine, views_with_looks(state.corrections, scene)
         for view in missing:  # a batch's first camera is rank 0's
             camera = exported.camera(scene.capture_cameras[view])
             for arrival in project_and_deliver(runtime, params, ids, [camera], config.sh_degree, config.antialiased):
                 background = scoring_background(config, photos[view])
-                renders[view] = as_bytes(engine.rasterise(arrival.splats2d, arrival.ids, camera, background)[0].color)
+                frame = engine.rasterise(arrival.splats2d, arrival.ids, camera, background)[0]
+                renders[view] = as_bytes(as_photographed(frame, records[view].look, background))
     pictures = {scene.name(view): (renders[view].cpu(), photo) for view, photo in photos.items()}
     return Findings(coverage, pictures) if coverage else None
 

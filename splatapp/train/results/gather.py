@@ -10,6 +10,7 @@ from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import vector_device
 from splatapp.parallel.transfer import send_rows
 from splatapp.runs.load import with_views
+from splatapp.train.corrections.looks import views_with_looks
 from splatapp.train.densify.selection import most_visible
 from splatapp.train.scene import Scene
 from splatapp.train.state import TrainState
@@ -37,4 +38,4 @@ def gather_model(
         params, view_degrees = params[finite], view_degrees[finite]
     gaussians = from_params(target.params(params, source).cpu())
     model = Model(gaussians=gaussians, origin=(x, y, z), antialiased=config.antialiased, degrees=view_degrees.cpu())
-    return with_views(model, scene.view_records)
+    return with_views(model, views_with_looks(state.corrections, scene))

@@ -6,7 +6,7 @@ import torch
 
 from splatapp.core.version import __version__
 from splatapp.runs.manifest import Counters
-from splatapp.runs.metrics import Metrics, ViewScore
+from splatapp.runs.metrics import Metrics, ViewScore, mean_other_scores
 from splatapp.simd.threads import thread_count
 from splatapp.system.hardware import describe_host, library_versions
 from splatapp.train.results.stages import StageClock
@@ -29,6 +29,7 @@ def gather_metrics(
         capture_fingerprint=scene.capture.fingerprint,
         psnr=fmean(view.psnr for view in views) if views else None,
         ssim=fmean(view.ssim for view in views) if views else None,
+        **mean_other_scores(views),
         train_views=len(scene.train_views),
         test_views=len(scene.test_views),
         gaussians=counters.gaussians,

@@ -71,7 +71,7 @@ def survey_and_prune(state: TrainState, runtime: Runtime, scene: Scene, sampler:
     found, shard, counters = survey(state, runtime, scene, sampler, config), state.shard, state.counters
     shard.view_degrees.copy_(found.view_degrees)
     shard.visibilities.copy_(found.visibilities)
-    wanted = (shard.view_degrees > 0) | (not config.prune_unseen)
+    wanted = (shard.view_degrees > 0) | (shard.ids < counters.backdrop) | (not config.prune_unseen)
     shard.take(survivors(shard, wanted, runtime.group).nonzero()[:, 0])
     counters.gaussians = runtime.group.total(len(shard))
     counters.view_overlap = {scene.name(view): share for view, share in found.view_overlap.items()}

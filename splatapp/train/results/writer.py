@@ -24,6 +24,7 @@ from splatapp.runs.manifest import Counters, Manifest
 from splatapp.runs.metrics import Metrics
 from splatapp.simd.threads import thread_count
 from splatapp.system.memory import peak_memory_bytes
+from splatapp.train.corrections.looks import views_with_looks
 from splatapp.train.densify.rebalance import share_state_columns
 from splatapp.train.events import Listener, Saved
 from splatapp.train.results.background import BackgroundWriter, Written, has_room_for_copy
@@ -115,7 +116,8 @@ class RunWriter:
             counters=state.counters.model_copy(deep=True),  # training goes on counting
             corrections=state.corrections.as_record(),
             strategy_state=state.shard.state_shapes(),
-            views=self.scene.view_records,
+            views=views_with_looks(state.corrections, self.scene),
+            sky_from=self.scene.sky_from if state.counters.backdrop else None,
         )
 
     def _on_first(self, ids: Tensor, columns: Columns, use: Callable[[Iterator[Columns]], T]) -> T | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from splatapp.capture.images.listing import some_of
 from splatapp.config.files import Options, merge_options
+from splatapp.config.groups.conditions import AUTOMATIC
 from splatapp.config.options import Config
 from splatapp.config.resume import as_resumed, earlier_choices, recipe_differences
 from splatapp.config.sizing import SIZING, Sizing
@@ -99,6 +100,7 @@ def find_existing_run(
         )
     if checkpoint:  # its options are the true ones, in case config.yaml was edited
         stored = merge_options(Options(str(checkpoint.folder), checkpoint.manifest.options))
+    inherited |= {name: getattr(stored, name) for name in AUTOMATIC if getattr(job.config, name) is None}
     if job.resuming and not metrics:
         stored = as_resumed(stored, wanted)
     resume = f"splat train --resume {quoted(folder.path)}"

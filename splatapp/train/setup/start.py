@@ -1,6 +1,7 @@
 """Starts a job: chooses the engine, opens the capture, plans the run, and claims its folder."""
 
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 
 from splatapp.capture.capture import Capture, open_capture
 from splatapp.config.options import Config
@@ -13,6 +14,8 @@ from splatapp.render.engine import Engine
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.placement import refuse_inside_capture
 from splatapp.simd.jit import on_first_compile
+from splatapp.train.conditions.findings import Conditions, depends_on_photos, settled
+from splatapp.train.conditions.measure import measure_conditions
 from splatapp.train.control.clock import RunClock
 from splatapp.train.densify.memory_budget import gaussians_that_fit
 from splatapp.train.events import Finished, Listener, Note, Planned, Working
@@ -74,6 +77,10 @@ def start_job(
         # A default budget is no more than the fullest GPU has room for.
         budget = min(plan.max_gaussians, gaussians_that_fit(plan, min(group.all_gather(free))))
         plan = plan_for(config.model_copy(update={"max_gaussians": budget}))
+    found = None
+    if depends_on_photos(config) and not existing.manifest:
+        found = Conditions._make(group.broadcast(lambda: list(measure_conditions(capture, plan))))
+    plan = replace(plan, config=settled(plan.config, found), conditions=found)
     listen(Planned(plan))
     if config.grow_from > config.grow_until > 0:
         warn(f"densify_from is after densify_until, {config.grow_until:g}, so the model will grow little if at all.")

@@ -13,6 +13,7 @@ from splatapp.runs.manifest import Counters, Phase
 from splatapp.train.context import Context
 from splatapp.train.control.clock import RunClock
 from splatapp.train.corrections.learnt import Corrections
+from splatapp.train.corrections.looks import start_from_exif
 from splatapp.train.corrections.poses import pose_correction
 from splatapp.train.densify.memory_budget import room_for_photos
 from splatapp.train.densify.population import Population
@@ -27,6 +28,8 @@ from splatapp.train.scene import Scene
 from splatapp.train.setup.coordinates import training_coordinates
 from splatapp.train.setup.existing_run import ExistingRun
 from splatapp.train.setup.restore import restore_state
+from splatapp.train.sky.dome import Sky
+from splatapp.train.sky.seeds import SkySeeds
 from splatapp.train.state import Runtime, TrainState
 from splatapp.train.step.objective import Objective
 from splatapp.train.step.runner import StepRunner
@@ -48,6 +51,7 @@ class Trainer:
     strategy: Strategy
     runner: StepRunner
     state: TrainState
+    sky: Sky | None
 
 
 def build_trainer(
@@ -82,23 +86,45 @@ def build_trainer(
 
         context = Context(config, scene, engine, plugins)
         objective = Objective(context)
-        learnt = [stage.correction for stage in objective.stages if stage.correction]
+        learnt = [correction for own in objective.corrections.values() for correction in own]
         learnt += [pose_correction(scene)] if config.refine_poses else []
         corrections = Corrections(learnt, len(scene.cameras), scene.train_views)
+        sky = _sky(scene, runtime, plan, warn)
         if manifest:
             state = restore_state(manifest, existing.checkpoint, corrections, group, config)
             _trim_to_budget(state, runtime, plan)
         else:
-            shard, count = initial_shard(scene, images.host, config, group, warn)
-            state = TrainState(shard, Counters(initial_gaussians=count, gaussians=count, next_id=count), corrections)
+            state = _first_state(scene, runtime, plan, corrections, sky, warn)
     rebalance(state.shard, group, plan, state.counters.step)
     runner = StepRunner(runtime, objective, sampler, warn, feedback=bool(config.time_limit), replay=config.cuda_graph)
-    return Trainer(plan, scene, sampler, runtime, objective, make_strategy(context), runner, state)
+    return Trainer(plan, scene, sampler, runtime, objective, make_strategy(context), runner, state, sky)
+
+
+def _sky(scene: Scene, runtime: Runtime, plan: Plan, warn: Warn) -> Sky | None:
+    sky = Sky(scene, runtime.images.host, plan.config, runtime.group) if plan.config.sky else None
+    if sky and not sky.is_seen:
+        warn("no open sky was found in the photos, so there is no dome. Only blue or bright white sky is recognised.")
+        return None
+    return sky
+
+
+def _first_state(
+    scene: Scene, runtime: Runtime, plan: Plan, corrections: Corrections, sky: Sky | None, warn: Warn
+) -> TrainState:
+    if plan.config.exposure and plan.conditions:
+        start_from_exif(corrections, scene, plan.conditions.exif_response)
+    of_sky = SkySeeds(sky, scene, corrections.gains(sky.views)) if sky else None
+    shard, count = initial_shard(scene, runtime.images.host, plan.config, runtime.group, warn, of_sky)
+    backdrop = len(of_sky.backdrop) if of_sky else 0
+    return TrainState(
+        shard, Counters(initial_gaussians=count, gaussians=count, next_id=count, backdrop=backdrop), corrections
+    )
 
 
 def _trim_to_budget(state: TrainState, runtime: Runtime, plan: Plan) -> None:
     """A run that is resumed with a lower `max_gaussians` loses its least visible Gaussians."""
     if state.counters.gaussians > plan.max_gaussians:
+        state.shard.visibilities.masked_fill_(state.shard.ids < state.counters.backdrop, 1e9)  # it stays, seen or not
         keep = most_visible(state.shard, plan.max_gaussians, runtime.group, plan.config.slice_bytes)
         Population(state, runtime, plan).edit(keep, copies=torch.zeros_like(keep))
         state.phase, state.counters.view_overlap = Phase.TRAINING, {}  # its survey, if it had one, is out of date

@@ -5,8 +5,10 @@ from functools import reduce
 
 from torch import Tensor
 
+from splatapp.core.tensors.jagged import joined
 from splatapp.render.engine import RGBA, Frame
 from splatapp.train.appearance.registry import APPEARANCE_STAGES
+from splatapp.train.appearance.stage import AppearanceStage
 from splatapp.train.context import Context
 from splatapp.train.losses.registry import LOSS_TERMS
 from splatapp.train.losses.term import ImageLoss, Regulariser
@@ -16,6 +18,7 @@ from splatapp.train.step.objective_part import TrainingView
 class Objective:
     def __init__(self, context: Context) -> None:
         self.stages = [stage(context) for stage in APPEARANCE_STAGES if stage.is_enabled(context.config)]
+        self.corrections = {stage: stage.corrections() for stage in self.stages}
         terms = [term(context) for term in LOSS_TERMS if term.is_enabled(context.config)]
         self.image_losses = [term for term in terms if isinstance(term, ImageLoss)]
         self.regularisers = [term for term in terms if isinstance(term, Regulariser)]
@@ -31,15 +34,20 @@ class Objective:
         """
         tape = []
         for stage in self.stages:
-            own = columns[stage.correction.name] if stage.correction else slice(0)
-            frame, saved = stage.forward(frame, view, learnt[own])
-            tape.append((stage, own, saved))
+            frame, saved = stage.forward(frame, view, self.learnt_by(stage, columns, learnt))
+            tape.append((stage, saved))
 
         losses, gradients = zip(*(term.loss_and_gradient(frame, view) for term in self.image_losses), strict=True)
         loss, grad_frame = reduce(operator.add, losses), reduce(operator.add, gradients)
 
-        for stage, own, saved in reversed(tape):
+        for stage, saved in reversed(tape):
             grad_frame, grad_own = stage.backward(saved, grad_frame)
-            if stage.correction and grad_own is not None:
-                grad_learnt[own] = grad_own
+            if (own := self.corrections[stage]) and grad_own is not None:
+                for correction, gradient in zip(own, grad_own.split([x.width for x in own]), strict=True):
+                    grad_learnt[columns[correction.name]] = gradient
         return loss, grad_frame
+
+    def learnt_by(self, stage: AppearanceStage, columns: dict[str, slice], learnt: Tensor) -> Tensor:
+        """The stage's own part of a photo's corrections."""
+        parts = [learnt[columns[correction.name]] for correction in self.corrections[stage]]
+        return joined(parts) if parts else learnt[:0]

@@ -50,6 +50,8 @@ def train_step(
     )
     gate, index = status.is_usable, gradients.projection.index
     _accumulate_stats(engine, shard, inputs.batch, gradients, gate)
+    if pace is not None and state.counters.backdrop:
+        pace = pace * (shard.ids.index_select(0, index.distinct) >= state.counters.backdrop)
 
     adam = replace(settings.adam, rates=inputs.numbers.rates, gate=gate, count=index.distinct_count, paces=pace)
     rows, grad_params = index.distinct, gradients.grad_params

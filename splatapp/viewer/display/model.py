@@ -10,7 +10,7 @@ from torch import Tensor
 
 from splatapp.core.camera import Camera
 from splatapp.core.gaussians import SH_DC
-from splatapp.core.model import Model, selected
+from splatapp.core.model import Model, or_sky, selected
 from splatapp.export import ramps
 from splatapp.render.engine import BLACK, Color
 from splatapp.viewer.display.settings import ALPHA, COVERAGE, DEPTH, FULL_COVERAGE, DisplaySettings
@@ -37,7 +37,8 @@ class DisplayedModel:
         if settings.min_opacity > 0:
             tests.append(model.gaussians.logit_opacities.sigmoid() >= settings.min_opacity)
         if settings.min_view_degree > 0 and model.degrees is not None:
-            tests.append(model.degrees >= settings.min_view_degree)
+            tests.append(or_sky(model, model.degrees >= settings.min_view_degree))
+
         if settings.crop:
             tests.append(torch.from_numpy(settings.crop.contains(self.space.points(model.gaussians.means.numpy()))))
         return torch.stack(tests).all(0) if tests else None
