@@ -39,12 +39,8 @@ def score_views(
 
     `on_render` gets each view that this rank draws, and its colour [3, H, W], which the engine may overwrite later.
     """
-    engine, group, shard, records = (
-        runtime.engine,
-        runtime.group,
-        state.shard,
-        views_with_looks(state.corrections, scene),
-    )
+    engine, group, shard = runtime.engine, runtime.group, state.shard
+    records = views_with_looks(state.corrections, scene)
     (exported, params), scores = as_exported(shard, scene), dict[int, dict[str, Any]]()
 
     def drawn(views: Sequence[int], cameras: Sequence[Camera]) -> Iterator[tuple[int, Frame, Photo, Color]]:

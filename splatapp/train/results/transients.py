@@ -53,7 +53,7 @@ def find_transients(
             mask = transient_mask(frame.color, photo.color / 255)
             mask = mask if photo.mask is None else mask * (photo.mask > 127)
             shares[view] = round(float(mask.mean()), 5)
-            if view in (most := _most_masked(shares)):
+            if view in (most := _most_masked({x: shares[x] for x in (*pictures, view)})):
                 pictures[view] = thumbnail(Photo(photo.color.cpu(), mask=(255 * (1 - mask)).byte().cpu()), small[view])
                 pictures = {view: pictures[view] for view in most}
     shares = dict(sorted(pair for part in group.all_gather(list(shares.items())) for pair in part))
