@@ -1,8 +1,9 @@
 """A reconstruction with the files of its photos and masks: what the reader of every pose format returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from splatapp.capture.images.depth_maps import DepthFile, find_depth_files
 from splatapp.capture.images.masks import Mask, find_masks, mask_folder, unmatched_masks
 from splatapp.capture.images.matching import PhotoFiles, match_photos
 from splatapp.capture.reconstruction import Reconstruction, Skipped
@@ -14,6 +15,7 @@ class PosedCapture:
     reconstruction: Reconstruction
     photos: PhotoFiles
     masks: dict[str, Mask]  # by the photo's name
+    depths: dict[str, DepthFile] = field(default_factory=dict)  # likewise
     test_names: frozenset[str] = frozenset()  # the photos that the capture itself holds out
     skipped: tuple[Skipped, ...] = ()  # photos that are there but unused; `photos` lists the missing ones
     warnings: tuple[str, ...] = ()
@@ -30,6 +32,7 @@ def with_photos(reconstruction: Reconstruction, folder: Path, config: Config) ->
         reconstruction=reconstruction,
         photos=photos,
         masks={name: Mask(path, config.masks == "empty") for name, path in masks.items()},
+        depths=find_depth_files(folder, photos.found),
         skipped=tuple(Skipped(name, "not in the model") for name in photos.unposed),
         warnings=() if masks or config.masks == "off" else tuple(unmatched_masks(folder, photos.found)),
     )

@@ -68,10 +68,10 @@ def _anchor(lens: Lens) -> tuple[np.ndarray, np.ndarray]:  # [2] pixel, [2] ray
     size, principal = np.array([lens.width, lens.height]), np.array([lens.cx, lens.cy])
     if (np.abs(principal / size - 0.5) <= 0.4).all():
         return principal, np.zeros(2)
-    return size / 2, _ray_through(lens, size / 2)
+    return size / 2, ray_through(lens, size / 2)
 
 
-def _ray_through(lens: Lens, pixel: np.ndarray) -> np.ndarray:  # [2] -> [2]
+def ray_through(lens: Lens, pixel: np.ndarray) -> np.ndarray:  # [2] -> [2]
     """Invert the lens by Newton's method."""
     step = 1e-6
     ray = np.zeros(2)

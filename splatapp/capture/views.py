@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from splatapp.capture.images.cutouts import Cutout
 from splatapp.capture.images.decode import Header, read_header
+from splatapp.capture.images.depth_maps import DepthFile
 from splatapp.capture.images.listing import some_of
 from splatapp.capture.images.masks import Mask, mask_orientation
 from splatapp.capture.images.orientation import is_rescale, orientation_to_apply, oriented_size
@@ -29,10 +31,14 @@ class View:
     orientation: int = 1  # the EXIF orientation to apply to the stored pixels so that they fit the lens
     has_alpha: bool = False
     mask: Mask | None = None
+    depth: DepthFile | None = None
+    cutout: Cutout | None = None  # of the subject, in a run that isolates it
 
     @property
     def planes(self) -> int:
         """The most bytes per pixel that the loaded photo takes: colour, and any alpha and mask."""
+        if self.cutout:
+            return 5
         masked_empty = self.mask is not None and self.mask.empty
         return 3 + (self.has_alpha or masked_empty) + (self.mask is not None and not masked_empty)
 
@@ -58,7 +64,8 @@ def make_views(posed: PosedCapture, exif_rotation: str) -> tuple[tuple[View, ...
         camera = Camera(viewmat=image.viewmat, fx=k.fx, fy=k.fy, cx=k.cx, cy=k.cy, width=k.width, height=k.height)
         if mask := posed.masks.get(image.name):
             mask = replace(mask, orientation=mask_orientation(mask.path, (k.width, k.height), orientation))
-        views.append(View(image.name, path, camera, lens, orientation, header.has_alpha, mask))
+        depth = posed.depths.get(image.name)
+        views.append(View(image.name, path, camera, lens, orientation, header.has_alpha, mask, depth))
         if header.orientation != orientation and oriented_size(header.size, header.orientation) == header.size:
             as_stored.append(image.name)
         if header.linear:

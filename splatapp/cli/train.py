@@ -62,6 +62,13 @@ def train(
         Path | None,
         flag("FILE", "Start from this point cloud, splat file, run or checkpoint, in the capture's coordinates."),
     ] = None,
+    isolate: Annotated[
+        bool, typer.Option("--isolate", help="Train the subject alone, without its floor and surroundings.")
+    ] = False,
+    subject: Annotated[
+        str | None,
+        flag("PHOTO:X,Y", "Isolate the thing at this pixel, in PHOTO:X0,Y0,X1,Y1, or in a box X0,Y0,Z0,X1,Y1,Z1."),
+    ] = None,
     viewer: Annotated[bool, typer.Option("--viewer", help="Watch the model in a browser while it trains.")] = False,
     host: Annotated[str | None, flag("H", "The viewer's address. Default: 127.0.0.1, this machine only.")] = None,
     port: Annotated[int | None, flag("P", "The viewer's port. Default: 8080, or the next free one.")] = None,
@@ -86,6 +93,8 @@ def train(
     address = (host or DEFAULT_HOST, DEFAULT_PORT if port is None else port) if viewer else None
     flags = {
         "init": init,
+        "isolate": isolate or bool(subject) or None,
+        "subject": subject,
         "capture": capture or moved,
         "preset": preset,
         "steps": steps,

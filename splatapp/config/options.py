@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from splatapp.config.groups.base import OptionGroup
 from splatapp.config.groups.conditions import ConditionOptions
+from splatapp.config.groups.geometry import GeometryOptions
 from splatapp.config.groups.inputs import CaptureOptions, PhotoOptions
 from splatapp.config.groups.model import BudgetOptions, InitOptions, ModelOptions
 from splatapp.config.groups.operation import HardwareOptions, RecordingOptions
@@ -26,6 +27,7 @@ class Config(
     OptimiserOptions,
     LossOptions,
     InitOptions,
+    GeometryOptions,
     ConditionOptions,
     ModelOptions,
     PhotoOptions,
@@ -47,6 +49,10 @@ class Config(
             raise ValueError("loss_options are for a loss of your own; name one with loss: file.py:Name")
         if self.strategy_options and self.strategy in STRATEGIES:
             raise ValueError(f"strategy_options are for a strategy of your own; {self.strategy} takes none")
+        if self.subject and not self.isolate:
+            raise ValueError("subject says what to isolate; set isolate too")
+        if self.isolate and self.sky:
+            raise ValueError("isolate leaves no sky; set only one of them")
         return self
 
 

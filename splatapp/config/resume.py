@@ -14,7 +14,8 @@ RESUME_RULES = {name: rule for group in GROUPS for name, rule in group.resume_ru
 OPERATIONAL = frozenset(name for name, rule in RESUME_RULES.items() if rule is OnResume.FREE)
 # What a run did that was stored before these options existed.
 _EARLIER_OPTIMISER = {"lr_means_axes": "world", "lr_schedule": "exponential", "momentum": 0.9}
-_BEFORE_THE_OPTION = _EARLIER_OPTIMISER | {"vignetting": False, "sky": False, "remove_floaters": False}
+_BEFORE_THE_OPTION = _EARLIER_OPTIMISER | dict.fromkeys(("vignetting", "sky", "remove_floaters", "opaque"), False)
+_BEFORE_THE_OPTION |= {"depth_from": "off"}
 # The first release's defaults, where they differ from today's.
 _EARLIER_DEFAULTS = _EARLIER_OPTIMISER | {
     "stereo_seeds": 0.3,

@@ -33,7 +33,7 @@ def frame_model(model: Model) -> Framing:
     up = np.array(model.up or FILE_UP)
     cameras = [view.camera for view in model.views[:: max(1, len(model.views) // _SAMPLED_VIEWS)]]
     points, log_sizes = _solid_points(model)
-    centre, radius = _around_focus(cameras) or _along_path(cameras, points) or _around_bulk(points, log_sizes)
+    centre, radius = around_focus(cameras) or _along_path(cameras, points) or _around_bulk(points, log_sizes)
     return Framing(centre, radius or 1.0, up)
 
 
@@ -63,7 +63,7 @@ def _solid_points(model: Model) -> tuple[np.ndarray, np.ndarray]:  # [n, 3], and
     return points[kept], log_sizes[kept]
 
 
-def _around_focus(cameras: Sequence[Camera]) -> _Ball | None:
+def around_focus(cameras: Sequence[Camera]) -> _Ball | None:
     """The subject of photos that are aimed at one place from several sides, or None if they are not."""
     if len(cameras) < 3:
         return None

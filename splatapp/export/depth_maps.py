@@ -6,8 +6,8 @@ import numpy as np
 
 from splatapp.core.camera import Camera, downscaled, unproject
 from splatapp.formats.packing import to_bytes
-from splatapp.render.median_depth import median_depth
 from splatapp.render.renderer import Renderer
+from splatapp.render.surfaces import median_depth, plane_depth
 
 _LONGEST_SIDE = 1280  # pixels: no voxel grid that fits in memory resolves more
 _WIDEST_SPREAD = 0.04  # the most that a quartile's depth may differ from the median, as a share of it
@@ -28,15 +28,13 @@ class DepthMap:
 
 
 def render_depth_map(renderer: Renderer, camera: Camera) -> DepthMap:
-    depths = median_depth(renderer, camera)
-    near, median, far = depths.quartiles
-    # On a solid surface, at least one quartile of the blend weight is near the median depth. In fog neither is.
-    certain = (median - near).abs().minimum((far - median).abs()) < _WIDEST_SPREAD * median
+    frame, owners = renderer.draw_surface(camera)
+    median = median_depth(frame, camera)
+    certain = (plane_depth(frame, camera) - median).abs() < _WIDEST_SPREAD * median
     if (degrees := renderer.model.degrees) is not None and degrees.any():
-        certain &= degrees[depths.owners] >= _FEWEST_PHOTOS
+        certain &= degrees[owners] >= _FEWEST_PHOTOS
     if (sky := renderer.model.sky) is not None:
-        certain &= ~sky[depths.owners]
-    frame = renderer.draw(camera)
+        certain &= ~sky[owners]
     assert frame.alpha is not None
     color = (frame.color / frame.alpha.clamp(min=0.5)).permute(1, 2, 0).contiguous()  # removes the black background
     return DepthMap(camera, (median * certain).numpy(), to_bytes(255 * color.numpy()))

@@ -17,8 +17,8 @@ from splatapp.export.regions import Crop, region_of
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.render.free_space import are_floaters, witnesses
 from splatapp.render.harmonics import sh_basis
-from splatapp.render.median_depth import flat_median_depth
 from splatapp.render.renderer import Renderer
+from splatapp.render.surfaces import centre_depth
 
 _WIDEST_OF_SKY = 600
 
@@ -34,7 +34,7 @@ def without_floaters(model: Model) -> Model:
     if not (trained := [view.camera for view in model.views if not view.held_out]):
         raise InputError("a splat file does not say where its photos were taken. Remove floaters from a run.")
     renderer, cameras = Renderer(replace(with_sh_degree(model, 0), antialiased=True), CpuEngine()), witnesses(trained)
-    depths = [flat_median_depth(*renderer.project(camera), camera) for camera in cameras]
+    depths = [centre_depth(renderer.engine, *renderer.project(camera), camera).numpy() for camera in cameras]
     return selected(
         model, or_sky(model, torch.from_numpy(~are_floaters(model.gaussians.means.numpy(), cameras, depths)))
     )

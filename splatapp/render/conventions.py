@@ -18,10 +18,17 @@ STRIDE_SCALE, STRIDE_POWER, STRIDE_LIMIT = 0.005, 0.7, 10.0
 X, Y, CONIC_A, CONIC_B, CONIC_C, OPACITY, RED, GREEN, BLUE, DEPTH, RADIUS_X, RADIUS_Y = range(12)
 SPLAT2D_WIDTH = 12
 CENTRES, CONICS, COLORS, RADII = slice(0, 2), slice(2, 5), slice(6, 9), slice(10, 12)
+# A planar row also has the splat's plane: its unit normal in the camera's axes, and the camera's distance from it.
+NORMAL, PLANE_DISTANCE, PLANAR_WIDTH = 12, 15, 16
+PLANE = slice(NORMAL, PLANAR_WIDTH)
+PLANE_VARIANCE = 0.05  # square pixels, added to each axis, so that a disc seen edge-on still has a depth
 
 # Radii have no gradient, so grad_splats2d uses their columns for two measurements.
 WEIGHT = RADIUS_X  # alpha x transmittance, summed over pixels
 ABSGRAD = RADIUS_Y  # the length of the centre's summed absolute gradients, per half image width and height
+
+FARTHEST_OFF = 2.0  # a plane seen edge-on has no depth, so it is trusted only within this factor of its splats' centres
+SOLID_ALPHA, THIN_SPREAD = 0.5, 0.02  # the surface loss ignores a clearer pixel, and tolerates this spread of log depth
 
 SSIM_TAPS, SSIM_SIGMA = 11, 1.5
 SSIM_C1, SSIM_C2 = 0.01**2, 0.03**2

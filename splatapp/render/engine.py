@@ -19,6 +19,7 @@ from splatapp.core.tensors.jagged import Jagged
 from splatapp.render.conventions import MIN_TRANSMITTANCE, WEIGHT
 from splatapp.render.look import look_backward, with_look
 from splatapp.render.scatter import RowIndex
+from splatapp.render.surface_loss import surface_loss
 
 Color = tuple[float, float, float]
 BLACK: Color = (0.0, 0.0, 0.0)
@@ -31,9 +32,12 @@ class Channel(Flag):
     COLOR = auto()
     ALPHA = auto()
     DEPTH = auto()
+    SURFACE = auto()  # it needs planar splats2d, and brings DEPTH with it
+    MEDIAN = auto()  # it needs planar splats2d, and `surfaces.Medians` adds it to an engine's frame
 
 
 RGBA = Channel.COLOR | Channel.ALPHA  # every rasterised frame has these
+PLANAR = Channel.SURFACE | Channel.MEDIAN
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Frame:
     color: Tensor  # [3, H, W] over the background
     alpha: Tensor | None = None  # [H, W]
     depth: Tensor | None = None  # [H, W] camera z, summed with the blend weights: divide by alpha for the mean
+    surface: Tensor | None = None  # [5, H, W] the splats' PLANE columns and inverse depth, summed in the same way
+    median: Tensor | None = None  # [5, H, W] the PLANE columns and depth of the splat that makes the pixel half opaque
 
     def planes(self) -> dict[str, Tensor]:
         """The channels that are present, by field name."""
@@ -134,6 +140,10 @@ class Engine(ABC):
         """
 
     @abstractmethod
+    def with_planes(self, projection: Projection) -> Projection:
+        """With planar splats2d [M, PLANAR_WIDTH]. Each stage takes those too, and gives gradients as wide."""
+
+    @abstractmethod
     def project_backward(self, projection: Projection, grad_splats2d: Tensor, scale: float = 1.0) -> Tensor:
         """[M, SPLAT2D_WIDTH] -> [M, params_width(sh_degree)]: each splat's gradient for its Gaussian, times `scale`."""
 
@@ -146,6 +156,10 @@ class Engine(ABC):
     @abstractmethod
     def rasterise_backward(self, saved: Any, grad_frame: Frame, economy: Economy = IN_FULL) -> Tensor:
         """grad_splats2d [m, SPLAT2D_WIDTH], which also holds each splat's WEIGHT and ABSGRAD."""
+
+    @abstractmethod
+    def median_rows(self, splats2d: Tensor, ids: Tensor, camera: Camera) -> Tensor:  # [H, W]
+        """The row of the splat behind which each pixel is at least half opaque, or -1."""
 
     def blend_weights(self, splats2d: Tensor, ids: Tensor, camera: Camera) -> Tensor:  # [m]
         """Each splat's alpha times transmittance, summed over the pixels."""
@@ -165,6 +179,16 @@ class Engine(ABC):
     @abstractmethod
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
         """The loss [] of `color` [3, H, W] and its gradient. The uint8 `photo` is on the host or the device."""
+
+    def surface_loss(
+        self, frame: Frame, camera: Camera, weights: tuple[float, float], farthest: float
+    ) -> tuple[Tensor, Frame]:
+        """The loss [] of `render/surface_loss.py`, and its gradient."""
+        assert frame.alpha is not None and frame.depth is not None and frame.surface is not None
+        with torch.enable_grad():
+            alpha, depth, surface = (x.detach().requires_grad_() for x in (frame.alpha, frame.depth, frame.surface))
+            loss = surface_loss(alpha, depth, surface, camera, weights, farthest)
+        return loss.detach(), Frame(torch.zeros_like(frame.color), *torch.autograd.grad(loss, (alpha, depth, surface)))
 
     @abstractmethod
     def adam(self, params: Tensor, moments: Tensor, index: Tensor, gradients: Tensor, step: AdamStep) -> None:

@@ -11,8 +11,9 @@ from splatapp.core.coordinates import Coordinates
 from splatapp.core.framing import frame_model
 from splatapp.core.gaussians import to_params
 from splatapp.core.model import Model
-from splatapp.render.conventions import COLORS, DEPTH
+from splatapp.render.conventions import COLORS, DEPTH, PLANE_DISTANCE
 from splatapp.render.engine import BLACK, RGBA, Channel, Color, Engine, Frame
+from splatapp.render.surfaces import Medians, mean_depth
 
 
 class Renderer:
@@ -26,12 +27,23 @@ class Renderer:
             params = to_params(model.gaussians).to(engine.device, engine.dtype)
         self._params = params if self._coordinates.unit == 1 else self._coordinates.params(params, Coordinates())
 
-    def project(self, camera: Camera) -> tuple[Tensor, Tensor]:
-        """The splats2d [m, SPLAT2D_WIDTH] that `camera` sees, and each one's place [m] in the model."""
+    def project(self, camera: Camera, *, planar: bool = False) -> tuple[Tensor, Tensor]:
+        """The splats2d [m, SPLAT2D_WIDTH or PLANAR_WIDTH] that `camera` sees, and each one's place [m] in the model."""
         sh_degree, antialiased = self.model.gaussians.sh_degree, self.model.antialiased
         seen = self.engine.project(self._params, [self._coordinates.camera(camera)], sh_degree, antialiased=antialiased)
+        if planar:
+            seen = self.engine.with_planes(seen)
+            seen.splats2d.values[:, PLANE_DISTANCE] *= self._coordinates.unit
         seen.splats2d.values[:, DEPTH] *= self._coordinates.unit
         return seen.splats2d.values, seen.index.ids
+
+    def draw_surface(self, camera: Camera, background: Color = BLACK) -> tuple[Frame, Tensor]:
+        """On the host: a frame with every channel, and the place [H, W] in the model of each median Gaussian, or -1."""
+        splats2d, places = self.project(camera, planar=True)
+        frame, _ = self.engine.rasterise(splats2d, places, camera, background, channels=RGBA | Channel.SURFACE)
+        medians = Medians(self.engine.median_rows(splats2d, places, camera))
+        owners = torch.nn.functional.pad(places, (1, 0), value=-1)[medians.rows + 1]
+        return medians.added_to(frame, splats2d).mapped(Tensor.cpu), owners.cpu()
 
     def draw(
         self,
@@ -53,5 +65,5 @@ class Renderer:
             splats2d, places, camera, background, channels=RGBA | Channel.DEPTH if depth else RGBA
         )
         assert frame.alpha is not None
-        mean = None if frame.depth is None else (frame.depth / frame.alpha.clamp(min=1e-10)).cpu()
+        mean = None if frame.depth is None else mean_depth(frame).cpu()
         return replace(frame, color=frame.color.cpu(), alpha=frame.alpha.cpu(), depth=mean)

@@ -44,6 +44,7 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self.inputs = path / "inputs.json"
         self.plugins = path / "plugins"
+        self.subject_masks = path / "subject-masks"
         self._damaged: list[Path] = []
 
     @contextmanager

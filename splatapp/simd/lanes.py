@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from splatapp.simd.vectors import LanesType, MaskType, WordsType, operation
+from splatapp.simd.vectors import LanesType, MaskType, WordsType, operation, shuffled
 
 WIDTH = 8
 
@@ -144,6 +144,14 @@ def log2(builder: Any, x: Any) -> Any:
     ratio = builder.fdiv(builder.fsub(mantissa, _floats(x, 1)), builder.fadd(mantissa, _floats(x, 1)))
     series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / np.log(2) / n for n in (1, 3, 5, 7, 9)])
     return _llvm(builder, "fmuladd", series, ratio, builder.sitofp(exponent, x.type))
+
+
+@operation(types.float32, LanesType)
+def total(builder: Any, x: Any) -> Any:
+    """The sum of the lanes, added by halves."""
+    while (half := x.type.count // 2) > 0:
+        x = builder.fadd(shuffled(builder, x, x, range(half)), shuffled(builder, x, x, range(half, 2 * half)))
+    return builder.extract_element(x, ir.IntType(32)(0))
 
 
 @operation(types.intp, MaskType)

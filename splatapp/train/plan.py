@@ -100,7 +100,8 @@ def make_plan(config: Config, capture: Capture, device_kind: str, ranks: int, si
         "save_every": config.save_every or quarter,
     }
     resolved = ResolvedConfig.model_validate(dict(config) | chosen)
-    photos = sum(view.planes * k.width * k.height for view, k in zip(capture.views, cameras, strict=True))
+    planes = [5 if config.isolate else view.planes for view in capture.views]  # a cutout adds alpha and a mask
+    photos = sum(count * k.width * k.height for count, k in zip(planes, cameras, strict=True))
     return Plan(resolved, device_kind, ranks, cameras, train_views, test_views, photos)
 
 

@@ -172,7 +172,7 @@ def _rasterize(means2d, conics, colors, opacities, backgrounds, width, height, t
     count, channels = colors.shape[1:]
     assert (means2d.shape, conics.shape, opacities.shape) == ((1, count, 2), (1, count, 3), (1, count))
     backgrounds = colors.new_zeros(1, channels) if backgrounds is None else backgrounds
-    assert backgrounds.shape == (1, channels) and channels in (1, 2, 3, 4, 5, 8, 9) and tile_size == 16
+    assert backgrounds.shape == (1, channels) and channels in (1, 2, 3, 4, 5, 8, 9, 16) and tile_size == 16
     ys, xs = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
     bounds = torch.cat([tile_offsets.flatten(), torch.tensor([len(flatten_ids)])])
     tiles = ys // tile_size * tile_offsets.shape[2] + xs // tile_size

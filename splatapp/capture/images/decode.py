@@ -55,7 +55,7 @@ def header_of(image: Image.Image) -> Header:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path, *, any_range: bool = False) -> Iterator[Image.Image]:
     """Open a photo. Damage becomes an InputError, whether it is found on opening or inside the `with` block."""
     try:
         with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
@@ -65,7 +65,8 @@ def opened(path: Path) -> Iterator[Image.Image]:
             # The decoder would fill the missing part with grey, however large it is.
             if image.format in ("JPEG", "MPO") and image.width * image.height > _JPEG_PIXELS_PER_BYTE * size:
                 raise ValueError(f"its header claims {image.width}x{image.height} pixels, too many for {size:,} bytes")
-            if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):
+            is_wide = image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM"))
+            if is_wide and not any_range:
                 raise InputError(
                     f"{path}: 32-bit, signed and floating-point pixels have no known white level.\n"
                     "Export the photos as 8-bit or 16-bit sRGB."

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.nn.functional import grid_sample
 
+from splatapp.capture.images.cutouts import cut_out
 from splatapp.capture.images.pixels import read_pixels
 from splatapp.capture.lens import Lens
 from splatapp.capture.views import View
@@ -71,6 +72,8 @@ class PhotoLoader:
                 undistort = self._undistorter_for(mapping)
             planes, mask = read_pixels(view, _prefiltered_size(mapping))
             planes, mask = undistort(planes), None if mask is None else undistort(mask[None])[0]
+        if view.cutout:
+            planes, mask = cut_out(planes, mask, view.cutout)
         color, alpha = planes[:3], planes[3].copy() if len(planes) == 4 else None
         # Sharp filters overshoot, and no colour can be brighter than its own coverage.
         color = color.copy() if alpha is None else np.minimum(color, alpha, order="C")

@@ -24,11 +24,15 @@ class Mask:
 
 
 def mask_folder(photo_folder: Path) -> Path | None:
-    """The folder of masks, inside the folder of photos or next to images/. For images_4, masks_4 is preferred."""
+    return companion_folder(photo_folder, "mask")
+
+
+def companion_folder(photo_folder: Path, kind: str) -> Path | None:
+    """A folder such as masks/, inside the folder of photos or next to images/. For images_4, masks_4 is preferred."""
     if photo_folder.name in ("", ".."):  # given as . or ..
         photo_folder = photo_folder.resolve()
     _, underscore, factor = photo_folder.name.partition("_")
-    names = [f"masks_{factor}"] * bool(underscore) + ["masks", "mask"]
+    names = [f"{kind}s_{factor}"] * bool(underscore) + [f"{kind}s", kind]
     outer = [photo_folder.parent] * (photo_folder.name.lower().startswith("images") or photo_folder.name == "input")
     found = (child_named(parent, name) for parent in (photo_folder, *outer) for name in names)
     return next((folder for folder in found if folder), None)

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from splatapp.capture.images.decode import read_header
+from splatapp.capture.images.depth_maps import DepthFile, find_depth_files
 from splatapp.capture.images.listing import (
     PHOTO_SUFFIXES,
     RAW_SUFFIXES,
@@ -17,12 +18,12 @@ from splatapp.capture.images.listing import (
     is_photo,
     some_of,
 )
-from splatapp.capture.images.masks import Mask, find_masks, mask_folder, unmatched_masks
+from splatapp.capture.images.masks import Mask, companion_folder, find_masks, mask_folder, unmatched_masks
 from splatapp.capture.images.matching import PhotoFiles, match_photos
 from splatapp.capture.images.orientation import Size, oriented_size
 from splatapp.capture.pose_formats import PoseFormat
 from splatapp.capture.posed import PosedCapture
-from splatapp.capture.reconstruction import Reconstruction, Skipped, relative_name
+from splatapp.capture.reconstruction import MAX_MAGNITUDE, Reconstruction, Skipped, relative_name
 from splatapp.capture.transforms.camera import make_image
 from splatapp.capture.transforms.files import Frame, find_transforms, invalid, read_frames, tidy_path
 from splatapp.config.options import Config
@@ -58,11 +59,13 @@ def read_transforms_capture(root: Path, file: Path, config: Config) -> PosedCapt
     images = tuple(make_image(name, frames[name], partial(size, name)) for name in sorted(photos.found))
     points, colors = _points(file, every_frame[0], warnings)
     masks, mask_warnings = _masks(root, frames, photos, config.masks == "empty")
+    depths = _depths(root, frames, photos, warnings)
     reasons = {"val": "in the validation split, and the test split is scored", "none": "in none of the splits"}
     return PosedCapture(
         reconstruction=Reconstruction(file, images, points, colors),
         photos=photos,
         masks=masks,
+        depths=depths,
         test_names=frozenset(name for name in photos.found if frames[name].split == scored),
         skipped=tuple(Skipped(name, reasons[split]) for name, split in sorted(unused.items())),
         warnings=(*warnings, *(() if config.masks == "off" else mask_warnings)),
@@ -136,6 +139,31 @@ def _masks(root: Path, frames: dict[str, Frame], photos: PhotoFiles, empty: bool
     if missing:
         return masks, [f"{root}: {len(missing)} masks are missing ({some_of(missing)}). Their photos are used whole."]
     return masks, [] if masks else unmatched_masks(photos.folder, photos.found)
+
+
+def _depths(root: Path, frames: dict[str, Frame], photos: PhotoFiles, warnings: list[str]) -> dict[str, DepthFile]:
+    """By nerfstudio's keys or instant-ngp's. A value of another kind was never an error, so it counts as absent."""
+    depths, missing, folders = find_depth_files(photos.folder, photos.found), [], FolderIndex()
+    confidences = find_masks(companion_folder(photos.folder, "confidence"), photos.found)
+
+    def named(frame: Frame, *keys: str) -> Path | None:
+        key = next((key for key in keys if frame.values.get(key) and isinstance(frame.values[key], str)), None)
+        path = _named_file(root, frame.where, key, frame.values[key], folders) if key else None
+        if path and not is_file(path):
+            missing.append(path.name)
+            return None
+        return path
+
+    for name in photos.found:
+        frame = frames[name]
+        if path := named(frame, "depth_file_path", "depth_path"):
+            units = (frame.top_level.get(key) for key in ("depth_unit_scale_factor", "integer_depth_scale"))
+            unit = next((float(x) for x in units if isinstance(x, int | float) and 0 < x < MAX_MAGNITUDE), None)
+            confidence = named(frame, "confidence_file_path", "confidence_path") or confidences.get(name)
+            depths[name] = DepthFile(path, confidence, unit)
+    if missing:
+        warnings.append(f"{root}: {len(missing)} maps of depth or its confidence are missing ({some_of(missing)}).")
+    return depths
 
 
 def _points(file: Path, frame: Frame, warnings: list[str]) -> tuple[np.ndarray, np.ndarray]:  # [P, 3] each

@@ -2,7 +2,8 @@
 
 from splatapp.config.groups.base import OptionGroup, option
 
-AUTOMATIC = ("exposure", "vignetting", "sky", "remove_floaters")  # a new run settles those that are unset
+# A new run settles those that are unset.
+AUTOMATIC = ("exposure", "vignetting", "sky", "remove_floaters", "opaque", "depth_from")
 
 
 class ConditionOptions(OptionGroup):

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from splatapp.capture.capture import open_capture
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.photo import Photo
@@ -19,6 +18,7 @@ from splatapp.render.renderer import Renderer
 from splatapp.render.scoring import as_bytes, scoring_background
 from splatapp.runs.finished import FinishedRun
 from splatapp.runs.metrics import ViewScore, ranked_examples
+from splatapp.runs.subject_masks import open_run_capture
 from splatapp.simd.threads import thread_count
 
 _LONGEST_SIDE, _QUALITY = 900, 88
@@ -60,7 +60,7 @@ def draw_pictures(run: FinishedRun, model: Model, warn: Warn) -> dict[str, tuple
     """For a run that an earlier process finished. Raises InputError if the capture is gone or has changed."""
     if run.config.capture is None:
         raise InputError(f"{run.folder.config}: it names no capture.")
-    capture = open_capture(run.config.capture, run.config, prepare=False)
+    capture = open_run_capture(run.folder, run.config.capture, run.config)
     if capture.fingerprint != run.metrics.capture_fingerprint:
         raise InputError(f"{capture.root}: the capture has changed since this run.")
     views = {view.name: view for view in capture.views}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from splatapp.capture.capture import Capture, View, open_capture
+from splatapp.capture.capture import Capture, View
 from splatapp.capture.split import split_views
 from splatapp.config.files import Options, merge_options
 from splatapp.config.groups.inputs import CaptureOptions, PhotoOptions
@@ -14,9 +14,10 @@ from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.runs.load import open_model, run_of
+from splatapp.runs.subject_masks import open_run_capture
 
 # A run is scored with its own values of these options. Its device and threads are not reused.
-_FROM_THE_RUN = (*CaptureOptions.model_fields, *PhotoOptions.model_fields)
+_FROM_THE_RUN = (*CaptureOptions.model_fields, *PhotoOptions.model_fields, "isolate")
 _SETTABLE = (*_FROM_THE_RUN, "antialiased", "device", "threads")
 
 
@@ -56,7 +57,7 @@ def open_subject(source: Path, layers: list[Options], warn: Warn) -> Subject:
         raise InputError(f"{source}: a splat file does not say which photos it shows. Give them with --capture.")
     if "capture" not in given.values and not config.capture.exists():
         raise InputError(f"{config.capture}: the run's capture is no longer here. Say where it is with --capture.")
-    capture = open_capture(config.capture, config, prepare=False)
+    capture = open_run_capture(run, config.capture, config)
     for text in capture.warnings:
         warn(text)
     views = [capture.views[view] for view in split_views(config.holdout, capture)[1]]

@@ -13,6 +13,7 @@ from splatapp.render.bounded import BoundedEngine
 from splatapp.render.checks.trial import crowded_scene, relative_error, trial_scene
 from splatapp.render.engine import RGBA, AdamStep, Channel, Engine, Frame, LossWeights, StatsStep
 from splatapp.render.reference.engine import ReferenceEngine, borderline_pixels
+from splatapp.render.surfaces import centre_depth
 
 TOLERANCE = 2e-3
 _BACKGROUND, _PAIR_CAPACITY = (0.2, 0.4, 0.6), 2000
@@ -30,7 +31,8 @@ def reference_errors(engine: Engine) -> dict[str, float]:
 
     def results(of: Engine) -> dict[str, Tensor]:
         in_a_crowd = {f"{stage} in a crowd": result for stage, result in _drawn(of, crowd, crowded).items()}
-        return _drawn(of, params, views[0]) | in_a_crowd | _stepped(of, params, views) | _loss(of)
+        drawn = _drawn(of, params, views[0]) | _surfaces(of, params, views[0])
+        return drawn | in_a_crowd | _stepped(of, params, views) | _loss(of)
 
     found, wanted = results(engine), results(ReferenceEngine())
     return {stage: relative_error(found[stage], wanted[stage]) for stage in wanted}
@@ -58,6 +60,21 @@ def _drawn(engine: Engine, params: Tensor, view: _View) -> dict[str, Tensor]:
     return {name: plane * counted for name, plane in frame.planes().items()} | {
         "gradients": index.scatter(engine.project_backward(projection, grad_splats2d)),
         "blend weights": index.scatter(engine.blend_weights(splats2d, ids, view.camera)[:, None]),
+    }
+
+
+def _surfaces(engine: Engine, params: Tensor, view: _View) -> dict[str, Tensor]:
+    params, counted = params.to(engine.device, engine.dtype), view.counted.to(engine.device)
+    projection = engine.with_planes(engine.project(params, [view.camera], 3))
+    splats2d, index = projection.splats2d.values, projection.index
+    frame, saved = engine.rasterise(splats2d, index.ids, view.camera, _BACKGROUND, channels=RGBA | Channel.SURFACE)
+    upstream = (_noise(engine, 10, *counted.shape) - 0.5) * counted
+    grad_splats2d = engine.rasterise_backward(saved, Frame(upstream[:3], upstream[3], upstream[4], upstream[5:]))
+    assert frame.surface is not None
+    return {
+        "surface": frame.surface * counted,
+        "surface gradients": index.scatter(engine.project_backward(projection, grad_splats2d)),
+        "median depth": centre_depth(engine, splats2d, index.ids, view.camera) * counted,
     }
 
 

@@ -97,7 +97,7 @@ def _measure(
         stop, tile_counts = min((task + 1) * per_task, len(splats2d)), at(counts, task * counts.shape[1])
         for first in range(task * per_task, stop, wide.WIDTH):
             count = min(wide.WIDTH, stop - first)
-            point_at_run(places, first, count, SPLAT2D_WIDTH)
+            point_at_run(places, first, count, splats2d.shape[1])
             read_block(at(splats2d, 0), places, SPLAT2D_WIDTH, block)
             a, b, c, peak = block[CONIC_A], block[CONIC_B], block[CONIC_C], log2(block[OPACITY])
             shear, steepness = b / c, sqrt(HALF_LOG2_E * c)
@@ -152,6 +152,6 @@ def _deal(
             for y in range(box[2], box[3]):
                 for x in range(box[0], box[1]):
                     pair = at(pairs, cursor[y * across + x] * 3)
-                    pair[0], pair[1], pair[2] = depth_bits[row * SPLAT2D_WIDTH], row, slot
+                    pair[0], pair[1], pair[2] = depth_bits[row * splats2d.shape[1]], row, slot
                     cursor[y * across + x] += 1
                     slot += 1

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splatapp.render.conventions import BLUE, DEPTH, GREEN, MIN_TRANSMITTANCE, RED
+from splatapp.render.conventions import BLUE, DEPTH, GREEN, MIN_TRANSMITTANCE, NORMAL, PLANAR_WIDTH, RED
 from splatapp.render.cpu.binning import (
     BEND,
     DECAY,
@@ -34,10 +34,11 @@ from splatapp.render.cpu.strips import (
     tile_corner,
     write_rung,
 )
+from splatapp.render.engine import Channel
 from splatapp.simd import wide
 from splatapp.simd.buffers import recycled
 from splatapp.simd.jit import inlined, kernel
-from splatapp.simd.lanes import WIDTH, bits, nonzero, where
+from splatapp.simd.lanes import WIDTH, Lanes, bits, nonzero, where
 from splatapp.simd.memory import (
     Block,
     Pointer,
@@ -52,9 +53,11 @@ from splatapp.simd.memory import (
     viewed_as,
     widened,
 )
-from splatapp.simd.threads import run_tasks
+from splatapp.simd.threads import run_tasks, task_count
 
 _STATE_VECTORS = 4 * TILE_VECTORS  # transmittance, negated once a pixel has ended, then red, green and blue
+SURFACE_PLANES = 5
+SURFACE_VECTORS = SURFACE_PLANES * TILE_VECTORS
 
 
 class SavedBlend(NamedTuple):
@@ -63,27 +66,60 @@ class SavedBlend(NamedTuple):
     tile_stops: np.ndarray  # [tiles] the pair at which the tile was opaque
     image: np.ndarray  # [4, H, W] colour and alpha
     depth: np.ndarray | None  # [H, W]
+    surface: np.ndarray | None  # [SURFACE_PLANES, H, W]
+    medians: np.ndarray | None  # [H, W] the place among its tile's pairs of the splat that makes it half opaque, or -1
+    splats2d: np.ndarray
 
 
 def blend(
-    splats2d: np.ndarray, ids: np.ndarray, width: int, height: int, background: np.ndarray, with_depth: bool
+    splats2d: np.ndarray, ids: np.ndarray, width: int, height: int, background: np.ndarray, channels: Channel
 ) -> SavedBlend:
     bins = bin_splats(splats2d, width, height)
     rungs = recycled("rungs", (len(bins.pairs), WIDTH), np.uint32)
     tile_stops = np.empty_like(bins.schedule)
     image = recycled("image", (4, height, width))
-    depth = recycled("depth", (height, width)) if with_depth else None
+    depth = recycled("depth", (height, width)) if channels & (Channel.DEPTH | Channel.SURFACE) else None
+    surface = recycled("surface", (SURFACE_PLANES, height, width)) if Channel.SURFACE in channels else None
+    assert surface is None or splats2d.shape[1] == PLANAR_WIDTH
+    medians = recycled("medians", (height, width)) if Channel.MEDIAN in channels else None
     # The sort's second buffer is done with before a tile's rungs are written, and is smaller.
     spare = rungs.view(bins.pairs.dtype)
-    inputs = bins.splats, ids, bins.schedule, bins.tile_starts, bins.pairs, spare, background
-    run_tasks(_blend, len(bins.schedule), *inputs, rungs, tile_stops, image, depth)
-    return SavedBlend(bins, rungs, tile_stops, image, depth)
+    inputs = splats2d, bins.splats, ids, bins.schedule, bins.tile_starts, bins.pairs, spare, background
+    run_tasks(_blend, len(bins.schedule), *inputs, rungs, tile_stops, image, depth, surface, medians)
+    return SavedBlend(bins, rungs, tile_stops, image, depth, surface, medians, splats2d)
+
+
+def median_rows(splats2d: np.ndarray, ids: np.ndarray, width: int, height: int) -> np.ndarray:  # [H, W]
+    saved = blend(splats2d, ids, width, height, np.zeros(3, np.float32), Channel.MEDIAN)
+    assert saved.medians is not None
+    starts = saved.bins.tile_starts[:-1].reshape(task_count(height, TILE_HEIGHT), -1)
+    starts = starts.repeat(TILE_HEIGHT, 0)[:height].repeat(TILE_WIDTH, 1)[:, :width]
+    rows = np.append(saved.bins.pairs[:, 1], -1).astype(starts.dtype)
+    return rows[np.where(saved.medians < 0, -1, starts + saved.medians.astype(starts.dtype))]
+
+
+@inlined
+def plane_of(splat: Pointer, splats2d: np.ndarray, row: int) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """What a splat adds to the surface's planes."""
+    plane = at(splats2d, row * PLANAR_WIDTH + NORMAL)
+    x, y, z, distance = wide.fill(plane[0]), wide.fill(plane[1]), wide.fill(plane[2]), wide.fill(plane[3])
+    return x, y, z, distance, wide.fill(np.float32(1) / splat[DEPTH])
 
 
 @inlined
 def _blend_strip(
-    splat: Pointer, rungs: int, entry: Block, column: Block, depths: Block, depth: np.ndarray | None
+    splat: Pointer,
+    source: tuple[np.ndarray, int, int],  # the splats2d, its row there, and its place in the tile
+    rungs: int,
+    entry: Block,
+    sums: tuple[Block, Block, Block, Block],  # the strip's state, depths, planes and medians
+    depth: np.ndarray | None,
+    surface: np.ndarray | None,
+    medians: np.ndarray | None,
 ) -> None:
+    column, depths, planes, places = sums
+    if surface is not None:
+        plane = plane_of(splat, source[0], source[1])
     red, green, blue, z = (
         wide.fill(splat[RED]),
         wide.fill(splat[GREEN]),
@@ -104,12 +140,19 @@ def _blend_strip(
         pixels[3] += weight * blue
         if depth is not None:
             depths[rung] += weight * z
+        if surface is not None:
+            own = at(planes, SURFACE_PLANES * rung)
+            own[0], own[1], own[2] = own[0] + weight * plane[0], own[1] + weight * plane[1], own[2] + weight * plane[2]
+            own[3], own[4] = own[3] + weight * plane[3], own[4] + weight * plane[4]
+        if medians is not None:
+            places[rung] = where((before > 0.5) & (after <= 0.5), source[2], places[rung])
 
 
 @kernel
 def _blend(
     counter: np.ndarray,
     tasks: int,
+    splats2d: np.ndarray,  # [m, PLANAR_WIDTH] if there is a surface
     splats: np.ndarray,  # [m, SPLAT_WIDTH]
     ids: np.ndarray,  # [m]
     schedule: np.ndarray,  # [tiles]
@@ -121,9 +164,12 @@ def _blend(
     tile_stops: np.ndarray,  # [tiles]
     image: np.ndarray,  # [4, H, W]
     depth: np.ndarray | None,  # [H, W]
+    surface: np.ndarray | None,  # [SURFACE_PLANES, H, W]
+    medians: np.ndarray | None,  # [H, W]
 ) -> None:
     _, height, width = image.shape
     state, depths = wide.stack_block(_STATE_VECTORS), wide.stack_block(TILE_VECTORS)
+    planes, places = wide.stack_block(SURFACE_VECTORS), wide.stack_block(TILE_VECTORS)
     open_rungs, rows = viewed_as(stack_block(1), np.uint32), at(pairs, 1)
     centres, entries = wide.stack_block(CENTRE_VECTORS), wide.stack_block(ENTRY_VECTORS)
     visits = viewed_as(stack_block(VISIT_VECTORS), np.uint8)
@@ -143,6 +189,12 @@ def _blend(
                 pixels = at(state, 4 * (strip * RUNGS + rung))
                 pixels[0] = where(is_inside(left + strip * WIDTH, top + rung * RUNG_LINES, width, height), 1.0, 0.0)
                 pixels[1] = pixels[2] = pixels[3] = depths[strip * RUNGS + rung] = wide.fill(0.0)
+        if surface is not None:
+            for vector in range(SURFACE_VECTORS):
+                planes[vector] = wide.fill(0.0)
+        if medians is not None:
+            for vector in range(TILE_VECTORS):
+                places[vector] = wide.fill(-1.0)
 
         place_tile(left, top, centres)
         groups = 0
@@ -160,9 +212,10 @@ def _blend(
             own_rows, covered = at(rows, 3 * pair), at(rungs, pair * WIDTH)
             for number in range(enter_strips(splats, own_rows, covered, group_stop - pair, centres, visits, entries)):
                 visit = widened(visits[number])
-                splat, first = at(splats, own_rows[3 * (visit >> 3)] * SPLAT_WIDTH), (visit & 7) * RUNGS
-                entry, column = at(entries, 2 * number), at(state, 4 * first)
-                _blend_strip(splat, covered[visit], entry, column, at(depths, first), depth)
+                row, first = widened(own_rows[3 * (visit >> 3)]), (visit & 7) * RUNGS
+                splat, source = at(splats, row * SPLAT_WIDTH), (splats2d, row, pair + (visit >> 3) - tile_starts[tile])
+                sums = at(state, 4 * first), at(depths, first), at(planes, SURFACE_PLANES * first), at(places, first)
+                _blend_strip(splat, source, covered[visit], at(entries, 2 * number), sums, depth, surface, medians)
             pair = group_stop
         tile_stops[tile] = pair
 
@@ -177,3 +230,9 @@ def _blend(
                 write_rung(at(image, 3 * height * width), x, y, width, height, 1.0 - clear)
                 if depth is not None:
                     write_rung(at(depth, 0), x, y, width, height, depths[vector])
+                if surface is not None:
+                    for channel in range(SURFACE_PLANES):
+                        total = planes[SURFACE_PLANES * vector + channel]
+                        write_rung(at(surface, channel * height * width), x, y, width, height, total)
+                if medians is not None:
+                    write_rung(at(medians, 0), x, y, width, height, places[vector])

@@ -7,27 +7,15 @@ and no per-thread buffers, the result is the same on any number of threads.
 
 import numpy as np
 
-from splatapp.render.conventions import (
-    BLUE,
-    DEPTH,
-    GREEN,
-    MAX_ALPHA,
-    MIN_TRANSMITTANCE,
-    RED,
-)
 from splatapp.render.cpu.binning import (
-    BEND,
-    CURVE,
-    DECAY,
     RUNG_LINES,
     RUNGS,
-    SHEAR,
     SPLAT_WIDTH,
-    STEEPNESS,
     TILE_HEIGHT,
     TILE_WIDTH,
 )
-from splatapp.render.cpu.blend import SavedBlend
+from splatapp.render.cpu.blend import SURFACE_PLANES, SURFACE_VECTORS, SavedBlend
+from splatapp.render.cpu.pair_backward import pair_backward
 from splatapp.render.cpu.slots import SLOT_WIDTH, sum_slots
 from splatapp.render.cpu.strips import (
     CENTRE_VECTORS,
@@ -36,12 +24,9 @@ from splatapp.render.cpu.strips import (
     GROUPS_PER_LOOK,
     TILE_VECTORS,
     VISIT_VECTORS,
-    alpha_of,
     drop_opaque_rungs,
     enter_strips,
     is_inside,
-    next_rung,
-    offsets,
     place_tile,
     read_rung,
     tile_corner,
@@ -49,15 +34,11 @@ from splatapp.render.cpu.strips import (
 from splatapp.render.engine import Economy
 from splatapp.simd import wide
 from splatapp.simd.buffers import recycled
-from splatapp.simd.jit import inlined, kernel
+from splatapp.simd.jit import kernel
 from splatapp.simd.lanes import WIDTH, bits, nonzero, where
 from splatapp.simd.memory import (
-    Block,
-    Pointer,
     at,
-    bit_length,
     load,
-    lowest_bit,
     next_task,
     prefetch,
     stack_block,
@@ -72,109 +53,39 @@ _STATE_VECTORS = 5 * TILE_VECTORS  # transmittance, what is to come, and the gra
 
 def blend_backward(
     saved: SavedBlend,
-    grad_color: np.ndarray,
-    grad_alpha: np.ndarray | None,
-    grad_depth: np.ndarray | None,
+    grad_color: np.ndarray,  # [3, H, W]
+    grad_alpha: np.ndarray | None,  # [H, W]
+    grad_depth: np.ndarray | None,  # [H, W]
+    grad_surface: np.ndarray | None,  # [SURFACE_PLANES, H, W]
     economy: Economy,
-) -> np.ndarray:  # [3, H, W], [H, W], [H, W] -> [m, SPLAT2D_WIDTH]
+) -> np.ndarray:  # as wide as the splats2d
     bins, (_, height, width) = saved.bins, saved.image.shape
     slots = recycled("slots", (len(bins.pairs), SLOT_WIDTH))
+    grad_distances = None if grad_surface is None else recycled("distance slots", (len(bins.pairs),))
     tiles = bins.schedule, bins.tile_starts, saved.tile_stops, bins.pairs, saved.rungs
     depths = (None, None) if grad_depth is None else (saved.depth, grad_depth)
+    surfaces = (None, None) if grad_surface is None else (saved.surface, grad_surface)
     savings = np.float32(economy.least_transmittance), True if economy.absgrad else None
+    planes = saved.image, grad_color, grad_alpha, *depths, *surfaces
     run_tasks(
         _blend_backward,
         len(bins.schedule),
+        saved.splats2d,
         bins.splats,
         *tiles,
-        saved.image,
-        grad_color,
-        grad_alpha,
-        *depths,
+        *planes,
         *savings,
         slots,
+        grad_distances,
     )
-    return sum_slots(bins, slots, width, height)
-
-
-@inlined
-def _pair_backward(
-    splat: Pointer,
-    rungs: Pointer,
-    centres: Block,
-    entries: Block,
-    state: Block,
-    grad_depths: Block,
-    grad_depth: np.ndarray | None,
-    least: float,
-    absgrad: bool | None,
-    slot: Pointer,
-) -> Block:
-    """Returns the `entries` of the next pair."""
-    red, green, blue, z = (
-        wide.fill(splat[RED]),
-        wide.fill(splat[GREEN]),
-        wide.fill(splat[BLUE]),
-        wide.fill(splat[DEPTH]),
-    )
-    steepness, decay, bend = wide.fill(splat[STEEPNESS]), wide.fill(splat[DECAY]), wide.fill(splat[BEND])
-    slope_per_t, stride = steepness * splat[SHEAR], steepness * RUNG_LINES
-    zero = wide.fill(0.0)
-    sum_q = sum_qx = sum_qxx = sum_qt = sum_qtx = sum_qtt = absgrad_x = absgrad_y = zero
-    grad_red = grad_green = grad_blue = grad_z = weights = zero
-    strips = bits(nonzero(load(rungs, 0)))
-    while strips:
-        strip = lowest_bit(strips)
-        strips &= strips - 1
-        first, column = lowest_bit(rungs[strip]), at(state, 5 * strip * RUNGS)
-        dx, t = offsets(splat, centres, strip, first)
-        lifted, change, entries = entries[0], entries[1], at(entries, 2)
-        slope_at_ridge = dx * splat[CURVE]
-        strip_q = strip_qt = zero
-        for rung in range(first, bit_length(rungs[strip])):
-            pixels = at(column, 5 * rung)
-            alpha, before = alpha_of(lifted), pixels[0]
-            lifted, change = next_rung(lifted, change, decay, bend)
-            passing = 1.0 - alpha
-            after = before * passing
-            going_on = after > MIN_TRANSMITTANCE
-            weight = where(going_on, alpha * before, 0.0)
-            pixels[0] = where(after > least, after, 0.0)
-            own = red * pixels[2] + green * pixels[3] + blue * pixels[4]
-            if grad_depth is not None:
-                own += z * grad_depths[strip * RUNGS + rung]
-                grad_z += weight * grad_depths[strip * RUNGS + rung]
-            grad_red += weight * pixels[2]
-            grad_green += weight * pixels[3]
-            grad_blue += weight * pixels[4]
-            weights += weight
-            to_come = pixels[1] - weight * own
-            pixels[1] = to_come
-            q = where(going_on & (alpha < MAX_ALPHA), weight * own - to_come * (alpha / passing), 0.0)
-            qt = q * t
-            strip_q += q
-            strip_qt += qt
-            sum_qtt += qt * t
-            if absgrad is not None:
-                absgrad_x += abs(q * slope_at_ridge + qt * slope_per_t)
-                absgrad_y += abs(qt)
-            t += stride
-        sum_q += strip_q
-        sum_qx += strip_q * dx
-        sum_qxx += strip_q * dx * dx
-        sum_qt += strip_qt
-        sum_qtx += strip_qt * dx
-    wide.store_totals(slot, (
-        sum_q, sum_qx, sum_qxx, sum_qt, sum_qtx, sum_qtt, absgrad_x, absgrad_y,
-        grad_red, grad_green, grad_blue, grad_z, weights, zero, zero, zero,
-    ))  # fmt: skip
-    return entries
+    return sum_slots(bins, slots, grad_distances, (width, height), saved.splats2d.shape[1])
 
 
 @kernel
 def _blend_backward(
     counter: np.ndarray,
     tasks: int,
+    splats2d: np.ndarray,  # [m, PLANAR_WIDTH] if there is a surface
     splats: np.ndarray,  # [m, SPLAT_WIDTH]
     schedule: np.ndarray,  # [tiles]
     tile_starts: np.ndarray,  # [tiles + 1]
@@ -186,14 +97,17 @@ def _blend_backward(
     grad_alpha: np.ndarray | None,  # [H, W]
     depth: np.ndarray | None,  # [H, W]
     grad_depth: np.ndarray | None,  # [H, W]
+    surface: np.ndarray | None,  # [SURFACE_PLANES, H, W]
+    grad_surface: np.ndarray | None,
     least: float,  # the transmittance at which a pixel ends
     absgrad: bool | None,  # None compiles a kernel without it
     slots: np.ndarray,  # [pairs, SLOT_WIDTH]
+    grad_distances: np.ndarray | None,  # [pairs] the one sum that a slot has no room for
 ) -> None:
     _, height, width = image.shape
     state, grad_depths = wide.stack_block(_STATE_VECTORS), wide.stack_block(TILE_VECTORS)
     centres, entries = wide.stack_block(CENTRE_VECTORS), wide.stack_block(ENTRY_VECTORS)
-    visits = viewed_as(stack_block(VISIT_VECTORS), np.uint8)
+    visits, grad_planes = viewed_as(stack_block(VISIT_VECTORS), np.uint8), wide.stack_block(SURFACE_VECTORS)
     open_rungs, covered = viewed_as(stack_block(1), np.uint32), viewed_as(stack_block(GROUP), np.uint32)
     while True:
         task = next_task(counter)
@@ -215,6 +129,11 @@ def _blend_backward(
                 if grad_depth is not None:
                     grad_depths[vector] = read_rung(at(grad_depth, 0), x, y, width, height)
                     to_come += grad_depths[vector] * read_rung(at(depth, 0), x, y, width, height)
+                if grad_surface is not None:
+                    for channel in range(SURFACE_PLANES):
+                        plane, own = channel * height * width, at(grad_planes, SURFACE_PLANES * vector + channel)
+                        own[0] = read_rung(at(grad_surface, plane), x, y, width, height)
+                        to_come += own[0] * read_rung(at(surface, plane), x, y, width, height)
                 pixels[0], pixels[1] = where(is_inside(x, y, width, height), 1.0, 0.0), to_come
 
         place_tile(left, top, centres)
@@ -236,10 +155,25 @@ def _blend_backward(
                 prefetch(splats, ahead[1] * SPLAT_WIDTH)
                 prefetch(slots, ahead[2] * SLOT_WIDTH)
                 splat, slot = at(splats, pair[1] * SPLAT_WIDTH), at(slots, pair[2] * SLOT_WIDTH)
-                own = at(covered, member * WIDTH)
-                entry = _pair_backward(splat, own, centres, entry, state, grad_depths, grad_depth, least, absgrad, slot)
+                source, blocks = (splats2d, widened(pair[1])), (centres, state, grad_depths, grad_planes)
+                entry, grad_distance = pair_backward(
+                    splat,
+                    source,
+                    at(covered, member * WIDTH),
+                    entry,
+                    blocks,
+                    grad_depth,
+                    grad_surface,
+                    least,
+                    absgrad,
+                    slot,
+                )
+                if grad_distances is not None:
+                    grad_distances[pair[2]] = grad_distance
             first, groups = first + count, groups + 1
         for member in range(first, widened(tile_starts[tile + 1])):
             slot = at(slots, pairs[member, 2] * SLOT_WIDTH)
             for column in range(0, SLOT_WIDTH, wide.WIDTH):
                 store(slot, column, wide.fill(0.0))
+            if grad_distances is not None:
+                grad_distances[pairs[member, 2]] = 0

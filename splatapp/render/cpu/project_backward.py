@@ -5,9 +5,10 @@ import torch
 from torch import Tensor
 
 from splatapp.core.params import MAX_PARAMS_WIDTH, params_width, sh_count
-from splatapp.render.conventions import SPLAT2D_WIDTH
+from splatapp.render.conventions import PLANAR_WIDTH
 from splatapp.render.cpu.adam import LIST_VECTORS, ROWS_PER_TASK, list_moving, pack_step, update_block
 from splatapp.render.cpu.footprint import PACKED_CAMERA_WIDTH, footprint, footprint_backward
+from splatapp.render.cpu.planes import add_plane_backward
 from splatapp.render.cpu.project import read_gaussians
 from splatapp.render.cpu.shading import shade_backward
 from splatapp.render.engine import AdamStep, Projection
@@ -37,9 +38,13 @@ def descend(projection: Projection, grad_splats2d: Tensor, moments: Tensor, step
 
 
 @subroutine
-def _block_backward(gaussian: Block, camera: Pointer, coefficients: int, splat2d: Block, result: Block) -> None:
+def _block_backward(
+    gaussian: Block, camera: Pointer, coefficients: int, splat2d: Block, width: int, result: Block
+) -> None:
     footprint_backward(footprint(gaussian, camera), camera, splat2d, result)
     shade_backward(gaussian, camera, coefficients, splat2d, result)
+    if width == PLANAR_WIDTH:
+        add_plane_backward(gaussian, camera, splat2d, result)
 
 
 @kernel
@@ -51,12 +56,16 @@ def _project_backward(
     starts: np.ndarray,  # [B * chunks + 1]
     coefficients: int,
     ids: np.ndarray,  # [M]
-    grad_splats2d: np.ndarray,  # [M, SPLAT2D_WIDTH]
+    grad_splats2d: np.ndarray,  # [M, SPLAT2D_WIDTH or PLANAR_WIDTH]
     scale: float,
     gradients: np.ndarray,  # [M, A]
 ) -> None:
     gaussian, result = wide.stack_block(MAX_PARAMS_WIDTH), wide.stack_block(MAX_PARAMS_WIDTH)
-    row, places = wide.stack_block(SPLAT2D_WIDTH), viewed_as(wide.stack_block(2), np.int64)
+    row, places, width = (
+        wide.stack_block(PLANAR_WIDTH),
+        viewed_as(wide.stack_block(2), np.int64),
+        grad_splats2d.shape[1],
+    )
     columns = gradients.shape[1]
     for column in range(columns):
         result[column] = wide.fill(0.0)
@@ -69,11 +78,11 @@ def _project_backward(
         for first in range(widened(starts[task]), stop, wide.WIDTH):
             count = min(wide.WIDTH, stop - first)
             read_gaussians(params, ids, first, stop, columns, gaussian)
-            point_at_run(places, first, count, SPLAT2D_WIDTH)
-            read_block(at(grad_splats2d, 0), places, SPLAT2D_WIDTH, row)
-            for column in range(SPLAT2D_WIDTH):
+            point_at_run(places, first, count, width)
+            read_block(at(grad_splats2d, 0), places, width, row)
+            for column in range(width):
                 row[column] *= scale
-            _block_backward(gaussian, camera, coefficients, row, result)
+            _block_backward(gaussian, camera, coefficients, row, width, result)
             point_at_run(places, first, count, columns)
             write_block(at(gradients, 0), places, columns, result)
 
@@ -88,12 +97,16 @@ def _descend(
     coefficients: int,
     columns: int,
     index: np.ndarray,  # [M]
-    grad_splats2d: np.ndarray,  # [M, SPLAT2D_WIDTH]
+    grad_splats2d: np.ndarray,  # [M, SPLAT2D_WIDTH or PLANAR_WIDTH]
     settings: np.ndarray,
     paces: np.ndarray,  # [M]
 ) -> None:
     gaussian, result = wide.stack_block(MAX_PARAMS_WIDTH), wide.stack_block(MAX_PARAMS_WIDTH)
-    row, places = wide.stack_block(SPLAT2D_WIDTH), viewed_as(wide.stack_block(2), np.int64)
+    row, places, width = (
+        wide.stack_block(PLANAR_WIDTH),
+        viewed_as(wide.stack_block(2), np.int64),
+        grad_splats2d.shape[1],
+    )
     gradients = viewed_as(wide.stack_block(MAX_PARAMS_WIDTH), np.float32)
     rows, ids = viewed_as(wide.stack_block(LIST_VECTORS), np.int64), viewed_as(wide.stack_block(LIST_VECTORS), np.int64)
     for column in range(columns):
@@ -107,9 +120,9 @@ def _descend(
             count = min(wide.WIDTH, total - first)
             point_at_rows(places, at(ids, first), count, params.shape[1])
             read_block(at(params, 0), places, columns, gaussian)
-            point_at_rows(places, at(rows, first), count, SPLAT2D_WIDTH)
-            read_block(at(grad_splats2d, 0), places, SPLAT2D_WIDTH, row)
-            _block_backward(gaussian, at(camera, 0), coefficients, row, result)
+            point_at_rows(places, at(rows, first), count, width)
+            read_block(at(grad_splats2d, 0), places, width, row)
+            _block_backward(gaussian, at(camera, 0), coefficients, row, width, result)
             point_at_run(places, 0, count, columns)
             write_block(gradients, places, columns, result)
             own_rows, own_ids, left = at(rows, first), at(ids, first), total - first

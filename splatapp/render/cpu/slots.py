@@ -10,9 +10,11 @@ from splatapp.render.conventions import (
     CONIC_C,
     DEPTH,
     GREEN,
+    NORMAL,
     OPACITY,
+    PLANAR_WIDTH,
+    PLANE_DISTANCE,
     RED,
-    SPLAT2D_WIDTH,
     WEIGHT,
     X,
     Y,
@@ -42,17 +44,19 @@ from splatapp.simd.memory import (
 from splatapp.simd.threads import run_tasks, task_count
 
 # A slot's first half holds sums over pixels of q, the gradient of ln(alpha), times 1, dx, dx^2, t, t dx and t^2,
-# then the absolute gradients of x and y. Its second half holds the gradients of colour and depth, and the weight.
+# then the absolute gradients of x and y. Its second half holds the gradients of colour and depth, the weight,
+# and the gradient of the normal.
 SLOT_WIDTH = 2 * WIDTH
 _ROWS_PER_TASK = 4096
 _LN_2 = 0.5 / HALF_LOG2_E
 
 
-def sum_slots(bins: Bins, slots: np.ndarray, width: int, height: int) -> np.ndarray:  # [m, SPLAT2D_WIDTH]
-    result = recycled("splats2d gradients", (len(bins.splats), SPLAT2D_WIDTH))
-    run_tasks(
-        _sum_slots, task_count(len(result), _ROWS_PER_TASK), bins.splats, bins.slot_starts, slots, width, height, result
-    )
+def sum_slots(
+    bins: Bins, slots: np.ndarray, grad_distances: np.ndarray | None, size: tuple[int, int], columns: int
+) -> np.ndarray:  # [m, columns]
+    result = recycled("splats2d gradients", (len(bins.splats), columns))
+    tasks = task_count(len(result), _ROWS_PER_TASK)
+    run_tasks(_sum_slots, tasks, bins.splats, bins.slot_starts, slots, grad_distances, *size, result)
     return result
 
 
@@ -63,13 +67,14 @@ def _sum_slots(
     splats: np.ndarray,  # [m, SPLAT_WIDTH]
     slot_starts: np.ndarray,  # [m + 1]
     slots: np.ndarray,  # [pairs, SLOT_WIDTH]
+    grad_distances: np.ndarray | None,  # [pairs]
     width: int,
     height: int,
-    result: np.ndarray,  # [m, SPLAT2D_WIDTH]
+    result: np.ndarray,  # [m, SPLAT2D_WIDTH or PLANAR_WIDTH]
 ) -> None:
     """Sum each row's slots, and turn moments in (dx, t) into the gradients of centre, conic and opacity."""
     grad_splats2d, sums = wide.stack_block(SLOT_WIDTH), wide.stack_block(SLOT_WIDTH)
-    splat, grad = wide.stack_block(SPLAT_WIDTH), wide.stack_block(SPLAT2D_WIDTH)
+    splat, grad = wide.stack_block(SPLAT_WIDTH), wide.stack_block(PLANAR_WIDTH)
     places = viewed_as(wide.stack_block(2), np.int64)
     while True:
         task = next_task(counter)
@@ -100,5 +105,11 @@ def _sum_slots(
             absgrad_x, absgrad_y = sums[6] * width, sums[7] * steepness * height
             grad[WEIGHT] = sums[12]
             grad[ABSGRAD] = sqrt(absgrad_x * absgrad_x + absgrad_y * absgrad_y) * (0.5 / HALF_LOG2_E)
-            point_at_run(places, first, count, SPLAT2D_WIDTH)
-            write_block(at(result, 0), places, SPLAT2D_WIDTH, grad)
+            grad[NORMAL], grad[NORMAL + 1], grad[NORMAL + 2] = sums[13], sums[14], sums[15]
+            grad[PLANE_DISTANCE] = wide.fill(0.0)
+            point_at_run(places, first, count, result.shape[1])
+            write_block(at(result, 0), places, result.shape[1], grad)
+            if grad_distances is not None:
+                for row in range(first, first + count):
+                    for slot in range(widened(slot_starts[row]), widened(slot_starts[row + 1])):
+                        result[row, PLANE_DISTANCE] += grad_distances[slot]

@@ -14,6 +14,7 @@ from torch import Tensor
 from splatapp.core.camera import Camera
 from splatapp.core.gaussians import Gaussians, from_params
 from splatapp.render import conventions as c
+from splatapp.render.cpu.engine import CpuEngine
 from splatapp.render.cuda import rasteriser
 from splatapp.render.cuda.engine import CudaEngine
 from splatapp.render.engine import BLACK, IN_FULL, RGBA, Channel, Color, Economy, Frame, Projection
@@ -33,7 +34,11 @@ class GsplatEngine(CudaEngine, AutogradEngine):
     def rasterise(
         self, splats2d: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, channels: Channel = RGBA
     ) -> tuple[Frame, Any]:
-        return rasteriser.rasterise(splats2d, ids, camera, background, Channel.DEPTH in channels)
+        return rasteriser.rasterise(splats2d, ids, camera, background, channels)
+
+    def median_rows(self, splats2d: Tensor, ids: Tensor, camera: Camera) -> Tensor:
+        """On the host, since gsplat's rasteriser keeps only sums."""
+        return CpuEngine().median_rows(splats2d.cpu(), ids.cpu(), camera).to(self.device)
 
     def rasterise_backward(self, saved: Any, grad_frame: Frame, economy: Economy = IN_FULL) -> Tensor:
         return rasteriser.rasterise_backward(saved, grad_frame)

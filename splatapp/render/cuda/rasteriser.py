@@ -14,9 +14,9 @@ from torch import Tensor
 from splatapp.core.camera import Camera
 from splatapp.core.errors import SplatError
 from splatapp.core.tensors.devices import uploaded
-from splatapp.render.conventions import SPLAT2D_WIDTH
-from splatapp.render.cuda.splats import SplatGradients, join_gradients, split_columns
-from splatapp.render.engine import Color, Frame
+from splatapp.render.cuda.splats import SplatGradients, compiled_channels, join_gradients, split_columns
+from splatapp.render.engine import Channel, Color, Frame
+from splatapp.render.extras import extra_columns, frame_of, grad_extra_planes, with_grad_extras
 
 _TILE = 16
 # gsplat addresses its arrays in 32 bits.
@@ -27,6 +27,8 @@ _rasterise_backward = _make_lazy_cuda_func("rasterize_to_pixels_3dgs_bwd")
 
 class _Saved(NamedTuple):
     camera: Camera
+    splats2d: Tensor
+    extra_count: int
     order: Tensor  # [m] the rows by persistent id
     arguments: tuple[Any, ...]  # of the forward pass, which the backward's begin with
     alphas: Tensor  # [1, H, W, 1]
@@ -41,18 +43,17 @@ def check_limit(count: int, what: str) -> None:
         )
 
 
-def rasterise(
-    splats2d: Tensor, ids: Tensor, camera: Camera, background: Color, depth: bool
-) -> tuple[Frame, _Saved | None]:
-    channels = 4 + depth
-    backdrop = torch.tensor([[*background, 0.0, 0.0][:channels]], dtype=torch.float32, device="cpu")
+def rasterise(splats2d: Tensor, ids: Tensor, camera: Camera, background: Color, wanted: Channel) -> tuple[Frame, Any]:
+    extras = extra_columns(splats2d, wanted)
+    channels, extra_count = compiled_channels(extras.shape[1]), extras.shape[1]
+    backdrop = torch.tensor([[*background, *[0.0] * (channels - 3)]], dtype=torch.float32, device="cpu")
     if len(splats2d) == 0:
         image = uploaded(backdrop, splats2d.device).repeat(camera.height, camera.width, 1)
-        return _frame(image, torch.zeros_like(image[..., 0])), None
+        return _frame(image, torch.zeros_like(image[..., 0]), extra_count), splats2d
     check_limit(channels * len(splats2d), "colours in one view")
     # gsplat's sort is stable, so rows in the order of their ids break ties in depth by id.
     order = ids.argsort(stable=True).int()
-    splats = split_columns(splats2d.index_select(0, order), channels)
+    splats = split_columns(splats2d.index_select(0, order), extras.index_select(0, order))
     backgrounds = uploaded(backdrop, splats2d.device) if any(background) else None
 
     across, down = -(-camera.width // _TILE), -(-camera.height // _TILE)
@@ -62,24 +63,26 @@ def rasterise(
     tile_starts = gsplat.isect_offset_encode(keys, 1, across, down)
     arguments = *splats[:4], backgrounds, None, int(camera.width), int(camera.height), _TILE, tile_starts, pair_rows
     images, alphas, last_pairs = _rasterise(*arguments)
-    return _frame(images[0], alphas[0, :, :, 0]), _Saved(camera, order, arguments, alphas, last_pairs)
+    saved = _Saved(camera, splats2d, extra_count, order, arguments, alphas, last_pairs)
+    return _frame(images[0], alphas[0, :, :, 0], extra_count), saved
 
 
-def rasterise_backward(saved: _Saved | None, grad_frame: Frame) -> Tensor:
-    if saved is None:
-        return grad_frame.color.new_zeros(0, SPLAT2D_WIDTH)
-    camera, order, arguments, alphas, last_pairs = saved
-    channels = arguments[2].shape[2]
-    grad_image, grad_alpha = alphas.new_ones(*alphas.shape[:3], channels), torch.zeros_like(alphas)
+def rasterise_backward(saved: _Saved | Tensor, grad_frame: Frame) -> Tensor:
+    """An empty view has saved only its splats2d."""
+    if isinstance(saved, Tensor):
+        return torch.zeros_like(saved)
+    camera, splats2d, extra_count, order, arguments, alphas, last_pairs = saved
+    grad_image, grad_alpha = alphas.new_ones(*alphas.shape[:3], arguments[2].shape[2]), torch.zeros_like(alphas)
     grad_image[0, :, :, :3] = grad_frame.color.permute(1, 2, 0)
-    if channels == 5:
-        grad_image[0, :, :, 4] = 0.0 if grad_frame.depth is None else grad_frame.depth
+    grad_image[0, :, :, 4 : 4 + extra_count] = grad_extra_planes(grad_frame, extra_count).permute(1, 2, 0)
     if grad_frame.alpha is not None:
         grad_alpha[0, :, :, 0] = grad_frame.alpha
     parts = SplatGradients(*_rasterise_backward(*arguments, alphas, last_pairs, grad_image, grad_alpha, True))
-    grad_splats2d = join_gradients(parts, camera)
-    return torch.zeros_like(grad_splats2d).index_add_(0, order, grad_splats2d)
+    ordered = join_gradients(parts, camera), parts.channels[0, :, 4 : 4 + extra_count]
+    grad_splats2d, grad_extras = (part.new_zeros(part.shape).index_add_(0, order, part) for part in ordered)
+    return with_grad_extras(grad_splats2d, grad_extras, splats2d)
 
 
-def _frame(image: Tensor, alpha: Tensor) -> Frame:  # [H, W, 4 or 5], [H, W]
-    return Frame(image[..., :3].permute(2, 0, 1), alpha, image[..., 4] if image.shape[2] == 5 else None)
+def _frame(image: Tensor, alpha: Tensor, extra_count: int) -> Frame:  # [H, W, C], [H, W]
+    planes = image.permute(2, 0, 1)
+    return frame_of(planes[:3], alpha, planes[4 : 4 + extra_count])

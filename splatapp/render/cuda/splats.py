@@ -14,7 +14,7 @@ class Splats(NamedTuple):
 
     centres: Tensor  # [1, m, 2]
     conics: Tensor  # [1, m, 3]
-    channels: Tensor  # [1, m, 4 or 5] colour, zero, then depth. gsplat is compiled for both, and pads neither
+    channels: Tensor  # [1, m, C] colour, zero, the extra channels, and zeros up to `compiled_channels`
     opacities: Tensor  # [1, m]
     depths: Tensor  # [1, m]
     radii: Tensor  # [1, m, 2] int32
@@ -28,11 +28,16 @@ class SplatGradients(NamedTuple):
     opacities: Tensor
 
 
-def split_columns(splats2d: Tensor, channels: int) -> Splats:
+def compiled_channels(extra_count: int) -> int:
+    """The fewest channels that gsplat is compiled for and that hold colour, a zero and the extras."""
+    return next(count for count in (4, 5, 16) if count >= 4 + extra_count)
+
+
+def split_columns(splats2d: Tensor, extras: Tensor) -> Splats:  # [m, SPLAT2D_WIDTH or more], [m, E]
     splats2d = splats2d[None]
-    shades = [splats2d[..., c.COLORS], torch.zeros_like(splats2d[..., :1]), splats2d[..., c.DEPTH, None]][
-        : channels - 2
-    ]
+    shades = [splats2d[..., c.COLORS], torch.zeros_like(splats2d[..., :1]), extras[None]]
+    if spare := compiled_channels(extras.shape[1]) - 4 - extras.shape[1]:
+        shades.append(splats2d.new_zeros(1, len(extras), spare))
     floats = (
         splats2d[..., c.CENTRES],
         splats2d[..., c.CONICS],
@@ -48,6 +53,6 @@ def split_columns(splats2d: Tensor, channels: int) -> Splats:
 def join_gradients(gradients: SplatGradients, camera: Camera) -> Tensor:  # [m, SPLAT2D_WIDTH]
     absgrads, centres, conics, channels, opacities = (part[0] for part in gradients)
     weights = channels[:, 3:4]
-    depths = channels[:, 4:] if channels.shape[1] == 5 else torch.zeros_like(weights)
+    depths = torch.zeros_like(weights)
     absgrad = (absgrads[:, :1] * (camera.width / 2)).hypot(absgrads[:, 1:] * (camera.height / 2))
     return torch.cat([centres, conics, opacities[:, None], channels[:, :3], depths, weights, absgrad], 1)

@@ -13,9 +13,9 @@ from splatapp.render import conventions as c
 from splatapp.render.bounded import BoundedEngine, Recorder
 from splatapp.render.cuda.engine import CudaEngine
 from splatapp.render.cuda.graphs import GraphRecorder
-from splatapp.render.cuda.kernels import adam, densify_stats, loss, project, scatter
+from splatapp.render.cuda.kernels import adam, densify_stats, loss, planes, project, scatter
 from splatapp.render.cuda.kernels.ellipse import pack_camera
-from splatapp.render.cuda.kernels.raster import binning, blend, weights
+from splatapp.render.cuda.kernels.raster import binning, blend, medians, weights
 from splatapp.render.cuda.kernels.raster.blend_backward import blend_backward
 from splatapp.render.cuda.kernels.raster.tiles import Tiling
 from splatapp.render.engine import (
@@ -32,6 +32,7 @@ from splatapp.render.engine import (
     StatsStep,
     check_same_size,
 )
+from splatapp.render.extras import extra_columns, frame_of, grad_extra_planes, with_grad_extras
 
 
 class TritonEngine(CudaEngine, BoundedEngine):
@@ -54,7 +55,13 @@ class TritonEngine(CudaEngine, BoundedEngine):
         return replace(projection, index=replace(projection.index, summer=scatter.sum_segments))
 
     def project_backward(self, projection: Projection, grad_splats2d: Tensor, scale: float = 1.0) -> Tensor:
-        return project.project_backward(projection, grad_splats2d, scale)
+        grad_rows = project.project_backward(projection, grad_splats2d[:, : c.SPLAT2D_WIDTH], scale)
+        if grad_splats2d.shape[1] == c.PLANAR_WIDTH:
+            planes.add_plane_backward(projection, grad_splats2d[:, c.PLANE] * scale, grad_rows)
+        return grad_rows
+
+    def with_planes(self, projection: Projection) -> Projection:
+        return planes.with_planes(projection)
 
     def rasterise(
         self, splats2d: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, channels: Channel = RGBA
@@ -71,26 +78,31 @@ class TritonEngine(CudaEngine, BoundedEngine):
         channels: Channel,
         capacity: int | None,
     ) -> tuple[Frame, Any, Tensor]:
-        rows, ids = _at_least_one(splats2d, ids)
-        bins = binning.bin_splats(rows, ids, size, self.tiling, capacity)
-        has_depth = Channel.DEPTH in channels
-        blended = blend.blend(rows, rows[:, c.DEPTH : c.DEPTH + has_depth], background, bins, size, self.tiling)
-        frame = Frame(blended.image[:3], blended.alpha, blended.image[3] if has_depth else None)
-        return frame, (blended, len(splats2d)), bins.needed
+        splats2d = splats2d.detach()
+        rows, bins = self._binned(splats2d, ids, size, capacity)
+        extras = extra_columns(_at_least_one(splats2d), channels)
+        blended = blend.blend(rows, extras, background, bins, size, self.tiling)
+        return frame_of(blended.image[:3], blended.alpha, blended.image[3:]), (blended, splats2d), bins.needed
 
     def rasterise_backward(self, saved: Any, grad_frame: Frame, economy: Economy = IN_FULL) -> Tensor:
-        blended, count = saved
-        extras, grad_depth = blended.image[3:], grad_frame.depth
-        upstream = grad_depth[None] if len(extras) and grad_depth is not None else extras.new_zeros(extras.shape)
-        grad_splats2d, grad_extras = blend_backward(blended, grad_frame.color, grad_frame.alpha, upstream)
-        if len(extras):
-            grad_splats2d[:, c.DEPTH] = grad_extras[:, 0]
-        return grad_splats2d[:count]
+        blended, splats2d = saved
+        upstream = grad_frame.color, grad_frame.alpha, grad_extra_planes(grad_frame, blended.extras.shape[1])
+        grad_splats2d, grad_extras = (part[: len(splats2d)] for part in blend_backward(blended, *upstream))
+        return with_grad_extras(grad_splats2d, grad_extras, splats2d)
 
     def blend_weights(self, splats2d: Tensor, ids: Tensor, camera: Camera) -> Tensor:
-        (rows, ids), size = _at_least_one(splats2d, ids), (int(camera.width), int(camera.height))
-        bins = binning.bin_splats(rows, ids, size, self.tiling, None)
-        return weights.blend_weights(rows, bins, size, self.tiling)[: len(splats2d)]
+        size = int(camera.width), int(camera.height)
+        return weights.blend_weights(*self._binned(splats2d, ids, size), size, self.tiling)[: len(splats2d)]
+
+    def median_rows(self, splats2d: Tensor, ids: Tensor, camera: Camera) -> Tensor:
+        size = int(camera.width), int(camera.height)
+        return medians.median_rows(*self._binned(splats2d, ids, size), size, self.tiling)
+
+    def _binned(
+        self, splats2d: Tensor, ids: Tensor, size: tuple[int, int], capacity: int | None = None
+    ) -> tuple[Tensor, binning.Bins]:
+        rows = _at_least_one(splats2d.detach())[:, : c.SPLAT2D_WIDTH].contiguous()
+        return rows, binning.bin_splats(rows, _at_least_one(ids).contiguous(), size, self.tiling, capacity)
 
     def loss(self, color: Tensor, photo: Tensor, weights: LossWeights) -> tuple[Tensor, Tensor]:
         check_same_size(color, photo)
@@ -100,14 +112,12 @@ class TritonEngine(CudaEngine, BoundedEngine):
         adam.adam_rows(params, moments, index, gradients, step)
 
     def accumulate_stats(self, stats: Tensor, index: Tensor, grad_splats2d: Tensor, step: StatsStep) -> None:
-        densify_stats.accumulate_stats(stats, index, grad_splats2d, step)
+        densify_stats.accumulate_stats(stats, index, grad_splats2d[:, : c.SPLAT2D_WIDTH], step)
 
     def recorder(self) -> Recorder | None:
         return GraphRecorder(self.device) if self.device.type == "cuda" else None  # tests run the kernels on the CPU
 
 
-def _at_least_one(splats2d: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+def _at_least_one(rows: Tensor) -> Tensor:
     """An empty view is one row of padding."""
-    if len(splats2d) == 0:
-        return splats2d.new_zeros(1, c.SPLAT2D_WIDTH), ids.new_zeros(1)
-    return splats2d.detach().contiguous(), ids.contiguous()
+    return rows if len(rows) else rows.new_zeros(1, *rows.shape[1:])

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from splatapp.core.tensors.devices import uploaded
 from splatapp.core.tensors.jagged import Jagged, Offsets, joined
 from splatapp.render.conventions import SPLAT2D_WIDTH
 from splatapp.render.engine import AdamStep, Engine, LossWeights, Projection, StatsStep, check_same_size
+from splatapp.render.planes import splat_planes
 from splatapp.render.reference.ops import accumulate_stats, adam_rows, photometric_loss
 from splatapp.render.scatter import RowIndex
 
@@ -61,7 +63,14 @@ class AutogradEngine(Engine):
             gathered.requires_grad_()
             segments = zip(Jagged(gathered, offsets), cameras, strict=True)
             splats2d = joined([self._splats2d(segment, camera, sh_degree, antialiased) for segment, camera in segments])
-        return Projection(Jagged(splats2d.detach(), offsets), index, (gathered, splats2d))
+        return Projection(Jagged(splats2d.detach(), offsets), index, (gathered, splats2d, cameras))
+
+    def with_planes(self, projection: Projection) -> Projection:
+        (gathered, splats2d, cameras), offsets = projection.saved, projection.splats2d.offsets
+        with torch.enable_grad():
+            planes = joined([splat_planes(*each) for each in zip(Jagged(gathered, offsets), cameras, strict=True)])
+            planar = torch.cat([splats2d, planes], dim=1)
+        return replace(projection, splats2d=Jagged(planar.detach(), offsets), saved=(gathered, planar, cameras))
 
     def _splats2d(
         self, params: Tensor, camera: Camera, sh_degree: int, antialiased: bool
@@ -81,7 +90,7 @@ class AutogradEngine(Engine):
         return torch.cat([*columns, radii.detach().to(self.dtype)], dim=1)
 
     def project_backward(self, projection: Projection, grad_splats2d: Tensor, scale: float = 1.0) -> Tensor:
-        gathered, splats2d = projection.saved
+        gathered, splats2d, _ = projection.saved
         if len(splats2d) == 0:
             return torch.zeros_like(gathered)
         return torch.autograd.grad(splats2d, gathered, grad_splats2d * scale, retain_graph=True)[0]

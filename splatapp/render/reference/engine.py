@@ -11,6 +11,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.gaussians import Gaussians, from_params, rotation_matrices
 from splatapp.render import conventions as c
 from splatapp.render.engine import BLACK, IN_FULL, RGBA, Channel, Color, Economy, Frame
+from splatapp.render.extras import extra_columns, frame_of, grad_extra_planes
 from splatapp.render.harmonics import sh_basis
 from splatapp.render.reference.autograd_engine import AutogradEngine, Geometry
 
@@ -66,25 +67,31 @@ class ReferenceEngine(AutogradEngine):
     def rasterise(
         self, splats2d: Tensor, ids: Tensor, camera: Camera, background: Color = BLACK, *, channels: Channel = RGBA
     ) -> tuple[Frame, Any]:
-        image = splats2d.new_zeros(camera.height, camera.width, 5)
+        image = splats2d.new_zeros(camera.height, camera.width, 4 + extra_columns(splats2d, channels).shape[1])
         for patch in patches(splats2d, ids, camera):
             pixels = image[patch.window]
-            pixels.copy_(composite(patch, background)[0].view_as(pixels))
-        frame = Frame(
-            image[..., :3].permute(2, 0, 1), image[..., 3], image[..., 4] if Channel.DEPTH in channels else None
-        )
-        return frame, (splats2d, ids, camera, background)
+            pixels.copy_(composite(patch, background, channels)[0].view_as(pixels))
+        planes = image.permute(2, 0, 1)
+        return frame_of(planes[:3], planes[3], planes[4:]), (splats2d, ids, camera, background, channels)
+
+    def median_rows(self, splats2d: Tensor, ids: Tensor, camera: Camera) -> Tensor:
+        medians = torch.full((camera.height, camera.width), -1)
+        for patch in patches(splats2d, ids, camera):
+            in_front = (_alphas(patch)[2] > 0.5).sum(1)
+            rows = torch.cat([patch.places, torch.tensor([-1])])[in_front]
+            medians[patch.window] = rows.view_as(medians[patch.window])
+        return medians
 
     def rasterise_backward(self, saved: Any, grad_frame: Frame, economy: Economy = IN_FULL) -> Tensor:
-        splats2d, ids, camera, background = saved
-        zeros = torch.zeros_like(grad_frame.color[0])
-        extra = [zeros if plane is None else plane for plane in (grad_frame.alpha, grad_frame.depth)]
-        upstream = torch.stack([*grad_frame.color, *extra], dim=2)  # [H, W, 5]
+        splats2d, ids, camera, background, channels = saved
+        grad_alpha = torch.zeros_like(grad_frame.color[0]) if grad_frame.alpha is None else grad_frame.alpha
+        extras = grad_extra_planes(grad_frame, extra_columns(splats2d, channels).shape[1])
+        upstream = torch.stack([*grad_frame.color, grad_alpha, *extras], dim=2)  # [H, W, 4 + E]
         result, absgrads = torch.zeros_like(splats2d), splats2d.new_zeros(len(splats2d), 2)
         for patch in patches(splats2d, ids, camera):
             inputs = patch.splats2d.requires_grad_(), patch.offsets.requires_grad_()
             with torch.enable_grad():
-                pixels, weights = composite(patch, background)
+                pixels, weights = composite(patch, background, channels)
             grad_splats2d, grad_offset = torch.autograd.grad(pixels, inputs, upstream[patch.window].flatten(0, 1))
             grad_splats2d[:, c.CENTRES], grad_splats2d[:, c.WEIGHT] = grad_offset.sum(0), weights.detach().sum(0)
             result.index_add_(0, patch.places, grad_splats2d)
@@ -114,13 +121,13 @@ def _alphas(patch: Patch) -> tuple[Tensor, Tensor, Tensor]:
     return raw, alphas, (1 - alphas).cumprod(1)
 
 
-def composite(patch: Patch, background: Color) -> tuple[Tensor, Tensor]:
-    """Colour, alpha and depth [p, 5], and the blend weights [p, n]."""
+def composite(patch: Patch, background: Color, channels: Channel = Channel.DEPTH) -> tuple[Tensor, Tensor]:
+    """Colour, alpha and the extra channels [p, 4 + E], and the blend weights [p, n]."""
     _, alphas, behind = _alphas(patch)
     weights = torch.where(behind > c.MIN_TRANSMITTANCE, alphas * behind / (1 - alphas), 0.0)
     alpha = weights.sum(1, keepdim=True)
     color = weights @ patch.splats2d[:, c.COLORS] + (1 - alpha) * alpha.new_tensor(background)
-    return torch.cat([color, alpha, weights @ patch.splats2d[:, c.DEPTH, None]], dim=1), weights
+    return torch.cat([color, alpha, weights @ extra_columns(patch.splats2d, channels)], dim=1), weights
 
 
 def borderline_pixels(splats2d: Tensor, ids: Tensor, camera: Camera, rounding: float) -> Tensor:  # [H, W] bool
@@ -133,6 +140,7 @@ def borderline_pixels(splats2d: Tensor, ids: Tensor, camera: Camera, rounding: f
         # An alpha near 1 magnifies its error in 1 - alpha; a clamped one has none.
         drift = torch.where(raw < c.MAX_ALPHA, alphas / (1 - alphas), 0.0).cumsum(1) * rounding / 10
         near |= (behind / c.MIN_TRANSMITTANCE - 1).abs() < drift
+        near |= (2 * behind - 1).abs() < drift  # which splat is the median
         depths = patch.splats2d[:, c.DEPTH]
         gaps = (depths[:, None] - depths).abs()
         tied = ((gaps > 0) & (gaps < 1e-6 * depths.clamp(min=1))).to(splats2d.dtype)  # [n, n]

@@ -36,9 +36,10 @@ def settled(config: ResolvedConfig, found: Conditions | None) -> ResolvedConfig:
 
     is_ours = config.strategy == "default"
     exposure = given(config.exposure, found is not None and found.light_varies)
-    sky = given(config.sky, found is not None and found.has_sky and is_ours)
+    sky = given(config.sky, found is not None and found.has_sky and is_ours and not config.isolate)
     following = {
         "vignetting": given(config.vignetting, exposure),
         "remove_floaters": given(config.remove_floaters, is_ours and (sky or exposure)),
+        "opaque": given(config.opaque, is_ours and config.loss is None),
     }
     return config.model_copy(update={"exposure": exposure, "sky": sky} | following)

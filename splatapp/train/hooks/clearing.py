@@ -9,7 +9,7 @@ from splatapp.config.options import Config
 from splatapp.core.params import LOGIT_OPACITY, MEANS, SH
 from splatapp.parallel.reduce import shared_arrays
 from splatapp.render.free_space import are_floaters, witnesses
-from splatapp.render.median_depth import flat_median_depth
+from splatapp.render.surfaces import centre_depth
 from splatapp.train.corrections.poses import refined_camera
 from splatapp.train.hooks.hook import Hook, StepSpan
 from splatapp.train.scene import Scene
@@ -61,7 +61,8 @@ class FadeFloaters(Hook):
         for first in range(0, len(cameras), group.size):
             batch = cameras[first : first + group.size]
             for item, splats2d, ids in project_and_deliver(self.runtime, shard.params, shard.ids, batch, 0, True):
-                own[first + item] = flat_median_depth(splats2d, ids, batch[item]).view(np.int32)
+                depth = centre_depth(self.runtime.engine, splats2d, ids, batch[item])
+                own[first + item] = depth.cpu().float().numpy().view(np.int32)
         shapes = {place: (camera.height, camera.width) for place, camera in enumerate(cameras)}
         depths = shared_arrays(group, own, shapes, self.config.slice_bytes)  # positive floats order as their bits do
         points = shard.params[:, MEANS].cpu().numpy()

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from splatapp.core.camera import locate, unproject
 from splatapp.core.tensors.rng import uniform
 from splatapp.simd.threads import thread_count
-from splatapp.train.init.stereo import FAR, DepthMap
+from splatapp.train.init.stereo import DepthMap
 from splatapp.train.init.votes import TOLERANCE, count_votes
 
 _STRIDE = 2
@@ -26,11 +26,10 @@ def fuse(maps: Sequence[DepthMap], known: np.ndarray, count: int, seed: int) -> 
 
     The `known` points [P, 3] help to guess depths that stereo did not find.
     """
-    positions = np.array([depth_map.camera.position for depth_map in maps])
-    nearby = [np.linalg.norm(positions - position, axis=1).argsort(kind="stable") for position in positions]
+    nearby = _nearby(maps)
 
     def others(of: Sequence[DepthMap], number: int, most: int) -> list[DepthMap]:
-        return [of[other] for other in nearby[number] if other != number][:most]
+        return [of[other] for other in nearby[number][:most]]
 
     with ThreadPoolExecutor(thread_count()) as pool:
         checks = pool.map(lambda number: _confirmed(maps[number], others(maps, number, _WITNESSES)), range(len(maps)))
@@ -49,6 +48,28 @@ def fuse(maps: Sequence[DepthMap], known: np.ndarray, count: int, seed: int) -> 
 
         points, colors = zip(*pool.map(place, range(len(maps))), strict=True)
     return np.concatenate(points), np.concatenate(colors)
+
+
+def confirmed_maps(maps: Sequence[DepthMap]) -> list[DepthMap]:
+    """Without the depths that the maps nearby do not bear out."""
+    witnesses = ([maps[other] for other in others[:_WITNESSES]] for others in _nearby(maps))
+    return [_confirmed(own, others)[0] for own, others in zip(maps, witnesses, strict=True)]
+
+
+def surface_points(maps: Sequence[DepthMap]) -> np.ndarray:  # [K, 3]
+    """Those that several maps have a surface at, and few see through."""
+    pixels = (np.nonzero(np.isfinite(own.inverse_depth[::_STRIDE, ::_STRIDE])) for own in maps)
+    strided = ((own, _STRIDE * rows, _STRIDE * columns) for own, (rows, columns) in zip(maps, pixels, strict=True))
+    points = np.concatenate([_points(own, *place, own.inverse_depth[*place]) for own, *place in strided])
+    agree, see_through = count_votes(points, maps)
+    return points[(agree >= min(4, len(maps))) & (agree > 4 * see_through)]
+
+
+def _nearby(maps: Sequence[DepthMap]) -> list[list[int]]:
+    """For each map, the others, nearest first."""
+    positions = np.array([depth_map.camera.position for depth_map in maps])
+    orders = (np.linalg.norm(positions - position, axis=1).argsort(kind="stable") for position in positions)
+    return [[other for other in order.tolist() if other != number] for number, order in enumerate(orders)]
 
 
 def outside_silhouettes(points: np.ndarray, maps: Sequence[DepthMap]) -> np.ndarray:  # [K, 3] -> [K]
@@ -104,11 +125,12 @@ def _placed(
     pixels, depths, inside = locate(own.camera, known)
     np.fmax.at(hints, tuple(pixels[inside].astype(np.int64).T[::-1]), 1 / depths[inside])
     guesses = _filled(hints)[rows, columns]
-    inverse_depth[waiting] = 1 / FAR
+    farthest = own.farthest[rows, columns]
+    inverse_depth[waiting] = farthest[waiting]
     viewpoints = np.reshape([objector.camera.position for objector in objectors], (-1, 3))
     cut_out = own.empty.any()  # then there is no backdrop to retreat to, and a guess that fails is dropped
     for share in _RETREATS[: 1 if cut_out else None]:
-        trial = np.maximum(share * guesses[waiting], 1 / FAR)
+        trial = np.maximum(share * guesses[waiting], farthest[waiting])
         points = _points(own, rows[waiting], columns[waiting], trial)
         clear = cdist(points, viewpoints).min(1, initial=np.inf) * trial > _CLEARANCE
         clear[clear] = count_votes(points[clear], objectors)[1] == 0

@@ -6,18 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from splatapp.capture.images.cache import PhotoCache
 from splatapp.core.camera import Camera, locate, spread_over, thumbnail_camera, unproject
+from splatapp.core.framing import up_from_cameras
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import shared_arrays
 from splatapp.simd.threads import thread_count
+from splatapp.train.init.ground import ground_inverse_depth
 from splatapp.train.init.plane_sweep import PLANES, best_planes, features
 from splatapp.train.init.thumbnails import EMPTY, SOLID, shared_thumbnails
 from splatapp.train.scene import Scene
 
 _FEWEST_MAPS, _MOST_MAPS = 48, 400
 _NEIGHBOURS, _CANDIDATES = 4, 48
+_PARTS = 8  # across a photo, and down it
 _BEST_ANGLE = math.radians(10)
 _SUBSTEPS = 256  # planes travel between ranks as integers, with 0 for unknown
 FAR = 50.0  # typical viewing distances: where the plane at infinity is put
@@ -31,6 +35,7 @@ class DepthMap:
     spacing: float  # of the planes, in inverse depth
     solid: np.ndarray  # [h, w] whether the photo is opaque here, and not masked
     empty: np.ndarray  # [h, w] whether it shows that nothing is here, nor in the next pixel
+    farthest: np.ndarray  # [h, w] the least inverse depth that a surface can have
 
 
 class Stereo:
@@ -38,6 +43,7 @@ class Stereo:
 
     def __init__(self, scene: Scene, points: np.ndarray, most_maps: int, neighbours: int = _NEIGHBOURS) -> None:
         self.cameras = cameras = {view: thumbnail_camera(scene.cameras[view]) for view in scene.train_views}
+        self._points, self._up = points, np.array(up_from_cameras(list(cameras.values())))
         self.chosen = spread_over(scene.train_views, most_maps)
         ranges = {view: _depth_range(cameras[view], points) for view in self.chosen}
         self._spacings = {view: 1 / (nearest * (PLANES - 1)) for view, (nearest, _) in ranges.items()}
@@ -64,8 +70,9 @@ class Stereo:
 
     def depth_map(self, view: int, thumbnail: np.ndarray, coded: np.ndarray) -> DepthMap:
         solid, empty, spacing = thumbnail[3] == SOLID, thumbnail[3] == EMPTY, self._spacings[view]
-        inverse_depth = np.where(solid & (coded > 0), np.maximum((coded / _SUBSTEPS - 1) * spacing, 1 / FAR), np.nan)
-        return DepthMap(self.cameras[view], thumbnail[:3], inverse_depth, spacing, solid, empty)
+        farthest = np.maximum(ground_inverse_depth(self.cameras[view], self._points, self._up), 1 / FAR)
+        inverse_depth = np.where(solid & (coded > 0), np.maximum((coded / _SUBSTEPS - 1) * spacing, farthest), np.nan)
+        return DepthMap(self.cameras[view], thumbnail[:3], inverse_depth, spacing, solid, empty, farthest)
 
     def _with_neighbours(self, views: Sequence[int]) -> list[int]:
         return sorted({*views, *(other for view in views for other in self.neighbours[view])})
@@ -81,11 +88,16 @@ def depth_maps(scene: Scene, photos: PhotoCache, points: np.ndarray, group: Grou
 
 def _depth_range(camera: Camera, points: np.ndarray) -> tuple[float, float]:
     """The nearest depth worth searching, and the typical one."""
-    _, depths, inside = locate(camera, points)
+    pixels, depths, inside = locate(camera, points)
     if inside.sum() < 10:
         return 0.25, 1.0
     nearest, typical = np.quantile(depths[inside], [0.02, 0.5])
-    return max(0.6 * nearest, 0.15 * typical), typical
+    # Down a street, most points are far off and fill little of the photo, so its parts count too, each by its median.
+    across, down = (pixels[inside] / (camera.width, camera.height) * _PARTS).astype(int).T
+    parts = down * _PARTS + across
+    by_part = ndimage.median(depths[inside], parts, np.unique(parts))
+    typical = min(typical, np.median(by_part))
+    return max(0.6 * min(nearest, np.quantile(by_part, 0.1)), 0.15 * typical), typical
 
 
 def _neighbours(view: int, depth: float, cameras: Mapping[int, Camera], positions: np.ndarray) -> list[int]:

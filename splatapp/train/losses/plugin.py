@@ -10,8 +10,8 @@ from torch import Tensor
 from splatapp.config.options import Config
 from splatapp.core.camera import Camera
 from splatapp.core.errors import InputError
-from splatapp.render.differentiable import Rendering
-from splatapp.render.engine import RGBA, Channel, Frame
+from splatapp.render.differentiable import rendering_of
+from splatapp.render.engine import PLANAR, RGBA, Channel, Frame
 from splatapp.train.context import Context
 from splatapp.train.losses.photometric import PhotometricLoss
 from splatapp.train.losses.term import AutogradLoss
@@ -57,6 +57,8 @@ class PluginLoss(AutogradLoss):
         super().__init__(context)
         assert context.plugins.loss is not None
         self._plugin, self._standard = context.plugins.loss, PhotometricLoss(context)
+        if getattr(self._plugin.instance, "surfaces", False):
+            self.channels |= PLANAR
 
     @staticmethod
     def is_enabled(config: Config) -> bool:
@@ -67,10 +69,8 @@ class PluginLoss(AutogradLoss):
             return super().loss_and_gradient(frame, view)
 
     def loss(self, frame: Frame, view: TrainingView) -> Tensor:
-        assert frame.alpha is not None and frame.depth is not None
         plugin, scene = self._plugin, self.context.scene
-        mean_depth = frame.depth * scene.coordinates.unit / frame.alpha.clamp(min=1e-10)
-        rendering = Rendering(color=frame.color.permute(1, 2, 0).clone(), alpha=frame.alpha.clone(), depth=mean_depth)
+        rendering = rendering_of(frame, view.camera, scene.coordinates.unit)
         target = Target(
             color=(view.pixels.to(frame.color.dtype) / 255).permute(1, 2, 0),
             name=scene.name(view.index),

@@ -12,6 +12,8 @@ from splatapp.train.step.objective_part import ObjectivePart, TrainingView
 class ImageLoss(ObjectivePart):
     """A term on one view's render, which computes its own gradient."""
 
+    is_periodic = False  # it is left out of the steps that `StepSettings.with_geometry` excludes, with its channels
+
     @abstractmethod
     def loss_and_gradient(self, frame: Frame, view: TrainingView) -> tuple[Tensor, Frame]:
         """The loss [], already weighted, and its gradient with respect to `frame`."""

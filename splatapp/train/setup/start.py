@@ -18,12 +18,14 @@ from splatapp.train.conditions.findings import Conditions, depends_on_photos, se
 from splatapp.train.conditions.measure import measure_conditions
 from splatapp.train.control.clock import RunClock
 from splatapp.train.densify.memory_budget import gaussians_that_fit
+from splatapp.train.depth.sources import depth_source
 from splatapp.train.events import Finished, Listener, Note, Planned, Working
 from splatapp.train.job import Job
 from splatapp.train.plan import Plan, make_plan
 from splatapp.train.plugins import Plugins, load_plugins
 from splatapp.train.setup.claim import claiming
 from splatapp.train.setup.existing_run import ExistingRun, find_existing_run, run_to_replace
+from splatapp.train.setup.isolation import isolated
 from splatapp.train.setup.trainer import Trainer, build_trainer
 
 
@@ -80,7 +82,8 @@ def start_job(
     found = None
     if depends_on_photos(config) and not existing.manifest:
         found = Conditions._make(group.broadcast(lambda: list(measure_conditions(capture, plan))))
-    plan = replace(plan, config=settled(plan.config, found), conditions=found)
+    source = {"depth_from": depth_source(config, capture, plan.train_views, warn)}
+    plan = replace(plan, config=settled(plan.config, found).model_copy(update=source), conditions=found)
     listen(Planned(plan))
     if config.grow_from > config.grow_until > 0:
         warn(f"densify_from is after densify_until, {config.grow_until:g}, so the model will grow little if at all.")
@@ -88,6 +91,9 @@ def start_job(
         return None
 
     with claiming(folder, plan.config, plugins.inputs, existing, warn) if group.rank == 0 else nullcontext():
+        if config.isolate:
+            with clock.one_time_work():
+                capture = isolated(capture, plan, folder, group, engine.device, progress, warn)
         trainer = build_trainer(
             plan, capture, engine, group, warn, plugins=plugins, existing=existing, clock=clock, progress=progress
         )

@@ -8,7 +8,8 @@ from splatapp.core.tensors.devices import upload_like
 from splatapp.core.tensors.jagged import Jagged, Offsets
 from splatapp.parallel.exchange import Exchange
 from splatapp.parallel.group import Group
-from splatapp.render.conventions import SPLAT2D_WIDTH
+from splatapp.render.conventions import PLANAR_WIDTH, SPLAT2D_WIDTH
+from splatapp.render.engine import PLANAR, Channel
 from splatapp.train.state import TrainState
 from splatapp.train.step.exchange import Arrival, deliver
 from splatapp.train.step.inputs import StepRequest
@@ -47,16 +48,16 @@ class StepCollectives:
         self._status, self.interrupted = StepStatus(self._group.all_reduce(own)), False
         return self._status
 
-    def abandon(self, state: TrainState, request: StepRequest) -> StepStatus:
+    def abandon(self, state: TrainState, request: StepRequest, channels: Channel) -> StepStatus:
         """Make the collectives that are left with nothing but zeros, and report that this rank is out of memory."""
-        zeros, no_splats = state.shard.params.new_zeros, state.shard.params.new_zeros(0, SPLAT2D_WIDTH)
-        batch_size = len(request.batch)
+        zeros, width = state.shard.params.new_zeros, PLANAR_WIDTH if channels & PLANAR else SPLAT2D_WIDTH
+        no_splats, batch_size = zeros(0, width), len(request.batch)
         if self._exchange is None:
             self.deliver(
                 Jagged(no_splats, Offsets.from_counts([0] * batch_size, no_splats.device)), state.shard.ids[:0]
             )
         if not self._sent_back:
-            self.send_back([zeros(count, SPLAT2D_WIDTH) for count in self._arrived_counts], no_splats)
+            self.send_back([zeros(count, width) for count in self._arrived_counts], no_splats)
         from_host = upload_like(no_splats, host_part(True, request.clock_share, request.flags))
         own = pack(zeros(()), zeros(()), None, from_host, zeros(batch_size, state.corrections.width))
         return self._status or self.all_reduce(own)

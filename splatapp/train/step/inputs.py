@@ -104,7 +104,7 @@ def prepare_inputs(runtime: Runtime, corrections: Corrections, request: StepRequ
     photos = {}
     for item in range(group.rank, len(batch), group.size):
         photo = runtime.images.on_device(batch.visits[item].view, batch.shrink)
-        background = training_background(photo, batch.visits[item].view, batch.seed, batch.step)
+        background = training_background(photo, batch.visits[item].view, batch.seed, batch.step, settings.opaque)
         photos[item] = HeldPhoto(photo, background, photo.over(background))
     runtime.images.prefetch(batch.upcoming_photos(group))
 

@@ -6,13 +6,14 @@ from functools import reduce
 from torch import Tensor
 
 from splatapp.core.tensors.jagged import joined
-from splatapp.render.engine import RGBA, Frame
+from splatapp.render.engine import RGBA, Channel, Frame
 from splatapp.train.appearance.registry import APPEARANCE_STAGES
 from splatapp.train.appearance.stage import AppearanceStage
 from splatapp.train.context import Context
 from splatapp.train.losses.registry import LOSS_TERMS
 from splatapp.train.losses.term import ImageLoss, Regulariser
 from splatapp.train.step.objective_part import TrainingView
+from splatapp.train.step.schedule import StepSettings
 
 
 class Objective:
@@ -22,11 +23,22 @@ class Objective:
         terms = [term(context) for term in LOSS_TERMS if term.is_enabled(context.config)]
         self.image_losses = [term for term in terms if isinstance(term, ImageLoss)]
         self.regularisers = [term for term in terms if isinstance(term, Regulariser)]
-        self.channels = reduce(operator.or_, (part.channels for part in (*self.stages, *terms)), RGBA)
         self.is_replayable = all(part.is_replayable for part in (*self.stages, *terms))
 
+    def losses_in(self, settings: StepSettings) -> list[ImageLoss]:
+        return [term for term in self.image_losses if settings.with_geometry or not term.is_periodic]
+
+    def channels(self, settings: StepSettings) -> Channel:
+        return reduce(operator.or_, (part.channels for part in (*self.stages, *self.losses_in(settings))), RGBA)
+
     def differentiate(
-        self, frame: Frame, view: TrainingView, columns: dict[str, slice], learnt: Tensor, grad_learnt: Tensor
+        self,
+        frame: Frame,
+        view: TrainingView,
+        settings: StepSettings,
+        columns: dict[str, slice],
+        learnt: Tensor,
+        grad_learnt: Tensor,
     ) -> tuple[Tensor, Frame]:
         """One view's loss [] and its gradient.
 
@@ -37,7 +49,8 @@ class Objective:
             frame, saved = stage.forward(frame, view, self.learnt_by(stage, columns, learnt))
             tape.append((stage, saved))
 
-        losses, gradients = zip(*(term.loss_and_gradient(frame, view) for term in self.image_losses), strict=True)
+        terms = self.losses_in(settings)
+        losses, gradients = zip(*(term.loss_and_gradient(frame, view) for term in terms), strict=True)
         loss, grad_frame = reduce(operator.add, losses), reduce(operator.add, gradients)
 
         for stage, saved in reversed(tape):

@@ -20,7 +20,7 @@ class TrainingView:
     camera: Camera  # in training coordinates, with its pose refined, at the size of `pixels`
     shrink: int  # 2 while the run trains on half-size photos, and then 1
     photo: Photo
-    background: Tensor  # [3] behind the render and `pixels`; black unless the photo has alpha
+    background: Tensor  # [3] behind the render and `pixels`
     pixels: Tensor  # [3, H, W] uint8: the photo over the background
     progress: float  # the fraction of the run that is done
 

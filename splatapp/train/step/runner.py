@@ -104,7 +104,8 @@ class StepRunner:
                 if not is_out_of_memory(error) or collectives.interrupted:
                     raise
                 self._out_of_memory = True
-        return collectives.abandon(state, request)  # out here, where the failed step's tensors are freed
+        # Out here, the failed step's tensors are freed.
+        return collectives.abandon(state, request, self._objective.channels(request.settings))
 
     def _receive_all(self, state: TrainState, arrived: Arrived) -> list[StepResult]:
         results = []

@@ -20,6 +20,8 @@ _COOLDOWN_FROM = 0.4
 _LEAST_TRANSMITTANCE = 0.02
 _MEANS_EXPONENTIAL_SHARE = 0.37  # positions also slow down all along, as densification makes the Gaussians smaller
 _SMALLEST_SIDE_TO_HALVE = 100
+# Before this share of the run, a fog finds the surfaces better than they would move. Later, every other step is enough.
+_GEOMETRY_FROM, _GEOMETRY_EVERY = 0.2, 2
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,17 @@ class StepSettings:
     sparse_adam: bool
     adam: AdamStep
     economy: Economy
+    opaque: bool = False  # whether opaque photos get a random background too
+    with_geometry: bool = False  # whether the losses on depth and normals are taken
 
 
 def step_settings(counters: Counters, scene: Scene, config: ResolvedConfig) -> StepSettings:
     """The settings of the step that is next."""
     adam = adam_step(config, counters.progress, counters.step + 1, config.batch_size, means_unit(config, scene))
     sh_degree, economy = active_sh_degree(config, counters.progress), _economy(config, counters.progress)
-    return StepSettings(sh_degree, config.antialiased, config.sparse_adam, adam, economy)
+    with_geometry = counters.progress >= _GEOMETRY_FROM and counters.step % _GEOMETRY_EVERY == 0
+    flags = bool(config.opaque), with_geometry
+    return StepSettings(sh_degree, config.antialiased, config.sparse_adam, adam, economy, *flags)
 
 
 def _economy(config: Config, progress: float) -> Economy:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from splatapp.core.tensors.jagged import Jagged
-from splatapp.render.engine import Engine, FusingEngine, Projection, StatsStep
+from splatapp.render.engine import PLANAR, Engine, FusingEngine, Projection, StatsStep
+from splatapp.render.surfaces import Medians
 from splatapp.train.corrections.poses import POSE, pose_gradients
 from splatapp.train.shard import Shard
 from splatapp.train.state import Runtime, TrainState
@@ -81,13 +82,20 @@ def differentiate(
     engine, params, columns, numbers = runtime.engine, state.shard.params, state.corrections.columns, inputs.numbers
     loss, grad_corrections, views = params.new_zeros(()), torch.zeros_like(numbers.corrections), len(inputs.batch)
 
-    projection = buffers.project(params, inputs)
+    projection, channels = buffers.project(params, inputs), objective.channels(inputs.settings)
+    if channels & PLANAR:
+        projection = engine.with_planes(projection)
     grad_arrivals = []
     for arrival in collectives.deliver(projection.splats2d, projection.index.gather(state.shard.ids)):
-        frame, saved = buffers.rasterise(arrival, inputs, objective.channels)
+        view, (_, splats2d, ids) = inputs.view(arrival.item), arrival
+        frame, saved = buffers.rasterise(arrival, inputs, channels)
+        if medians := Medians.wanted(engine, splats2d, ids, view.camera, channels):
+            frame = medians.added_to(frame, splats2d)
         learnt = numbers.corrections[arrival.item], grad_corrections[arrival.item]
-        view_loss, grad_frame = objective.differentiate(frame, inputs.view(arrival.item), columns, *learnt)
+        view_loss, grad_frame = objective.differentiate(frame, view, inputs.settings, columns, *learnt)
         grad_arrivals.append(engine.rasterise_backward(saved, grad_frame, inputs.settings.economy))
+        if medians:
+            medians.add_gradient(grad_arrivals[-1], grad_frame)
         loss += view_loss
         del frame, saved, grad_frame  # so that the next view reuses their memory
 

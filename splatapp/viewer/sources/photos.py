@@ -1,12 +1,13 @@
 """The photos of the run that the viewer shows."""
 
-from splatapp.capture.capture import View, open_capture
+from splatapp.capture.capture import View
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from splatapp.core.model import Viewpoint
 from splatapp.experiments.scoring.pictures import ImagePair, draw_pairs
 from splatapp.render.renderer import Renderer
 from splatapp.runs.folder import RunFolder
+from splatapp.runs.subject_masks import open_run_capture
 
 
 class RunPhotos:
@@ -34,7 +35,7 @@ class RunPhotos:
             return {}
         if not path.exists():
             raise InputError(f"{path}: the capture is not there. If it has moved, name it with --capture.")
-        capture = open_capture(path, self._config, prepare=False)
+        capture = open_run_capture(self._run, path, self._config)
         if self._fingerprint and capture.fingerprint != self._fingerprint:
             raise InputError(f"{path}: not the capture that this run was trained on. Name that one with --capture.")
         return {view.name: view for view in capture.views}

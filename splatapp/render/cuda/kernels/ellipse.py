@@ -9,7 +9,7 @@ from splatapp.render import conventions as c
 from splatapp.render.cuda.kernels.common import load_quad
 
 # A packed camera is rows of four: the view matrix's three, then these.
-_LENS, _LIMITS, _SCREEN, POSITION, CAMERA_WIDTH = (tl.constexpr(start) for start in (12, 16, 20, 24, 28))
+LENS, _LIMITS, _SCREEN, POSITION, CAMERA_WIDTH = (tl.constexpr(start) for start in (12, 16, 20, 24, 28))
 
 
 def pack_camera(camera: Camera, antialiased: bool) -> np.ndarray:  # [CAMERA_WIDTH]
@@ -30,12 +30,12 @@ def dot(a: tl.tuple, b: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def _cross(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+def cross(a: tl.tuple, b: tl.tuple) -> tl.tuple:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
 @triton.jit
-def _times(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+def times(a: tl.tuple, b: tl.tuple) -> tl.tuple:
     return a[0] * b[0], a[1] * b[1], a[2] * b[2]
 
 
@@ -75,7 +75,7 @@ def load_geometry(starts: tl.tensor, mask: tl.tensor) -> tl.tuple:
 def _place(mean: tl.tuple, camera: tl.tensor) -> tl.tuple:
     """x/z, y/z, z, and the Jacobians of pixel x and y by world position."""
     right, down, forward = camera_row(camera), camera_row(camera + 4), camera_row(camera + 8)
-    lens, limits = camera_row(camera + _LENS), camera_row(camera + _LIMITS)
+    lens, limits = camera_row(camera + LENS), camera_row(camera + _LIMITS)
     depth = dot(mean, forward) + forward[3]
     slope_x, slope_y = (dot(mean, right) + right[3]) / depth, (dot(mean, down) + down[3]) / depth
     held_x = tl.minimum(tl.maximum(slope_x, limits[0]), limits[1])
@@ -95,9 +95,17 @@ def unit_axes(quat: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def grad_quat(quat: tl.tuple, torque: tl.tuple) -> tl.tuple:
+    """`torque` is in world axes, times two over the quaternion's length before it was normalised."""
+    w, imaginary = quat[0], (quat[1], quat[2], quat[3])
+    twist = cross(torque, imaginary)
+    return -dot(torque, imaginary), w * torque[0] + twist[0], w * torque[1] + twist[1], w * torque[2] + twist[2]
+
+
+@triton.jit
 def _shape(u: tl.tuple, v: tl.tuple, camera: tl.tensor) -> tl.tuple:
     """From the scaled axes' extents along pixel x and y: both variances, the determinant, conic and compensation."""
-    xx, yy, normal = dot(u, u) + c.BLUR_VARIANCE, dot(v, v) + c.BLUR_VARIANCE, _cross(u, v)
+    xx, yy, normal = dot(u, u) + c.BLUR_VARIANCE, dot(v, v) + c.BLUR_VARIANCE, cross(u, v)
     # Lagrange's identity: xx * yy - xy^2 would cancel to nothing for a needle.
     determinant = dot(normal, normal) + (xx + yy - c.BLUR_VARIANCE) * c.BLUR_VARIANCE
     inverse = 1.0 / determinant
@@ -108,9 +116,9 @@ def _shape(u: tl.tuple, v: tl.tuple, camera: tl.tensor) -> tl.tuple:
 @triton.jit
 def ellipse(geometry: tl.tuple, camera: tl.tensor) -> tl.tuple:
     """Whether it is visible, and its x, y, depth, conic, opacity and two radii."""
-    lens, screen, axes = camera_row(camera + _LENS), camera_row(camera + _SCREEN), unit_axes(geometry[2])
+    lens, screen, axes = camera_row(camera + LENS), camera_row(camera + _SCREEN), unit_axes(geometry[2])
     slope_x, slope_y, depth, jacobian_x, jacobian_y = _place(geometry[0], camera)
-    u, v = _times(along(axes, jacobian_x), geometry[1]), _times(along(axes, jacobian_y), geometry[1])
+    u, v = times(along(axes, jacobian_x), geometry[1]), times(along(axes, jacobian_y), geometry[1])
     xx, yy, determinant, conic, compensation = _shape(u, v, camera)
     opacity = geometry[4] * compensation
     sigmas = tl.minimum(tl.sqrt(2.0 * tl.maximum(tl.log(opacity / c.MIN_ALPHA), 0.0)), c.MAX_SIGMAS)
@@ -129,7 +137,7 @@ def ellipse_backward(
     mean, scales, quat, shrink, opacity, transparency = geometry
     slope_x, slope_y, depth, jacobian_x, jacobian_y = _place(mean, camera)
     axes = unit_axes(quat)
-    u, v = _times(along(axes, jacobian_x), scales), _times(along(axes, jacobian_y), scales)
+    u, v = times(along(axes, jacobian_x), scales), times(along(axes, jacobian_y), scales)
     shape = _shape(u, v, camera)
     conic, grad_log_opacity = shape[3], grad_opacity * opacity * shape[4]
 
@@ -138,29 +146,26 @@ def ellipse_backward(
     second_u = mix(first_u, -2.0 * grad_conic[0], first_v, -grad_conic[1])
     second_v = mix(first_u, -grad_conic[1], first_v, -2.0 * grad_conic[2])
     # Antialiasing dims by the root of the determinant before the blur over that after.
-    antialiased, normal = tl.load(camera + _SCREEN + 2) != 0.0, _cross(u, v)
+    antialiased, normal = tl.load(camera + _SCREEN + 2) != 0.0, cross(u, v)
     sharp = tl.where(antialiased, grad_log_opacity / dot(normal, normal), 0.0)
     blurred = tl.where(antialiased, -grad_log_opacity, 0.0)
-    grad_u = _plus(mix(second_u, conic[0], second_v, conic[1]), mix(_cross(v, normal), sharp, first_u, blurred))
-    grad_v = _plus(mix(second_u, conic[1], second_v, conic[2]), mix(_cross(normal, u), sharp, first_v, blurred))
-    grad_log_scales = _plus(_times(grad_u, u), _times(grad_v, v))
+    grad_u = _plus(mix(second_u, conic[0], second_v, conic[1]), mix(cross(v, normal), sharp, first_u, blurred))
+    grad_v = _plus(mix(second_u, conic[1], second_v, conic[2]), mix(cross(normal, u), sharp, first_v, blurred))
+    grad_log_scales = _plus(times(grad_u, u), times(grad_v, v))
 
     grad_jacobian_x, grad_jacobian_y = (
-        from_axes(axes, _times(grad_u, scales)),
-        from_axes(axes, _times(grad_v, scales)),
+        from_axes(axes, times(grad_u, scales)),
+        from_axes(axes, times(grad_v, scales)),
     )
     # Turning the Gaussian is turning the Jacobian the other way, which gives a torque in world axes.
-    torque = mix(_cross(grad_jacobian_x, jacobian_x), 2.0 * shrink, _cross(grad_jacobian_y, jacobian_y), 2.0 * shrink)
-    w, imaginary = quat[0], (quat[1], quat[2], quat[3])
-    twist = _cross(torque, imaginary)
-    grad_quat = -dot(torque, imaginary), w * torque[0] + twist[0], w * torque[1] + twist[1], w * torque[2] + twist[2]
+    torque = mix(cross(grad_jacobian_x, jacobian_x), 2.0 * shrink, cross(grad_jacobian_y, jacobian_y), 2.0 * shrink)
 
     view = camera_row(camera), camera_row(camera + 4), camera_row(camera + 8)
-    lens, limits = camera_row(camera + _LENS), camera_row(camera + _LIMITS)
+    lens, limits = camera_row(camera + LENS), camera_row(camera + _LIMITS)
     free_x, free_y = (slope_x >= limits[0]) & (slope_x <= limits[1]), (slope_y >= limits[2]) & (slope_y <= limits[3])
     grad_slope_x = lens[0] * (grad_position[0] - tl.where(free_x, dot(grad_jacobian_x, view[2]) / depth, 0.0))
     grad_slope_y = lens[1] * (grad_position[1] - tl.where(free_y, dot(grad_jacobian_y, view[2]) / depth, 0.0))
     grad_size = grad_log_scales[0] + grad_log_scales[1] + grad_log_scales[2]  # nearer is larger
     grad_depth = grad_position[2] - (grad_size + grad_slope_x * slope_x + grad_slope_y * slope_y) / depth
     grad_mean = from_axes(view, (grad_slope_x / depth, grad_slope_y / depth, grad_depth))
-    return grad_mean, grad_log_scales, grad_quat, grad_log_opacity * transparency
+    return grad_mean, grad_log_scales, grad_quat(quat, torque), grad_log_opacity * transparency

@@ -1,0 +1,83 @@
+"""Turns the user's choice of subject, or the lack of one, into a first cloud of points on it."""
+
+from collections.abc import Callable
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from splatapp.capture.capture import Capture
+from splatapp.capture.images.listing import some_of
+from splatapp.capture.undistort import ray_through
+from splatapp.config.subject import Choice
+from splatapp.core.camera import locate, spread_over
+from splatapp.core.errors import InputError
+from splatapp.core.framing import around_focus, up_from_cameras
+from splatapp.train.isolate.finding import Support, central_cluster, find_support, standing_clear
+from splatapp.train.isolate.segmenter import Prompt
+from splatapp.train.scene import Scene
+
+_FEWEST_POINTS = 20
+_NEARLY_BEST = 0.8  # of the best score: the largest reading of a click that scores this well is taken
+Outliner = Callable[[int, Prompt], tuple[np.ndarray, np.ndarray]]  # of a view: logits [k, h, w] and scores [k]
+HOW_TO_CHOOSE = "Say which thing is meant, with a pixel on it: --subject PHOTO:X,Y"
+
+
+def chosen_prompt(choice: Choice, capture: Capture) -> tuple[int, Prompt]:
+    """The view that the choice names, and the choice in its undistorted photo."""
+    names = [view.name for view in capture.views]
+    name = str(choice.photo).replace("\\", "/")
+    found = [x for x in names if x == name] or [x for x in names if PurePosixPath(x).stem == PurePosixPath(name).stem]
+    if len(found) != 1:
+        cause = "several photos have" if found else "no posed photo has"
+        raise InputError(f"subject: {cause} the name {name!r}. Give one such as {some_of(found or names)}.")
+    view, pixels = capture.views[number := names.index(found[0])], np.reshape(choice.numbers, (-1, 2))
+    if (pixels < 0).any() or (pixels > (view.lens.width, view.lens.height)).any():
+        raise InputError(f"subject: that is outside {view.name}, which is {view.lens.width}x{view.lens.height}.")
+    k, rays = view.camera, np.array([ray_through(view.lens, pixel) for pixel in pixels])
+    places = ((rays * (k.fx, k.fy) + (k.cx, k.cy)) / (k.width, k.height)).clip(0, 1)
+    return number, Prompt(places) if len(places) == 1 else Prompt(places[:0], places)
+
+
+def first_points(
+    scene: Scene, points: np.ndarray, choice: Choice | None, outliner: Outliner
+) -> tuple[np.ndarray, Support | None]:  # [P, 3] -> [k, 3]
+    """Those of the scene's `points` that are on the subject, and what it stands on."""
+    cameras = spread_over(scene.cameras, 64)
+    if choice and choice.photo is None:
+        low, high = scene.coordinates.points(np.reshape(choice.numbers, (2, 3)))
+        marked = points[((points >= low) & (points <= high)).all(1)]
+    elif choice:
+        marked = _under_prompt(scene, points, *chosen_prompt(choice, scene.capture), outliner)
+    else:
+        marked = points
+    if len(marked) < _FEWEST_POINTS:
+        raise InputError("subject: the photos show nothing solid there. Choose another place, or another photo.")
+
+    if ball := around_focus(cameras):
+        centre, radius = ball
+    elif choice:
+        centre, radius = np.median(marked, axis=0), 0.3 * float(np.median(scene.camera_distances(marked)))
+    else:
+        raise InputError(f"{scene.capture.root}: the photos are not aimed at one thing.\n{HOW_TO_CHOOSE}")
+    centre = np.median(marked, axis=0) if choice else centre
+    support = find_support(points, centre, radius, np.array(up_from_cameras(cameras)))
+    if choice and len(standing_clear(marked, support, radius)) < _FEWEST_POINTS:  # a flat thing is its own support
+        support = None
+    subject = standing_clear(marked, support, radius)
+    subject = subject if choice and choice.photo is None else central_cluster(subject, centre, radius)
+    if len(subject) < _FEWEST_POINTS:
+        raise InputError(f"{scene.capture.root}: nothing stands out where the photos aim.\n{HOW_TO_CHOOSE}")
+    return subject, support
+
+
+def _under_prompt(scene: Scene, points: np.ndarray, view: int, prompt: Prompt, outliner: Outliner) -> np.ndarray:
+    """The points within the prompted thing's outline that are not far behind its front."""
+    (logits, scores), camera = outliner(view, prompt), scene.cameras[view]
+    mask = logits[((logits > 0).sum((1, 2)) * (scores >= _NEARLY_BEST * scores.max())).argmax()] > 0
+    pixels, depths, held = locate(camera.resized(*mask.shape[::-1]), points)
+    held[held] = mask[tuple(pixels[held].astype(int).T[::-1])]
+    if not held.any():
+        return points[:0]
+    front = np.quantile(depths[held], 0.2)
+    width = np.sqrt(mask.mean() * camera.width * camera.height) / camera.fx * front
+    return points[held & (depths < front + 1.2 * width)]

@@ -1,0 +1,71 @@
+"""Pulls the rendered depth towards known depths."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splatapp.config.options import Config
+from splatapp.core.tensors.devices import uploaded
+from splatapp.render.conventions import SOLID_ALPHA
+from splatapp.render.engine import RGBA, Channel, Frame
+from splatapp.train.context import Context
+from splatapp.train.depth.samples import MOST_SAMPLES, Samples, from_map, from_points
+from splatapp.train.depth.sources import known_points, map_scale
+from splatapp.train.losses.term import ImageLoss
+from splatapp.train.step.objective_part import TrainingView
+
+# In log depth:
+_NOISE, _OUTLIER = 0.003, 0.05  # the pull grows up to the first error, and fades beyond the second
+_HIDDEN = 0.03  # a point this far behind the rendered surface is taken to be hidden by it
+
+
+class DepthLoss(ImageLoss):
+    channels = RGBA | Channel.DEPTH
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        scene, source = context.scene, context.config.depth_from
+        self._samples: dict[int, Samples] = {}
+        self._points: np.ndarray | None = None
+        if source == "maps":
+            self._scale = map_scale(scene.capture, scene.train_views) / scene.coordinates.unit
+        else:
+            self._points = scene.coordinates.points(known_points(str(source), context.config, scene.capture))
+            self.is_periodic = True  # until the surfaces have formed, nothing says which points are hidden
+
+    @staticmethod
+    def is_enabled(config: Config) -> bool:
+        return config.depth_from not in (None, "off")
+
+    def loss_and_gradient(self, frame: Frame, view: TrainingView) -> tuple[Tensor, Frame]:
+        assert frame.alpha is not None and frame.depth is not None
+        engine, (height, width) = self.context.engine, frame.alpha.shape
+        places, depths = self._samples_of(view.index)
+        across, down = (places * (width, height)).astype(np.int64).clip(max=(width - 1, height - 1)).T
+        distinct, firsts = np.unique(down * width + across, return_index=True)  # so that no two gradients are summed
+        pixels, known = uploaded(torch.from_numpy(distinct), engine.device), engine.upload(depths[firsts])
+
+        alpha, depth = frame.alpha.flatten()[pixels], frame.depth.flatten()[pixels]
+        counted = alpha > SOLID_ALPHA
+        alpha, depth = alpha.where(counted, 1.0), depth.where(counted, known)
+        errors = (depth / (alpha * known)).log()
+        if self._points is not None:
+            errors = errors * (errors > -_HIDDEN)
+        sizes = (errors.square() + _NOISE**2).sqrt()
+        weight = self.context.config.depth_weight / min(MOST_SAMPLES, height * width)  # so a few points pull little
+        grad_errors = weight * errors / sizes / (1 + (sizes - _NOISE) / _OUTLIER)
+        grads = alpha.new_zeros(2, height * width)
+        grads.index_copy_(1, pixels, torch.stack([-grad_errors / alpha, grad_errors / depth]))
+        loss = weight * _OUTLIER * ((sizes - _NOISE) / _OUTLIER).log1p().sum()
+        return loss, Frame(alpha.new_zeros(()).expand_as(frame.color), *grads.view(2, height, width))
+
+    def _samples_of(self, view: int) -> Samples:
+        if view not in self._samples:
+            scene = self.context.scene
+            if self._points is None:
+                places, depths = from_map(scene.capture.views[view])
+                depths = depths * self._scale
+            else:
+                places, depths = from_points(scene.cameras[view], self._points)
+            self._samples[view] = Samples(places.astype(np.float32), depths.astype(np.float32))
+        return self._samples[view]
