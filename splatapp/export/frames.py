@@ -1,6 +1,7 @@
 """Draws a video's frames, in colour or depth."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,8 +10,9 @@ from splatapp.core.camera import Camera, downscaled
 from splatapp.core.progress import Progress
 from splatapp.export.ramps import VIDEO_DEPTH
 from splatapp.formats.packing import to_bytes
-from splatapp.render.engine import BLACK, Color
+from splatapp.render.engine import BLACK, Color, Frame
 from splatapp.render.renderer import Renderer
+from splatapp.render.surfaces import mean_depth, median_depth
 
 _PROBES, _PROBE_SIDE = 24, 128
 
@@ -23,7 +25,7 @@ def draw_frames(
     if depth:
         near, far = _log_depth_range(renderer, cameras)
     for index, camera in enumerate(cameras):
-        frame = renderer.draw(camera, background, depth=depth)
+        frame = _with_depth(renderer, camera) if depth else renderer.draw(camera, background)
         image = frame.color.permute(1, 2, 0)
         if frame.depth is not None and frame.alpha is not None:
             colors = torch.from_numpy(VIDEO_DEPTH(((frame.depth.log() - near) / (far - near)).numpy()))
@@ -32,11 +34,18 @@ def draw_frames(
         progress("Rendering", index + 1, len(cameras))
 
 
+def _with_depth(renderer: Renderer, camera: Camera) -> Frame:
+    """The median depth, as meshes use, and the mean where a pixel is too clear to have one."""
+    frame = renderer.draw_surface(camera)[0]
+    median = median_depth(frame, camera)
+    return replace(frame, depth=median.where(median > 0, mean_depth(frame)))
+
+
 def _log_depth_range(renderer: Renderer, cameras: Sequence[Camera]) -> tuple[float, float]:
     """The logarithms of the near and far depths, from small renders of a sample of the cameras, without outliers."""
     solid = []
     for camera in cameras[:: max(1, len(cameras) // _PROBES)]:
-        frame = renderer.draw(downscaled(camera, max(camera.width, camera.height) / _PROBE_SIDE), depth=True)
+        frame = _with_depth(renderer, downscaled(camera, max(camera.width, camera.height) / _PROBE_SIDE))
         assert frame.depth is not None and frame.alpha is not None
         solid.append(frame.depth[frame.alpha >= 0.5 * frame.alpha.max()])
     depths = torch.cat(solid)

@@ -31,6 +31,14 @@ def with_look(color: Tensor, look: Tensor, photo: Tensor | None = None) -> Tenso
     return shown if photo is None else shown.minimum(_ceiling(photo, shown))
 
 
+def without_look(shown: Tensor, look: Tensor) -> Tensor:  # [3, H, W] from 0 to 1
+    """The inverse of `with_look`. The tone curve is mild, so a few fixed-point steps undo it."""
+    level, (lift, contrast) = shown, look[TONE]
+    for _ in range(5):
+        level = (shown - level * (1 - level) * (lift + contrast * (2 * level - 1))).clamp(0, 1)
+    return level / (_gains(look) * _vignette(look, falloffs(shown)))
+
+
 def look_backward(
     color: Tensor, look: Tensor, photo: Tensor, shown: Tensor, grad_shown: Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
+from splatapp.render.median_depth import median_depth
 
 from data.still_life.scene import SCENE_SIZE, surface_distance
 from splatapp.core.camera import unproject
 from splatapp.core.errors import InputError
 from splatapp.core.progress import unreported
-from splatapp.export import mesh_edits
-from splatapp.export.depth_maps import DepthMaps, render_depth_map
-from splatapp.export.mesh import build_mesh
+from splatapp.export.mesh import edits as mesh_edits
+from splatapp.export.mesh.build import build_mesh
+from splatapp.export.mesh.depth_maps import DepthMaps, render_depth_map
+from splatapp.export.mesh.voxels import BLOCK_BYTES, plan_grids
 from splatapp.export.regions import subject_ball
-from splatapp.export.voxels import BLOCK_BYTES, plan_grids
 from splatapp.formats.mesh_files import write_mesh
 from splatapp.render import conventions as c
-from splatapp.render.median_depth import median_depth
 from splatapp.runs.load import open_model
 from splatapp.system.open3d_loader import import_open3d
 from tests.export.models import UTM, ball, gaussians_of, looking_at, random_model, renderer_of, ring

@@ -16,10 +16,11 @@ def _trace(solids, origin, rays):
     found, ranges = np.zeros(len(rays), np.int64), np.zeros(len(rays))
     for i in range(len(rays)):
         for _ in range(200):
-            x, y, z = origin + ranges[i] * rays[i]
+            point = origin + ranges[i] * rays[i]
             nearest = np.inf
             for number in range(len(solids)):
-                if (distance := solid_distance(solids[number], x, y, z)) < nearest:
+                distance = solid_distance(solids[number], point[0], point[1], point[2])
+                if distance < nearest:
                     nearest, found[i] = distance, number
             if nearest < 2e-4:
                 break

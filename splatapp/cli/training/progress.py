@@ -37,7 +37,12 @@ def _conditions(plan: Plan) -> list[str]:
         of_sky = f"in {found.sky_share:.0%} of the photos sampled: {of_sky}"
     cleared = {"floaters": config.remove_floaters, "moving things": config.mask_transients}
     removed = " and ".join(name for name, is_on in cleared.items() if is_on)
-    return [f"Light     {of_light}", f"Sky       {of_sky}", *([f"Removing  {removed}"] if removed else [])]
+    known = {"maps": "the depth maps", "init": "the scan's depths", "points": "the SfM points' depths"}
+    shapes = {"the subject alone": config.isolate, "thin surfaces": config.surfaces}
+    shapes |= {f"following {words}": config.depth_from == source for source, words in known.items()}
+    shape = ", ".join(name for name, is_on in shapes.items() if is_on)
+    lines = {"Light": of_light, "Sky": of_sky, "Removing": removed, "Shape": shape}
+    return [f"{heading:10}{text}" for heading, text in lines.items() if text]
 
 
 class Reporter:

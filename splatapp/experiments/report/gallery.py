@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from splatapp.capture.images.loader import load_photos
+from splatapp.core.camera import spread_over, thumbnail_camera
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.photo import Photo
@@ -22,6 +24,7 @@ from splatapp.runs.subject_masks import open_run_capture
 from splatapp.simd.threads import thread_count
 
 _LONGEST_SIDE, _QUALITY = 900, 88
+_SUBJECT_PHOTOS, _SUBJECT_PIXELS, _DIMMED = 12, 120_000, 0.25
 _TINT = (1.0, 0.0, 1.0)
 
 
@@ -54,6 +57,19 @@ def masked_pictures(pictures: Mapping[str, Tensor]) -> dict[str, str]:
         return jpeg_data_url(as_image(color), _LONGEST_SIDE, _QUALITY)
 
     return {name: tinted(planes) for name, planes in pictures.items()}
+
+
+def subject_pictures(run: FinishedRun) -> dict[str, str]:
+    """Data URLs of a spread of the photos, dimmed outside the subject's masks, and tinted where it is hidden."""
+    assert run.config.capture is not None
+    views = spread_over(open_run_capture(run.folder, run.config.capture, run.config).views, _SUBJECT_PHOTOS)
+    cameras = [thumbnail_camera(view.camera, _SUBJECT_PIXELS) for view in views]
+    whole = load_photos([replace(view, cutout=None) for view in views], cameras, thread_count())
+    pictures = {}
+    for view, photo, cut in zip(views, whole, load_photos(views, cameras, thread_count()), strict=True):
+        color = (_DIMMED * photo.color + (1 - _DIMMED) * cut.color).byte()
+        pictures[view.name] = torch.cat([color, torch.ones_like(color[:1]) if cut.mask is None else cut.mask[None]])
+    return masked_pictures(pictures)
 
 
 def draw_pictures(run: FinishedRun, model: Model, warn: Warn) -> dict[str, tuple[Tensor, Photo]]:

@@ -11,7 +11,7 @@ from splatapp.core.progress import Warn
 from splatapp.experiments.names import as_text
 from splatapp.experiments.pages import templates
 from splatapp.experiments.report import charts, coverage
-from splatapp.experiments.report.gallery import draw_pictures, gallery_items, masked_pictures
+from splatapp.experiments.report.gallery import draw_pictures, gallery_items, masked_pictures, subject_pictures
 from splatapp.experiments.scoring.pictures import FULL_ERROR
 from splatapp.export import ramps
 from splatapp.formats.curves import read_curves
@@ -58,6 +58,7 @@ def write_report(path: Path, warn: Warn, findings: Findings | None = None) -> No
         charts=charts.curve_charts(read_curves(run.folder.curves), run.metrics),
         gallery=gallery,
         masked=masked_pictures(findings.masked if findings else {}),
+        subject=_subject(run),
         error_ramp=ramps.ERROR,
         full_error=FULL_ERROR,
         missing=missing,
@@ -69,6 +70,13 @@ def write_report(path: Path, warn: Warn, findings: Findings | None = None) -> No
         versions={"splatapp": run.metrics.splatapp_version} | {k: v for k, v in run.metrics.versions.items() if v},
     )
     write_atomically(run.folder.report, page.encode(errors="replace"))
+
+
+def _subject(run: FinishedRun) -> dict[str, str]:
+    try:
+        return subject_pictures(run) if run.config.isolate and run.config.capture else {}
+    except InputError:  # the page says that the photos or masks are gone
+        return {}
 
 
 def _stored_model(run: FinishedRun, warn: Warn) -> tuple[Model, CoverageSurvey | None]:

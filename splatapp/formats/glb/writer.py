@@ -28,6 +28,7 @@ def glb_pieces(
     primitive: dict[str, Any],
     document: dict[str, Any],
     metadata: dict[str, Any],
+    jpeg: bytes = b"",  # becomes image 0
 ) -> Iterator[bytes]:
     """Yield the bytes of a .glb with one primitive.
 
@@ -46,6 +47,11 @@ def glb_pieces(
             accessor |= {"min": array.min(0).tolist(), "max": array.max(0).tolist()}
         accessors.append(accessor | ({"normalized": True} if array.dtype == np.uint16 else {}))
         size += array.nbytes
+    if jpeg:
+        document = document | {"images": [{"bufferView": len(views), "mimeType": "image/jpeg"}]}
+        views.append({"buffer": 0, "byteOffset": size, "byteLength": len(jpeg)})
+        jpeg += bytes(-len(jpeg) % 4)
+        size += len(jpeg)
     primitive = primitive | {"attributes": {name: place for place, name in enumerate(attributes)}}
     document = document | {
         "asset": {"version": "2.0", "generator": f"splatapp {__version__}", "extras": metadata},
@@ -63,6 +69,7 @@ def glb_pieces(
         raise InputError("a .glb holds 4 GB at most. Export less of the scene, or a .ply.")
     yield HEADER.pack(b"glTF", 2, total) + CHUNK.pack(len(text), b"JSON") + text + CHUNK.pack(size, b"BIN")
     yield from (array.tobytes() for array in arrays)
+    yield jpeg
 
 
 def vertex_colors(srgb: np.ndarray, alphas: np.ndarray) -> np.ndarray:  # [N, 3], [N] -> [N, 4] uint16

@@ -60,7 +60,7 @@ def surface_points(maps: Sequence[DepthMap]) -> np.ndarray:  # [K, 3]
     """Those that several maps have a surface at, and few see through."""
     pixels = (np.nonzero(np.isfinite(own.inverse_depth[::_STRIDE, ::_STRIDE])) for own in maps)
     strided = ((own, _STRIDE * rows, _STRIDE * columns) for own, (rows, columns) in zip(maps, pixels, strict=True))
-    points = np.concatenate([_points(own, *place, own.inverse_depth[*place]) for own, *place in strided])
+    points = np.concatenate([_points(own, ys, xs, own.inverse_depth[ys, xs]) for own, ys, xs in strided])
     agree, see_through = count_votes(points, maps)
     return points[(agree >= min(4, len(maps))) & (agree > 4 * see_through)]
 

@@ -18,7 +18,7 @@ from splatapp.train.scene import Scene
 
 _FEWEST_POINTS = 20
 _NEARLY_BEST = 0.8  # of the best score: the largest reading of a click that scores this well is taken
-Outliner = Callable[[int, Prompt], tuple[np.ndarray, np.ndarray]]  # of a view: logits [k, h, w] and scores [k]
+Prompted = Callable[[int, Prompt], tuple[np.ndarray, np.ndarray]]  # of a view: logits [k, h, w] and scores [k]
 HOW_TO_CHOOSE = "Say which thing is meant, with a pixel on it: --subject PHOTO:X,Y"
 
 
@@ -39,7 +39,7 @@ def chosen_prompt(choice: Choice, capture: Capture) -> tuple[int, Prompt]:
 
 
 def first_points(
-    scene: Scene, points: np.ndarray, choice: Choice | None, outliner: Outliner
+    scene: Scene, points: np.ndarray, choice: Choice | None, outliner: Prompted
 ) -> tuple[np.ndarray, Support | None]:  # [P, 3] -> [k, 3]
     """Those of the scene's `points` that are on the subject, and what it stands on."""
     cameras = spread_over(scene.cameras, 64)
@@ -70,7 +70,7 @@ def first_points(
     return subject, support
 
 
-def _under_prompt(scene: Scene, points: np.ndarray, view: int, prompt: Prompt, outliner: Outliner) -> np.ndarray:
+def _under_prompt(scene: Scene, points: np.ndarray, view: int, prompt: Prompt, outliner: Prompted) -> np.ndarray:
     """The points within the prompted thing's outline that are not far behind its front."""
     (logits, scores), camera = outliner(view, prompt), scene.cameras[view]
     mask = logits[((logits > 0).sum((1, 2)) * (scores >= _NEARLY_BEST * scores.max())).argmax()] > 0

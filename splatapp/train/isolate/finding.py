@@ -11,7 +11,7 @@ from splatapp.core.tensors.rng import uniform
 _SEARCHED, _THICKNESS, _CLEARANCE, _CELL, _FOCUS = 1.6, 0.012, 0.035, 0.03, 0.45
 _TRIALS, _MOST_TESTED, _LEAST_COSINE = 600, 5000, 0.94
 _LEAST_SUPPORT = 0.1  # of the points round the subject
-_FEWEST_NEIGHBOURS = 4  # in the cells round a point that is not a stray
+_LEAST_DENSITY = 0.25  # of the usual one; stereo's strays would join every thing to the next
 
 
 class Support(NamedTuple):
@@ -56,7 +56,8 @@ def central_cluster(points: np.ndarray, centre: np.ndarray, radius: float) -> np
     cells = tuple((((points - centre) / radius + _SEARCHED) / _CELL).astype(int).T)
     counts = np.zeros((int(2 * _SEARCHED / _CELL) + 2,) * 3, np.float32)
     np.add.at(counts, cells, 1)
-    dense = (counts > 0) & (27 * ndimage.uniform_filter(counts, 3) > _FEWEST_NEIGHBOURS - 0.5)
+    around = ndimage.uniform_filter(counts, 3)
+    dense = (counts > 0) & (around > _LEAST_DENSITY * np.median(around[cells]) if len(points) else False)
     groups = ndimage.label(dense, np.ones((3, 3, 3)))[0][cells]
     nearness = np.exp(-0.5 * ((points - centre) ** 2).sum(1) / (_FOCUS * radius) ** 2)
     scores = np.bincount(groups, nearness * (groups > 0), minlength=1)

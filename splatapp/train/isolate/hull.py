@@ -4,14 +4,18 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
+from scipy.spatial import KDTree
 
-from splatapp.core.camera import Camera, locate
+from splatapp.core.camera import Camera, locate, thumbnail_camera
 from splatapp.train.isolate.finding import Support
 
 _VOXELS, _MARGIN = 700_000, 0.3  # the margin is a share of the longest side of what is known already
 _LEAST_INSIDE, _MOST_OUTSIDE = 0.4, 0.1  # shares of the views that face a voxel
 _HIDDEN_BY = 0.06  # the share of a voxel's depth by which a surface must be nearer, to hide it
+_APART = 0.2  # of the hull's longest side
+_COVER_CELLS, _COVERING = 3000, 3  # in a photo, and the points in one that cover it
 
 
 class Witness(NamedTuple):
@@ -57,6 +61,25 @@ def silhouette(hull: Hull, camera: Camera) -> np.ndarray:  # [h, w] bool
         side = 2 * int(np.ceil(hull.spacing * camera.fx / np.median(depths[held]))) + 1
         marks = ndimage.minimum_filter(ndimage.maximum_filter(marks, side), max(1, side - 2))
     return marks
+
+
+def covered(hull: Hull, others: np.ndarray, camera: Camera) -> np.ndarray:  # [n, 3] -> [h, w] bool
+    """Where the scene's other points gather in front of the hull."""
+    grid = thumbnail_camera(camera, _COVER_CELLS)
+    pixels, depths, held = locate(grid, others)
+    in_front = held & (depths < np.median(locate(grid, hull.points)[1]))
+    counts = np.zeros((grid.height, grid.width), np.float32)
+    np.add.at(counts, tuple(pixels[in_front].astype(int).T[::-1]), 1)
+    return (
+        np.asarray(Image.fromarray(counts).resize((camera.width, camera.height), Image.Resampling.BILINEAR)) > _COVERING
+    )
+
+
+def apart_from(hull: Hull, points: np.ndarray, support: Support | None) -> np.ndarray:  # [P, 3] -> [n, 3]
+    """The points that are clearly neither the subject's nor the support's."""
+    gap = _APART * float(np.ptp(hull.points, axis=0).max())
+    points = points[support.heights(points) > gap] if support else points
+    return points[np.isinf(KDTree(hull.points).query(points, distance_upper_bound=gap)[0])]
 
 
 def _at(image: np.ndarray, places: np.ndarray) -> np.ndarray:  # [h, w], [n, 2] from 0 to 1 -> [n]

@@ -1,19 +1,17 @@
 """Makes the subject's masks: stereo finds it, a model outlines it, and a hull makes the outlines agree."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 import torch
 from scipy import ndimage
-from torch import Tensor
 
 from splatapp.capture.capture import Capture
 from splatapp.capture.images.cutouts import Cutout
 from splatapp.capture.images.listing import some_of
 from splatapp.capture.images.loader import PhotoLoader, load_photos
 from splatapp.config.subject import parse_subject
-from splatapp.core.camera import Camera, spread_over, thumbnail_camera
+from splatapp.core.camera import spread_over, thumbnail_camera
 from splatapp.core.errors import InputError
 from splatapp.core.progress import Progress, Warn
 from splatapp.simd.threads import thread_count
@@ -21,15 +19,16 @@ from splatapp.train.init.fusion import confirmed_maps, surface_points
 from splatapp.train.init.stereo import DepthMap, Stereo
 from splatapp.train.init.thumbnails import thumbnail
 from splatapp.train.isolate.choice import HOW_TO_CHOOSE, chosen_prompt, first_points
-from splatapp.train.isolate.hull import Hull, Witness, carve, silhouette
-from splatapp.train.isolate.outlines import cutout_of, outline
-from splatapp.train.isolate.segmenter import Prompt, Segmenter
+from splatapp.train.isolate.hull import Hull, Witness, apart_from, carve, covered, silhouette
+from splatapp.train.isolate.outlines import Outliner, cutout_of
+from splatapp.train.isolate.segmenter import Segmenter
 from splatapp.train.plan import Plan
 from splatapp.train.scene import Scene
 from splatapp.train.setup.coordinates import training_coordinates
 
 _KEY_VIEWS, _STEREO_VIEWS, _ROUNDS = 24, 48, 3
-_MASK_PIXELS, _KEY_PIXELS, _SAMPLED_POINTS = 1_000_000, 100_000, 50_000
+_MASK_PIXELS, _SAMPLED_POINTS = 600_000, 50_000
+_FINDING = "Finding the subject"
 _FIRST_SPACING = 0.08  # of the first points' size: the gaps between them that a silhouette closes
 
 
@@ -41,43 +40,36 @@ def make_cutouts(capture: Capture, plan: Plan, device: torch.device, progress: P
     segmenter, load = Segmenter(plan.config.segmenter, device), PhotoLoader()
     full = tuple(view.camera for view in capture.views)
     coordinates = training_coordinates([full[view] for view in plan.train_views], capture.points)
-    scene, described = Scene(capture, coordinates, full, plan.train_views, plan.test_views), set()
+    scene = Scene(capture, coordinates, full, plan.train_views, plan.test_views)
+    cameras = [thumbnail_camera(camera, _MASK_PIXELS) for camera in scene.cameras]
+    outliner = Outliner(segmenter, lambda view: load(capture.views[view], cameras[view]).color)
 
-    def features_of(view: int) -> list[Tensor]:
-        progress("Outlining the subject", len(described), len(full))
-        described.add(view)
-        return segmenter.describe(load(capture.views[view], thumbnail_camera(full[view], _MASK_PIXELS)).color)
-
-    def small(view: int) -> Camera:
-        return thumbnail_camera(scene.cameras[view], _KEY_PIXELS)
-
-    def prompted(view: int, prompt: Prompt) -> tuple[np.ndarray, np.ndarray]:
-        return segmenter.outline(kept_features(view), prompt, (small(view).width, small(view).height))
-
-    kept_features, (maps, points) = cache(features_of), _stereo(scene)
-    known, support = first_points(scene, points, choice, prompted)
+    progress(_FINDING, 0, 1)
+    maps, points = _stereo(scene)
+    known, support = first_points(scene, points, choice, outliner.prompted)
     hull, keys = Hull(known, _FIRST_SPACING * float(np.ptp(known, axis=0).max())), spread_over(list(maps), _KEY_VIEWS)
-    for _ in range(_ROUNDS):
-        masks = [outline(segmenter, kept_features(view), _filled(hull, small(view))) > 0 for view in keys]
-        witnesses = (Witness(small(x), mask, maps[x].inverse_depth) for x, mask in zip(keys, masks, strict=True))
+    for turn in range(_ROUNDS):
+        witnesses, others = [], apart_from(hull, points, support)
+        for view in keys:
+            expected = ndimage.binary_fill_holes(silhouette(hull, cameras[view]))
+            mask = outliner.outline(view, expected, expected & ~covered(hull, others, cameras[view])) > 0
+            witnesses.append(Witness(cameras[view], mask, maps[view].inverse_depth))
+            progress(_FINDING, turn * len(keys) + len(witnesses), _ROUNDS * len(keys))
         if not len((hull := carve(witnesses, hull.points, support)).points):
             raise InputError(f"{capture.root}: the photos do not agree on a subject.\n{HOW_TO_CHOOSE}")
 
-    cutouts, doubtful = [], []
-    for view, camera in enumerate(scene.cameras):
-        expected = silhouette(hull, thumbnail_camera(camera, _MASK_PIXELS))
-        features = kept_features(view) if view in described else features_of(view)
-        cutout, is_trusted = cutout_of(outline(segmenter, features, expected), expected)
+    cutouts, doubtful, others = [], [], apart_from(hull, points, support)
+    for view, camera in enumerate(cameras):
+        expected, in_front = silhouette(hull, camera), covered(hull, others, camera)
+        logits = outliner.outline(view, expected, expected & ~in_front)
+        outliner.forget(view)
+        cutout, is_trusted = cutout_of(logits, expected, in_front)
         cutouts.append(cutout)
         doubtful += [] if is_trusted else [scene.name(view)]
-    progress("Outlining the subject", len(full), len(full))
+        progress("Outlining the subject", view + 1, len(cameras))
     if doubtful:
         warn(f"in {len(doubtful)} photos ({some_of(doubtful)}) the subject is mostly hidden or not found, and ignored.")
     return cutouts
-
-
-def _filled(hull: Hull, camera: Camera) -> np.ndarray:  # [h, w] bool
-    return ndimage.binary_fill_holes(silhouette(hull, camera))
 
 
 def _stereo(scene: Scene) -> tuple[dict[int, DepthMap], np.ndarray]:

@@ -11,7 +11,7 @@ from torch.nn.functional import interpolate
 from splatapp.core.errors import InputError, SplatError
 
 HUB_MODEL = "facebook/sam2.1-hiera-tiny"
-_SIDE = 1024  # the photo is stretched to a square
+_SIDE = 512  # of the square that a picture is stretched to: half of what it was trained at, and five times as quick
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -26,7 +26,7 @@ class Segmenter:
     def __init__(self, folder: Path | None, device: torch.device) -> None:
         """With no `folder`, the weights come from the Hugging Face hub or its cache."""
         try:
-            from transformers import Sam2Model
+            from transformers import Sam2Config, Sam2Model
             from transformers.utils import logging
         except ImportError:
             raise InputError(
@@ -36,17 +36,21 @@ class Segmenter:
             raise InputError(f"{folder}: no model.safetensors is here. Give a folder with the files of {HUB_MODEL}.")
         logging.set_verbosity_error()  # the weights also hold a tracker for videos, which it would list as unused
         logging.disable_progress_bar()
+        source = folder or HUB_MODEL
         try:
+            config = Sam2Config.from_pretrained(source)
+            config.prompt_encoder_config.image_size = _SIDE
+            config.vision_config.backbone_feature_sizes = [[_SIDE // stride] * 2 for stride in (4, 8, 16)]
             model, report = Sam2Model.from_pretrained(
-                folder or HUB_MODEL, use_safetensors=True, output_loading_info=True
+                source, config=config, use_safetensors=True, output_loading_info=True
             )
         except Exception as error:  # The hub's errors share no base class, and change between versions.
             raise SplatError(
-                f"{folder or HUB_MODEL}: this segmentation model could not be loaded ({type(error).__name__}).\n"
+                f"{source}: this segmentation model could not be loaded ({type(error).__name__}).\n"
                 f"Check the connection, or put the files of {HUB_MODEL} in a folder and add --set segmenter=FOLDER."
             ) from None
         if report["missing_keys"]:
-            raise InputError(f"{folder or HUB_MODEL}: these are not the weights of a SAM 2 model.")
+            raise InputError(f"{source}: these are not the weights of a SAM 2 model.")
         self._model: Any = torch.nn.Module.to(model, device).eval()
         self._device = device
 
@@ -58,7 +62,7 @@ class Segmenter:
         return self._model.get_image_embeddings((square - mean) / deviation)
 
     @torch.inference_mode()
-    def outline(self, features: list[Tensor], prompt: Prompt, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    def outline(self, features: list[Tensor], prompt: Prompt, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """The logits [3, h, w] of three readings of the prompt, such as a part and the whole, and their scores [3]."""
 
         def scaled(places: np.ndarray) -> Tensor:
@@ -67,5 +71,5 @@ class Segmenter:
         points = scaled(prompt.points)[None, None] if len(prompt.points) else None
         box = None if prompt.box is None else scaled(prompt.box).view(1, 1, 4)
         found = self._model(image_embeddings=features, input_points=points, input_boxes=box)
-        logits = interpolate(found.pred_masks[0], size[::-1], mode="bilinear")[0]
+        logits = interpolate(found.pred_masks[0], (int(size[1]), int(size[0])), mode="bilinear")[0]
         return logits.cpu().numpy(), found.iou_scores[0, 0].cpu().numpy()

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from splatapp.core.camera import Camera, downscaled, unproject
+from splatapp.core.camera import Camera, downscaled, spread_over, thumbnail_camera, unproject
 from splatapp.formats.packing import to_bytes
 from splatapp.render.renderer import Renderer
-from splatapp.render.surfaces import median_depth, plane_depth
+from splatapp.render.surfaces import depth_spread, median_depth, plane_depth
 
 _LONGEST_SIDE = 1280  # pixels: no voxel grid that fits in memory resolves more
-_WIDEST_SPREAD = 0.04  # the most that a quartile's depth may differ from the median, as a share of it
+_THIN, _WIDEST_SPREAD, _FOG = 0.03, 0.05, 0.3  # as shares of the depth
+_CLEAR, _PROBES = 0.2, 12
 _FEWEST_PHOTOS = 2  # one photo cannot fix a Gaussian's depth
 
 
@@ -19,6 +20,7 @@ class DepthMap:
     camera: Camera
     depth: np.ndarray  # [H, W] float32, 0 where it is uncertain
     color: np.ndarray  # [H, W, 3] uint8
+    empty: np.ndarray  # [H, W] bool: where it shows nothing
 
     def points(self, stride: int) -> tuple[np.ndarray, np.ndarray]:
         """The 3D points [n, 3] and depths [n] of the certain pixels in every `stride`-th row and column."""
@@ -29,15 +31,20 @@ class DepthMap:
 
 def render_depth_map(renderer: Renderer, camera: Camera) -> DepthMap:
     frame, owners = renderer.draw_surface(camera)
-    median = median_depth(frame, camera)
-    certain = (plane_depth(frame, camera) - median).abs() < _WIDEST_SPREAD * median
+    median, mean = median_depth(frame, camera), plane_depth(frame, camera)
+    # The mean of the planes is smoother than any one of them, but only where all lie on one surface.
+    is_thin = (depth_spread(frame) < _THIN) & ((mean - median).abs() < _THIN * median)
+    # A solid surface decides most of the pixel, so the means over it lie near the median. In fog they do not.
+    assert frame.alpha is not None and frame.surface is not None
+    near = frame.alpha / frame.surface[4].clamp(min=1e-30)  # the harmonic mean, which what shows through hardly moves
+    is_solid = ((near - median).abs() < _WIDEST_SPREAD * median) & (depth_spread(frame) < _FOG)
+    depth, certain = mean.where(is_thin, median), is_thin | is_solid
     if (degrees := renderer.model.degrees) is not None and degrees.any():
         certain &= degrees[owners] >= _FEWEST_PHOTOS
     if (sky := renderer.model.sky) is not None:
         certain &= ~sky[owners]
-    assert frame.alpha is not None
     color = (frame.color / frame.alpha.clamp(min=0.5)).permute(1, 2, 0).contiguous()  # removes the black background
-    return DepthMap(camera, (median * certain).numpy(), to_bytes(255 * color.numpy()))
+    return DepthMap(camera, (depth * certain).numpy(), to_bytes(255 * color.numpy()), (frame.alpha < _CLEAR).numpy())
 
 
 class DepthMaps:
@@ -52,11 +59,16 @@ class DepthMaps:
     def __len__(self) -> int:
         return len(self.cameras)
 
+    def empty_share(self) -> float:
+        """Of the pixels in a few small views."""
+        cameras = map(thumbnail_camera, spread_over(self.cameras, _PROBES))
+        return float(np.mean([render_depth_map(self._renderer, camera).empty.mean() for camera in cameras]))
+
     def __getitem__(self, index: int) -> DepthMap:
         if index in self._cache:
             return self._cache[index]
         depth_map = render_depth_map(self._renderer, self.cameras[index])
-        self._room -= depth_map.depth.nbytes + depth_map.color.nbytes
+        self._room -= depth_map.depth.nbytes + depth_map.color.nbytes + depth_map.empty.nbytes
         if self._room >= 0:
             self._cache[index] = depth_map
         return depth_map

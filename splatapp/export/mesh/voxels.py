@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from splatapp.core.progress import Progress
-from splatapp.export.depth_maps import DepthMaps
+from splatapp.export.mesh.depth_maps import DepthMaps
 from splatapp.export.regions import Ball, Box
 
 BLOCK = 8  # voxels a side
@@ -45,7 +45,7 @@ class _Sample:
 
 
 def plan_grids(
-    depth_maps: DepthMaps, subject: Ball, crop: Box | Ball | None, budget_bytes: float, progress: Progress
+    depth_maps: DepthMaps, subject: Ball | None, crop: Box | Ball | None, budget_bytes: float, progress: Progress
 ) -> list[Grid]:
     """One grid for everything, or a grid for the subject and a coarser one for its surroundings.
 
@@ -57,7 +57,7 @@ def plan_grids(
         sample = sample.where(crop.holds(sample.points))
     if len(sample.points) == 0:
         return []
-    inside = subject.holds(sample.points)
+    inside = subject.holds(sample.points) if subject else np.ones(len(sample.points), bool)
     most = min(max(budget_bytes / BLOCK_BYTES, 64), _MOST_BLOCKS)
     if isinstance(crop, Box) or not _LEAST_SHARE_FOR_OWN_GRID < inside.mean() < 1 - _LEAST_SHARE_FOR_OWN_GRID:
         return [_fit_grid(sample, _SUBJECT_PIXELS, most, math.inf if isinstance(crop, Box) else _REACH)]

@@ -1,0 +1,1 @@
+"""Triangle meshes, fused from a model's rendered depth."""

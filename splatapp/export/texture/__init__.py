@@ -1,0 +1,1 @@
+"""Unwraps a mesh, and bakes a texture for it from photos."""
