@@ -21,16 +21,16 @@ class GeometryOptions(OptionGroup):
         "is on when `strategy` is `default` and there is no `loss` of your own.",
     )
     surfaces: bool = option(False, "Train thin, solid surfaces whose normals agree with their depth.")
-    spread_weight: Number = option(0.01, "With `surfaces`, the weight of the spread of depth along each ray.", ge=0)
+    spread_weight: Number = option(0.005, "With `surfaces`, the weight of the spread of depth along each ray.", ge=0)
     normal_weight: Number = option(
-        0.05, "With `surfaces`, the weight of the angle between the Gaussians' normals and those of the depth.", ge=0
+        0.1, "With `surfaces`, the weight of the angle between the Gaussians' normals and those of the depth.", ge=0
     )
     depth_from: Literal["maps", "init", "points", "off"] | None = option(
         None,
         "The known depths that training follows: the capture's depth `maps`, the point cloud given as `init`, or the "
         "capture's SfM `points`. If unset, it is maps if there are any, and with `surfaces` the first there is.",
     )
-    depth_weight: Number = option(0.2, "The weight of the relative error against those depths.", ge=0)
+    depth_weight: Number = option(0.6, "The weight of the relative error against those depths.", ge=0)
     isolate: bool = option(False, "Find the subject, make masks of it, and train it alone, in empty space.")
     subject: Annotated[str, AfterValidator(check_subject)] | None = option(
         None,

@@ -17,7 +17,7 @@ from splatapp.formats.mesh_files import Mesh
 from splatapp.system.open3d_loader import import_open3d
 
 _MOST_BLOCKS = 40_000  # about 270 voxels a side
-_STRAYS, _MARGIN = 0.002, 3  # of the open mesh's vertices, and in voxels
+_UNDER_BASE, _MARGIN = 0.01, 3  # of the open mesh's vertices, and in voxels
 _NEVER_ZERO = 0.02  # keeps each vertex off the voxels' corners, where several would coincide
 _SMALLEST_PIECE = 0.02
 
@@ -50,6 +50,7 @@ def closed(
     weights[rows[is_new]] = 0
     field = _dense(np.where(weights[rows] > 0, distances[rows], np.float32(-1)), counts)
 
+    field = ndimage.gaussian_filter(field, 1.0)  # what few views saw is riddled with tunnels a voxel wide
     x, y, z = (((BLOCK * start + np.arange(BLOCK * n)) * voxel) for start, n in zip(first, counts, strict=True))
     places = np.ix_(*(each.astype(np.float32) for each in (x, y, z)))
     for outside in _limits(places, Box(low - voxel, high + voxel), region, open_mesh, up):
@@ -72,7 +73,7 @@ def _limits(
     if isinstance(region, Ball) and np.isfinite(region.radius):
         limits.append(np.sqrt(sum((x - at) ** 2 for x, at in zip(places, region.centre, strict=True))) - region.radius)
     if up is not None:  # no photo sees the underside, so it would hang down in a cone
-        base = float(np.quantile(mesh.vertices @ up, _STRAYS))
+        base = float(np.quantile(mesh.vertices @ up, _UNDER_BASE))
         limits.append(base - places[0] * up[0] - places[1] * up[1] - places[2] * up[2])
     return [limit.astype(np.float32, copy=False) for limit in limits]
 

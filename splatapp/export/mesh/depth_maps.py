@@ -11,7 +11,7 @@ from splatapp.render.surfaces import depth_spread, median_depth, plane_depth
 
 _LONGEST_SIDE = 1280  # pixels: no voxel grid that fits in memory resolves more
 _THIN, _WIDEST_SPREAD, _FOG = 0.03, 0.05, 0.3  # as shares of the depth
-_CLEAR, _PROBES = 0.2, 12
+_FOGGIER, _CLEAR, _PROBES = 4, 0.2, 12
 _FEWEST_PHOTOS = 2  # one photo cannot fix a Gaussian's depth
 
 
@@ -31,13 +31,15 @@ class DepthMap:
 
 def render_depth_map(renderer: Renderer, camera: Camera) -> DepthMap:
     frame, owners = renderer.draw_surface(camera)
-    median, mean = median_depth(frame, camera), plane_depth(frame, camera)
-    # The mean of the planes is smoother than any one of them, but only where all lie on one surface.
-    is_thin = (depth_spread(frame) < _THIN) & ((mean - median).abs() < _THIN * median)
-    # A solid surface decides most of the pixel, so the means over it lie near the median. In fog they do not.
     assert frame.alpha is not None and frame.surface is not None
-    near = frame.alpha / frame.surface[4].clamp(min=1e-30)  # the harmonic mean, which what shows through hardly moves
-    is_solid = ((near - median).abs() < _WIDEST_SPREAD * median) & (depth_spread(frame) < _FOG)
+    median, mean, spread = median_depth(frame, camera), plane_depth(frame, camera), depth_spread(frame)
+    # The mean of the planes is smoother than any one of them, but only where all lie on one surface.
+    is_thin = (spread < _THIN) & ((mean - median).abs() < _THIN * median)
+    # Most models have few such pixels. Their solid ones have a harmonic mean, which what shows through hardly moves,
+    # near the median, and are not much foggier than the rest.
+    usual = float(spread[median > 0].median().nan_to_num())
+    harmonic = frame.alpha / frame.surface[4].clamp(min=1e-30)
+    is_solid = ((harmonic - median).abs() < _WIDEST_SPREAD * median) & (spread < min(_FOGGIER * usual, _FOG))
     depth, certain = mean.where(is_thin, median), is_thin | is_solid
     if (degrees := renderer.model.degrees) is not None and degrees.any():
         certain &= degrees[owners] >= _FEWEST_PHOTOS

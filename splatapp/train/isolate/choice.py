@@ -11,7 +11,7 @@ from splatapp.capture.undistort import ray_through
 from splatapp.config.subject import Choice
 from splatapp.core.camera import locate, spread_over
 from splatapp.core.errors import InputError
-from splatapp.core.framing import around_focus, up_from_cameras
+from splatapp.core.framing import around_focus
 from splatapp.train.isolate.finding import Support, central_cluster, find_support, standing_clear
 from splatapp.train.isolate.segmenter import Prompt
 from splatapp.train.scene import Scene
@@ -60,10 +60,10 @@ def first_points(
     else:
         raise InputError(f"{scene.capture.root}: the photos are not aimed at one thing.\n{HOW_TO_CHOOSE}")
     centre = np.median(marked, axis=0) if choice else centre
-    support = find_support(points, centre, radius, np.array(up_from_cameras(cameras)))
-    if choice and len(standing_clear(marked, support, radius)) < _FEWEST_POINTS:  # a flat thing is its own support
+    support = find_support(points, centre, radius, cameras)
+    if choice and len(standing_clear(marked, support)) < _FEWEST_POINTS:  # a flat thing is its own support
         support = None
-    subject = standing_clear(marked, support, radius)
+    subject = standing_clear(marked, support)
     subject = subject if choice and choice.photo is None else central_cluster(subject, centre, radius)
     if len(subject) < _FEWEST_POINTS:
         raise InputError(f"{scene.capture.root}: nothing stands out where the photos aim.\n{HOW_TO_CHOOSE}")

@@ -55,7 +55,7 @@ def make_cutouts(capture: Capture, plan: Plan, device: torch.device, progress: P
             mask = outliner.outline(view, expected, expected & ~covered(hull, others, cameras[view])) > 0
             witnesses.append(Witness(cameras[view], mask, maps[view].inverse_depth))
             progress(_FINDING, turn * len(keys) + len(witnesses), _ROUNDS * len(keys))
-        if not len((hull := carve(witnesses, hull.points, support)).points):
+        if not len((hull := carve(witnesses, known, support)).points):
             raise InputError(f"{capture.root}: the photos do not agree on a subject.\n{HOW_TO_CHOOSE}")
 
     cutouts, doubtful, others = [], [], apart_from(hull, points, support)

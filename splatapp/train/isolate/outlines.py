@@ -10,7 +10,7 @@ from splatapp.capture.images.cutouts import Cutout, encoded
 from splatapp.train.isolate.segmenter import Prompt, Segmenter
 
 _CONTEXT, _LEAST_CONTEXT = 0.25, 0.05  # round the subject's box, as shares of its longer side
-_REACH, _THINNEST_HIDDEN = 0.12, 0.06  # as shares of the root of the expected area
+_REACH, _THINNEST_HIDDEN = 0.07, 0.06  # as shares of the root of the expected area
 _LARGE_GAP = 0.1  # of the expected area
 _LEAST_AGREEMENT = 0.5  # a photo whose mask agrees less with the others is not trusted near the subject
 _EDGE_LOGITS = 2.0  # over which the mask goes from clear to solid
