@@ -2,6 +2,7 @@
 
 import math
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -99,3 +100,20 @@ def run_splat(capfd, *arguments):
         patch.setattr(sys, "argv", ["splat", *map(str, arguments)])
         main()
     return stop.value.code or 0, *capfd.readouterr()
+
+
+def pixel_centres(camera):
+    return np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=2).reshape(-1, 2) + 0.5
+
+
+def layers(heights, opacity, size=0.3):
+    """Level discs over zero."""
+    count = len(heights)
+    gaussians = gaussians_of(
+        means=[(0, 0, z) for z in heights],
+        log_scales=np.log([(size, size, 1e-4)] * count),
+        quats=[(1, 0, 0, 0)] * count,
+        logit_opacities=[np.log(opacity / (1 - opacity))] * count,
+        sh=np.zeros((count, 1, 3)),
+    )
+    return replace(random_model(), gaussians=gaussians)

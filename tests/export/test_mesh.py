@@ -1,4 +1,4 @@
-"""Median depth, fusion and mesh files."""
+"""Depth maps, fusion and mesh files."""
 
 import json
 import struct
@@ -7,27 +7,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.transform import Rotation
-from splatapp.render.median_depth import median_depth
 
 from data.still_life.scene import SCENE_SIZE, surface_distance
-from splatapp.core.camera import unproject
 from splatapp.core.errors import InputError
 from splatapp.core.progress import unreported
 from splatapp.export.mesh import edits as mesh_edits
 from splatapp.export.mesh.build import build_mesh
 from splatapp.export.mesh.depth_maps import DepthMaps, render_depth_map
 from splatapp.export.mesh.voxels import BLOCK_BYTES, plan_grids
-from splatapp.export.regions import subject_ball
+from splatapp.export.regions import region_of, subject_ball
 from splatapp.formats.mesh_files import write_mesh
-from splatapp.render import conventions as c
 from splatapp.runs.load import open_model
 from splatapp.system.open3d_loader import import_open3d
-from tests.export.models import UTM, ball, gaussians_of, looking_at, random_model, renderer_of, ring
+from tests.export.models import UTM, ball, layers, looking_at, renderer_of, ring
 from tests.support import train
 
 VIEWS = ring(6, heights=(-2.5, 0.2, 2.5), width=128, height=96)
-CAMERA = looking_at((3, -2, 1), width=45, height=37)
 
 
 @pytest.fixture(scope="module")
@@ -35,67 +30,12 @@ def meshing():
     return build_mesh(renderer_of(ball(views=VIEWS, origin=UTM)), memory_bytes=1e8)
 
 
-def pixel_centres(camera):
-    return np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=2).reshape(-1, 2) + 0.5
-
-
-def expected_depth(gaussians, place, pixel):
-    """The mean of z at a pixel, under the joint Gaussian of image position and z."""
-    rotation = CAMERA.viewmat[:3, :3]
-    x, y, z = rotation @ gaussians.means[place].numpy() + CAMERA.viewmat[:3, 3]
-    axes = rotation @ Rotation.from_quat(gaussians.quats[place].roll(-1).numpy()).as_matrix()
-    jacobian = np.array(
-        [[CAMERA.fx / z, 0, -CAMERA.fx * x / z**2], [0, CAMERA.fy / z, -CAMERA.fy * y / z**2], [0, 0, 1]]
-    )
-    factor = jacobian @ axes * gaussians.log_scales[place].exp().numpy()
-    joint = factor @ factor.T + np.diag([c.BLUR_VARIANCE, c.BLUR_VARIANCE, 0])
-    return z + joint[2, :2] @ np.linalg.solve(joint[:2, :2], pixel - (CAMERA.intrinsics @ [x, y, z])[:2] / z)
-
-
-def test_quartiles_match_a_plain_reference():
-    model = random_model(300)
-    renderer, pixels = renderer_of(model), pixel_centres(CAMERA)
-    rows, ids = (x.numpy() for x in renderer.project(CAMERA))
-    order = rows[:, c.DEPTH].argsort(kind="stable")
-    rows, ids = rows[order].astype(float), ids[order]
-    (dx, dy), (xx, xy, yy) = (pixels[:, None] - rows[:, c.CENTRES]).transpose(2, 0, 1), rows[:, c.CONICS].T
-    alphas = rows[:, c.OPACITY] * np.exp(-(xx * dx * dx + yy * dy * dy) / 2 - xy * dx * dy)
-    clear = np.cumprod(1 - np.where(alphas >= c.MIN_ALPHA, alphas.clip(max=c.MAX_ALPHA), 0), axis=1)
-    depths = median_depth(renderer, CAMERA)
-    for ours, level in zip(depths.quartiles, (0.75, 0.5, 0.25), strict=True):
-        owners = np.where(clear[:, -1] <= level, ids[(clear <= level).argmax(1)], -1)
-        expected = [expected_depth(model.gaussians, i, x) if i >= 0 else 0 for i, x in zip(owners, pixels, strict=True)]
-        assert 0.1 < (owners >= 0).mean() < 0.9
-        np.testing.assert_allclose(ours.flatten(), expected, rtol=1e-4)
-        assert level != 0.5 or np.array_equal(depths.owners.flatten(), owners)
-
-
-def layers(heights, opacity, size=0.3):
-    """Level discs over zero."""
-    count = len(heights)
-    gaussians = gaussians_of(
-        means=[(0, 0, z) for z in heights],
-        log_scales=np.log([(size, size, 1e-4)] * count),
-        quats=[(1, 0, 0, 0)] * count,
-        logit_opacities=[np.log(opacity / (1 - opacity))] * count,
-        sh=np.zeros((count, 1, 3)),
-    )
-    return replace(random_model(), gaussians=gaussians)
-
-
-def test_a_slanted_disc_gives_a_plane():
-    camera = looking_at((3, -2, 2), width=200, height=150)
-    median = median_depth(renderer_of(layers([0], 0.99)), camera).median.flatten().numpy()
-    points = unproject(camera, pixel_centres(camera), median)[median > 0]
-    assert np.ptp(median[median > 0]) > 0.5 and np.abs(points[:, 2]).max() < 0.02
-
-
 def test_fog_and_what_one_photo_saw_are_uncertain():
     above = looking_at((0, 0.01, 4))
     solid, fog = layers([0], 0.99), layers(np.linspace(-2, 2, 9), 0.2)
     assert render_depth_map(renderer_of(solid), above).depth[24, 32] == pytest.approx(4, abs=0.01)
     for model in (fog, replace(solid, degrees=torch.tensor([1]))):
-        assert median_depth(renderer_of(model), above).median[24, 32] > 0
+        assert renderer_of(model).draw_surface(above)[1][24, 32] >= 0
         assert not render_depth_map(renderer_of(model), above).depth.any()
 
 
@@ -121,10 +61,12 @@ def test_voxels_grow_to_fit_the_budget():
 
 def test_cropping_and_empty_results():
     renderer = renderer_of(ball(views=VIEWS, origin=UTM))
-    upper = build_mesh(renderer, memory_bytes=1e8, crop=[*np.add(UTM, (-2, -2, 0.5)), *np.add(UTM, 2)]).mesh
+    upper = build_mesh(
+        renderer, memory_bytes=1e8, region=region_of(renderer.model, [*np.add(UTM, (-2, -2, 0.5)), *np.add(UTM, 2)])
+    ).mesh
     assert 0.5 <= upper.vertices[:, 2].min() < 0.6 and upper.vertices[:, 2].max() > 0.95
     with pytest.raises(InputError, match="inside the crop"):
-        build_mesh(renderer, memory_bytes=1e8, crop=(0, 0, 0, 1, 1, 1))
+        build_mesh(renderer, memory_bytes=1e8, region=region_of(renderer.model, (0, 0, 0, 1, 1, 1)))
     with pytest.raises(InputError, match="no solid surface"):
         build_mesh(renderer_of(replace(layers([0], 0.3), views=VIEWS)), memory_bytes=1e8)
 

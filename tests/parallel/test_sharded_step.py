@@ -34,6 +34,9 @@ def steps(group, engine_name):
         for batch_size in (1, 4):  # with 1, most ranks have no view
             trainer = tiny_trainer(engine, group, batch_size=batch_size, **SMALL)
             results[f"batch {batch_size}"] = gradients_by_id(trainer)
+        trainer = tiny_trainer(engine, group, batch_size=2, surfaces=True, depth_from="points", **SMALL)
+        trainer.state.counters.progress = 0.5
+        results["surfaces"] = gradients_by_id(trainer)
         move_rows(group, trainer.state.shard.columns, torch.zeros(len(trainer.state.shard), dtype=torch.int64), 1024)
         results["empty shards"] = gradients_by_id(trainer)
         take_step(trainer)

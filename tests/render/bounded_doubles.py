@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 from splatapp.core.camera import Camera
 from splatapp.core.tensors.jagged import Jagged, Offsets
 from splatapp.render.bounded import BoundedEngine, Recorder
-from splatapp.render.conventions import RADII, RADIUS_X, SPLAT2D_WIDTH
+from splatapp.render.conventions import PLANAR_WIDTH, RADII, RADIUS_X, SPLAT2D_WIDTH
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.render.engine import Projection
 from splatapp.render.scatter import RowIndex
@@ -53,6 +53,14 @@ class BoundedCpuEngine(CpuEngine, BoundedEngine):
         jagged = Jagged(splats2d, Offsets.evenly_spaced(capacity, len(cameras), self.device))
         return Projection(jagged, RowIndex.of_padded(visible, ids, counts), (exact, fits, places), counts)
 
+    def with_planes(self, projection):
+        if projection.counts is None:
+            return super().with_planes(projection)
+        (exact, fits, places), padded = projection.saved, projection.splats2d
+        exact = super().with_planes(exact)
+        rows = torch.zeros(len(padded.values), PLANAR_WIDTH).index_copy_(0, places, exact.splats2d.values[fits])
+        return replace(projection, splats2d=Jagged(rows, padded.offsets), saved=(exact, fits, places))
+
     def project_backward(self, projection, grad_splats2d, scale=1.0):
         if projection.counts is None:
             return super().project_backward(projection, grad_splats2d, scale)
@@ -72,8 +80,9 @@ class BoundedCpuEngine(CpuEngine, BoundedEngine):
     def rasterise_backward(self, saved, grad_frame, *economy):
         if not isinstance(saved, list):
             return super().rasterise_backward(saved, grad_frame, *economy)
-        rows = torch.zeros(len(saved[1]), SPLAT2D_WIDTH)
-        rows[saved[1]] = super().rasterise_backward(saved[0], grad_frame, *economy)
+        drawn = super().rasterise_backward(saved[0], grad_frame, *economy)
+        rows = torch.zeros(len(saved[1]), drawn.shape[1])
+        rows[saved[1]] = drawn
         return rows
 
     def adam(self, params, moments, index, gradients, step):

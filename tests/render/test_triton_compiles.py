@@ -37,7 +37,7 @@ def test_the_check_at_start_up_runs_every_kernel(checked):
     assert any((x["owners"] >= 0).any() and (x["stops"] < x["starts"][1:]).any() for x in blends)
     modules = {launch.kernel.fn.__module__.rpartition(".")[2] for launch in launches}
     assert modules == {
-        *("project", "binning", "blend", "blend_backward", "sums", "weights"),
+        *("project", "binning", "blend", "blend_backward", "sums", "weights", "planes", "medians"),
         *("loss", "scatter", "densify_stats", "adam"),
     }
 

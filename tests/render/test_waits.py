@@ -24,6 +24,7 @@ READS = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount",
 INDEXING = {"index", "index_put", "index_put_"}
 EXTRAS = {"batch_size": 2, "exposure": True, "refine_poses": True, "strategy": "mcmc", "sparse_adam": False}
 EXTRAS |= {"vignetting": True, "bilateral_grid": True, "mask_transients": True, "remove_floaters": True}
+EXTRAS |= {"surfaces": True, "depth_from": "points"}
 
 
 class Watch(TorchDispatchMode):
@@ -97,6 +98,7 @@ def stepper(trainer):
     strategy = trainer.strategy
 
     def step():
+        trainer.state.counters.progress = 0.5 if trainer.plan.config.surfaces else 0.0
         take_step(trainer)
         strategy.after_step(population_of(trainer))
 

@@ -23,6 +23,7 @@ RECIPES = {
     "plain": {},
     "corrections": {"exposure": True, "refine_poses": True, "batch_size": 3, "antialiased": True},
     "outdoors": {"exposure": True, "bilateral_grid": True, "mask_transients": True, "remove_floaters": True},
+    "surfaces": {"surfaces": True, "batch_size": 2},
     "mcmc": {"strategy": "mcmc", "sparse_adam": False},
     "half size first": {"downscale": 2, "steps": 24, "coarse_until": 0.55, "grow_every": 0.9},
 }

@@ -16,7 +16,7 @@ from splatapp.formats.mesh_files import Mesh
 from splatapp.system.open3d_loader import import_open3d
 
 _SMALLEST_ISLAND = 0.002  # of the largest piece's triangles
-_SHRINK = 0.5  # the power of the distance from the subject
+_SHRINK = 0.2  # the power of the distance from the subject
 _DECIMATION_BYTES = 600  # that Open3D takes for each triangle
 
 

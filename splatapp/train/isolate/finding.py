@@ -13,7 +13,7 @@ from splatapp.core.tensors.rng import uniform
 _SEARCHED, _CELL, _FOCUS = 1.6, 0.03, 0.45  # in radii of the subject's ball
 _NOISE, _CLEARANCE = 0.006, 2.5  # stereo's, as a share of the distance; and in units of that
 _TRIALS, _MOST_TESTED, _LEAST_COSINE = 3000, 3000, 0.94
-_LEAST_SUPPORT, _LEAST_WALL = 0.1, 0.25  # of the points round the subject
+_LEAST_SUPPORT, _LEAST_WALL = 0.1, 0.15  # of the points round the subject
 _LEAST_DENSITY = 0.25  # of the usual one; stereo's strays would join every thing to the next
 
 
