@@ -9,6 +9,7 @@ import numpy as np
 
 from splatapp.capture.colmap.reader import read_colmap_capture
 from splatapp.capture.fingerprint import fingerprint
+from splatapp.capture.images.depth_maps import find_depth_files
 from splatapp.capture.pose_formats import FoundPoses, find_poses
 from splatapp.capture.posed import PosedCapture
 from splatapp.capture.reconstruction import Skipped
@@ -119,6 +120,7 @@ def _read_sfm_poses(
     posed = read_colmap_capture(folder, model_folder, config.model_copy(update={"images": None}))
     return model_folder, replace(
         posed,
+        depths={} if footage.is_video else find_depth_files(footage.path, posed.photos.found),
         skipped=(*posed.skipped, *footage.skipped),
         warnings=(*footage.warnings, *posed.warnings),
         notes=(*footage.notes, *posed.notes, f"The recovered poses are kept in {folder}."),

@@ -69,7 +69,9 @@ def mesh(
         raise InputError("--texture-size and --capture are for a texture. Add --texture.")
     outputs.require_number("--memory", memory)
     model = outputs.open_source(run, out, up)
-    photos = _capture_of(run, capture) if texture and (model.views or capture) else None
+    if capture and not model.views:
+        raise InputError(f"{run}: without a checkpoint, nothing says where the photos were taken. Leave out --capture.")
+    photos = _capture_of(run, capture) if texture and model.views else None
     if model.views:
         region = None if crop is None else region_of(model, crop)
     else:

@@ -68,6 +68,18 @@ def _from_tensor(name: str, value: Any) -> Any:
     return value.detach().cpu().double().numpy().copy()
 
 
+def moved_camera(camera: Camera, values: np.ndarray) -> Camera:  # [6]
+    """Turned about its centre by a rotation vector in world axes, and then shifted."""
+    from scipy.spatial.transform import Rotation  # it is slow to import
+
+    if not values.any():
+        return camera
+    viewmat = np.eye(4)
+    viewmat[:3, :3] = camera.viewmat[:3, :3] @ Rotation.from_rotvec(values[:3]).as_matrix().T
+    viewmat[:3, 3] = -viewmat[:3, :3] @ (camera.position + values[3:])
+    return replace(camera, viewmat=viewmat)
+
+
 def downscaled(camera: Camera, factor: float) -> Camera:
     return camera.resized(max(1, round(camera.width / factor)), max(1, round(camera.height / factor)))
 

@@ -1,7 +1,9 @@
 """Writes triangle meshes. Open3D's writers cannot store an origin, and put sRGB colours in glTF."""
 
 import io
+import os
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,24 +55,30 @@ def encode_obj_mesh(mesh: Mesh, path: Path) -> Iterator[bytes]:
     """Colours follow each position, where Blender and MeshLab look for them. A texture goes in `companions`."""
     yield "".join(f"# {comment}\n" for comment in frame_comments(mesh.origin, None)).encode()
     sections = {b"v %.8g %.8g %.8g %.3f %.3f %.3f\n": np.hstack([mesh.vertices, mesh.colors])}
-    if mesh.uvs is not None and mesh.texture is not None:
-        material, image = companions(path)
-        write_atomically(image, _jpeg(mesh.texture))
-        write_atomically(material, f"newmtl photos\nKd 1 1 1\nKs 0 0 0\nillum 1\nmap_Kd {image.name}\n".encode())
+    (material, image), places = companions(path), mesh.triangles
+    if mesh.uvs is not None:
         yield f"mtllib {material.name}\nusemtl photos\n".encode()
-        sections = {b"v %.8g %.8g %.8g\n": mesh.vertices, b"vt %.6f %.6f\n": mesh.uvs * (1, -1) + (0, 1)}
+        vertices, shared = np.unique(mesh.vertices, axis=0, return_inverse=True)  # a solid stays closed at its seams
+        sections = {b"v %.8g %.8g %.8g\n": vertices, b"vt %.6f %.6f\n": mesh.uvs * (1, -1) + (0, 1)}
+        places = shared.ravel()[places]
     if mesh.normals is not None:
         sections[b"vn %.4f %.4f %.4f\n"] = mesh.normals
     corner = b"/".join(b"" if x is None else b"%d" for x in (mesh.vertices, mesh.uvs, mesh.normals)).rstrip(b"/")
-    sections[b" ".join([b"f", *[corner] * 3]) + b"\n"] = (mesh.triangles + 1).repeat(corner.count(b"%"), axis=1)
+    indices = np.stack([places, *[mesh.triangles] * (corner.count(b"%") - 1)], axis=2)
+    sections[b" ".join([b"f", *[corner] * 3]) + b"\n"] = indices + 1
     for line, rows in sections.items():
         for block in np.split(rows, range(_LINES, len(rows), _LINES)):
             yield line * len(block) % tuple(block.ravel().tolist())
+    if mesh.texture is not None:  # last, so that a failure above leaves an earlier mesh its own texture
+        write_atomically(image, _jpeg(mesh.texture))
+        write_atomically(material, f"newmtl photos\nKd 1 1 1\nKs 0 0 0\nillum 1\nmap_Kd {image.name}\n".encode())
 
 
 def companions(path: Path) -> tuple[Path, Path]:
     """The material and the image of a textured OBJ. Its readers split their names at spaces."""
     stem = re.sub(r"[^\w.-]", "_", path.stem)
+    if stem != path.stem:  # other names give the same one
+        stem += f"-{zlib.crc32(os.fsencode(path.stem)):08x}"
     return path.with_name(f"{stem}.texture.mtl"), path.with_name(f"{stem}.texture.jpg")
 
 

@@ -43,7 +43,7 @@ def open_model(path: Path, warn: Warn) -> Model:
     if not folder.splats.is_file():
         raise InputError(f"{path}: this run has no checkpoint yet.")
     model = read_splat_file(folder.splats, warn)  # the last checkpoint is gone, and this is newer than the others
-    return with_views(model, checkpoint.manifest.views) if checkpoint else model
+    return with_views(model, checkpoint.manifest.refined_views()) if checkpoint else model
 
 
 def run_of(path: Path) -> RunFolder | None:
@@ -73,7 +73,7 @@ def checkpoint_chunks(checkpoint: Checkpoint) -> Iterator[Model]:
 
 
 def checkpoint_model(checkpoint: Checkpoint) -> Model:
-    return with_views(concatenated(list(checkpoint_chunks(checkpoint))), checkpoint.manifest.views)
+    return with_views(concatenated(list(checkpoint_chunks(checkpoint))), checkpoint.manifest.refined_views())
 
 
 def with_views(model: Model, views: Iterable[ViewRecord]) -> Model:

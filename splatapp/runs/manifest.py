@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from splatapp.config.resume import with_later_options
-from splatapp.core.camera import Camera
+from splatapp.core.camera import Camera, moved_camera
 from splatapp.core.coordinates import Coordinates
 
 # Every table of corrections begins with these columns, whether or not they are learnt.
@@ -106,6 +106,17 @@ class Manifest(_Record):
     @property
     def antialiased(self) -> bool:
         return bool(self.options.get("antialiased"))
+
+    def refined_views(self) -> list[ViewRecord]:
+        """`views`, with the poses that the Gaussians were trained from."""
+        if not (self.corrections and self.options.get("refine_poses")):
+            return self.views
+        moves = np.array(self.corrections.values)[:, slice(*FIXED_CORRECTION_COLUMNS["pose"])]
+        moves[:, 3:] *= self.coordinates.unit
+        return [
+            view.model_copy(update={"viewmat": moved_camera(view.camera(), move).viewmat.tolist()})
+            for view, move in zip(self.views, moves, strict=True)
+        ]
 
     def as_stored(self) -> dict[str, Any]:
         has_looks = any(view.look for view in self.views)

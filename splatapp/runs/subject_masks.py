@@ -74,6 +74,11 @@ def open_run_capture(folder: RunFolder | None, path: Path, config: Config) -> Ca
     capture = open_capture(path, config, prepare=False)
     if not (folder and config.isolate):
         return capture
+    if (request := stored_request(folder)) and request.subject != config.subject:
+        raise InputError(
+            f"{folder.subject_masks}: these are of another subject, from a run that did not start.\n"
+            "Put back the run's own, from subject-masks.kept-N."
+        )
     return with_cutouts(capture, [read_cutout(folder, view) for view in capture.views])
 
 

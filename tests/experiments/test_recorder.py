@@ -112,7 +112,7 @@ def test_training_gives_the_report_what_it_would_otherwise_load(tmp_path, monkey
         return re.sub(r'base64,[^"]+"', "", text), np.array(pictures, float)
 
     with monkeypatch.context() as patch:
-        for loader in ("page._stored_model", "gallery.open_capture", "gallery.draw_pairs"):
+        for loader in ("page._stored_model", "gallery.open_run_capture", "gallery.draw_pairs"):
             patch.setattr(f"splatapp.experiments.report.{loader}", pytest.fail)
         run = recorded_run(tmp_path / "run", steps=20, capture=moved_sample(tmp_path / "capture", 3.0, (5e5, 5e6, 9)))
     held = parts(run)

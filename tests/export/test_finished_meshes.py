@@ -25,7 +25,7 @@ from splatapp.export.mesh.welding import welded, without_pinholes
 from splatapp.export.regions import Ball
 from splatapp.export.texture.baking import Picture
 from splatapp.export.texture.pictures import Pictures, textured
-from splatapp.formats.mesh_files import Mesh, write_mesh
+from splatapp.formats.mesh_files import Mesh, companions, write_mesh
 from splatapp.render.look import with_look, without_look
 from splatapp.system.open3d_loader import import_open3d
 from tests.export.models import ball, layers, pixel_centres, renderer_of, ring
@@ -125,7 +125,9 @@ def test_open3d_reads_a_textured_obj(painted, tmp_path):
     write_mesh(tmp_path / "my scan.obj", painted)
     theirs = import_open3d().io.read_triangle_mesh(str(tmp_path / "my scan.obj"))
     corners, uvs = np.asarray(theirs.vertices)[np.asarray(theirs.triangles)], np.asarray(theirs.triangle_uvs)
-    texture = np.asarray(Image.open(tmp_path / "my_scan.texture.jpg"))
+    texture = np.asarray(Image.open(companions(tmp_path / "my scan.obj")[1]))
+    assert len({companions(tmp_path / name) for name in ("my scan.obj", "my_scan.obj", "my+scan.obj")}) == 3
+    assert (tmp_path / "my scan.obj").read_text().count("\nv ") == len(np.unique(painted.vertices, axis=0))
     assert any(not image.is_empty() for image in theirs.textures)
     assert errors_of(corners, uvs.reshape(-1, 3, 2) * (1, -1) + (0, 1), texture).mean() < 8
 

@@ -12,6 +12,7 @@ from benchmarks.scorer import score_ply
 from splatapp.capture.capture import open_capture
 from splatapp.render.reference.engine import ReferenceEngine
 from splatapp.runs.folder import RunFolder
+from splatapp.runs.load import open_model
 from tests.support import SAMPLE, gradients_of, metrics_of, tiny_trainer, train, train_until
 from tests.train.captures import moved_sample
 
@@ -55,6 +56,9 @@ def test_poses(tmp_path):
     gain, learnt = with_and_without(tmp_path, moved_sample(tmp_path / "capture", edit_pose=turn), "refine_poses")
     metrics = metrics_of(tmp_path / "True")
     assert metrics["psnr_pose_aligned"] > metrics["psnr"] - 0.05
+    opened, true = open_model(tmp_path / "True", pytest.fail).views, open_capture(SAMPLE).views
+    left = [Rotation.from_matrix(opened[i].camera.viewmat[:3, :3] @ true[i].camera.viewmat[:3, :3].T) for i in TRAINED]
+    assert np.linalg.norm([each.magnitude() for each in left]) < 0.5 * np.linalg.norm(planted)
     assert gain > 1 and np.linalg.norm(learnt[:, ROTATION] + planted[TRAINED]) < 0.5 * np.linalg.norm(planted)
 
 

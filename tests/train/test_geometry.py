@@ -11,6 +11,7 @@ from PIL import Image
 
 from splatapp import train_scene
 from splatapp.capture.capture import open_capture
+from splatapp.core.camera import unproject
 from splatapp.core.errors import InputError
 from splatapp.render.surfaces import depth_spread, plane_depth
 from splatapp.runs.folder import RunFolder
@@ -18,7 +19,7 @@ from splatapp.runs.load import open_model
 from splatapp.train.depth.samples import from_map
 from splatapp.train.depth.sources import depth_source, map_scale
 from splatapp.train.init.ground import ground_inverse_depth
-from tests.export.models import looking_at, renderer_of
+from tests.export.models import looking_at, pixel_centres, renderer_of
 from tests.support import BRIEF, SAMPLE, TINY, tiny_config, train, train_until
 from tests.train.captures import moved_sample
 from tests.train.vase import traced
@@ -91,6 +92,21 @@ def test_maps_that_do_not_fit_are_never_used(tmp_path, true_depths, convert, mov
     assert depth_source(tiny_config(), capture, VIEWS, warnings.append) == "off" and "do not agree" in warnings[0]
     with pytest.raises(InputError, match="do not agree"):
         depth_source(tiny_config(depth_from="maps"), capture, VIEWS, pytest.fail)
+
+
+def test_distances_along_rays_do_not_pass_for_depths(tmp_path, true_depths):
+    k = open_capture(SAMPLE).views[0].camera.resized(48, 36)
+    lengths = np.linalg.norm(unproject(k, pixel_centres(k), np.ones(48 * 36)) - k.position, axis=1).reshape(36, 48)
+    with pytest.raises(InputError, match="along each ray"):
+        map_scale(open_capture(with_maps(tmp_path, true_depths, lambda depth: 1000 * depth * lengths)), VIEWS)
+
+
+def test_a_damaged_map_is_named_before_training_and_left_out(tmp_path, true_depths):
+    capture = with_maps(tmp_path / "capture", true_depths)
+    (capture / "depth/002.png").write_bytes((capture / "depth/002.png").read_bytes()[:200])
+    events = train(tmp_path / "run", **BRIEF | {"steps": 45}, capture=capture)
+    assert sum("1 of 42 depth maps" in getattr(event, "text", "") for event in events) == 1
+    assert RunFolder(tmp_path / "run").read_config().depth_from == "maps" and (tmp_path / "run/splats.ply").exists()
 
 
 @pytest.mark.parametrize("source", ["maps", "init", "points"])

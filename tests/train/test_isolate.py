@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from benchmarks.pinhole_copy import write_pinhole_copy
 from splatapp.capture.capture import open_capture
@@ -111,6 +111,18 @@ def test_without_the_extra_the_message_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match=r"\[isolate\]"):
         Segmenter(None, torch.device("cpu"))
+
+
+@pytest.mark.parametrize("orientation", [3, 6, 8])
+def test_a_click_is_on_the_photo_as_its_exif_turns_it(tmp_path, orientation):
+    capture, exif, marked = open_capture(SAMPLE), Image.Exif(), Image.new("L", (448, 336))
+    exif[0x0112] = orientation
+    marked.putpixel((100, 50), 255)
+    marked.save(tmp_path / "a.png", exif=exif)
+    left, top, _, _ = ImageOps.exif_transpose(Image.open(tmp_path / "a.png")).getbbox()
+    turned = replace(capture, views=(replace(capture.views[0], path=tmp_path / "a.png"),))
+    found = chosen_prompt(parse_subject(f"000.jpg:{left + 0.5},{top + 0.5}"), turned)[1]
+    assert np.allclose(found.points, chosen_prompt(parse_subject("000.jpg:100.5,50.5"), capture)[1].points)
 
 
 def test_a_click_is_undistorted(shared):

@@ -41,6 +41,11 @@ def oriented_box(box: Box, size: Size, orientation: int) -> Box:
     return (top, left, bottom, right) if orientation >= 5 else (left, top, right, bottom)
 
 
+def stored_box(box: Box, size: Size, orientation: int) -> Box:
+    """The inverse of `oriented_box`. `size` is again that of the stored image."""
+    return oriented_box(box, oriented_size(size, orientation), _INVERSES.get(orientation, orientation))
+
+
 def is_rescale(original: Size, size: Size) -> bool:
     """Whether `size` is `original` times one factor, with each side rounded up or down."""
     lowest = max((side - 1) / whole for side, whole in zip(size, original, strict=True))

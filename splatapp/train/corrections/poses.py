@@ -1,13 +1,10 @@
 """Pose refinement: a small rotation and translation that is learnt for each training camera."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from splatapp.core.camera import Camera
+from splatapp.core.camera import Camera, moved_camera
 from splatapp.core.params import MEANS, QUATS
 from splatapp.core.tensors.jagged import Jagged
 from splatapp.render.engine import Projection
@@ -35,15 +32,6 @@ def pose_correction(scene: Scene) -> Correction:
 
 def refined_camera(scene: Scene, corrections: Corrections, view: int) -> Camera:
     return moved_camera(scene.cameras[view], corrections.of(POSE, view))
-
-
-def moved_camera(camera: Camera, values: np.ndarray) -> Camera:  # [6]
-    if not values.any():
-        return camera
-    viewmat = np.eye(4)
-    viewmat[:3, :3] = camera.viewmat[:3, :3] @ Rotation.from_rotvec(values[ROTATION]).as_matrix().T
-    viewmat[:3, 3] = -viewmat[:3, :3] @ (camera.position + values[TRANSLATION])
-    return replace(camera, viewmat=viewmat)
 
 
 def pose_gradients(positions: Tensor, params: Tensor, projection: Projection, grad_rows: Tensor) -> Tensor:

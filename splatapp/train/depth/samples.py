@@ -1,5 +1,6 @@
 """The known depths in one view, at a few thousand places."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from splatapp.capture.images.depth_maps import sample_depths
 from splatapp.capture.views import View
 from splatapp.core.camera import Camera, locate, thumbnail_camera
+from splatapp.core.errors import InputError
 
 MOST_SAMPLES = 8192
 
@@ -26,6 +28,13 @@ def from_map(view: View) -> Samples:
     depths = sample_depths(view.depth, in_photo / size, size, view.orientation)
     known = np.isfinite(depths)
     return Samples(pixels[known] / (grid.width, grid.height), depths[known])
+
+
+def from_map_if_intact(view: View) -> Samples:
+    try:
+        return from_map(view)
+    except InputError:  # `depth_source` has warned of it
+        return from_map(replace(view, depth=None))
 
 
 def from_points(camera: Camera, points: np.ndarray) -> Samples:  # [P, 3]

@@ -6,7 +6,9 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from splatapp.capture.capture import Capture
+from splatapp.capture.images.decode import read_header
 from splatapp.capture.images.listing import some_of
+from splatapp.capture.images.orientation import oriented_box, oriented_size, stored_box
 from splatapp.capture.undistort import ray_through
 from splatapp.config.subject import Choice
 from splatapp.core.camera import locate, spread_over
@@ -31,8 +33,13 @@ def chosen_prompt(choice: Choice, capture: Capture) -> tuple[int, Prompt]:
         cause = "several photos have" if found else "no posed photo has"
         raise InputError(f"subject: {cause} the name {name!r}. Give one such as {some_of(found or names)}.")
     view, pixels = capture.views[number := names.index(found[0])], np.reshape(choice.numbers, (-1, 2))
-    if (pixels < 0).any() or (pixels > (view.lens.width, view.lens.height)).any():
-        raise InputError(f"subject: that is outside {view.name}, which is {view.lens.width}x{view.lens.height}.")
+    # The user reads the pixel off the photo as its EXIF turns it, and the poses may be of the photo as it is stored.
+    header = read_header(view.path)
+    width, height = oriented_size(header.size, header.orientation)
+    if (pixels < 0).any() or (pixels > (width, height)).any():
+        raise InputError(f"subject: that is outside {view.name}, which is {width}x{height}.")
+    stored = stored_box((*pixels[0], *pixels[-1]), header.size, header.orientation)
+    pixels = np.reshape(oriented_box(stored, header.size, view.orientation), (2, 2))[: len(pixels)]
     k, rays = view.camera, np.array([ray_through(view.lens, pixel) for pixel in pixels])
     places = ((rays * (k.fx, k.fy) + (k.cx, k.cy)) / (k.width, k.height)).clip(0, 1)
     return number, Prompt(places) if len(places) == 1 else Prompt(places[:0], places)

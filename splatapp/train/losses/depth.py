@@ -9,7 +9,7 @@ from splatapp.core.tensors.devices import uploaded
 from splatapp.render.conventions import FARTHEST_OFF, SOLID_ALPHA
 from splatapp.render.engine import RGBA, Channel, Frame
 from splatapp.train.context import Context
-from splatapp.train.depth.samples import Samples, from_map, from_points
+from splatapp.train.depth.samples import Samples, from_map_if_intact, from_points
 from splatapp.train.depth.sources import known_points, map_scale
 from splatapp.train.losses.term import ImageLoss
 from splatapp.train.step.objective_part import TrainingView
@@ -80,7 +80,7 @@ class DepthLoss(ImageLoss):
         if view not in self._samples:
             scene = self.context.scene
             if self._points is None:
-                places, depths = from_map(scene.capture.views[view])
+                places, depths = from_map_if_intact(scene.capture.views[view])
                 depths = depths * self._scale
             else:
                 places, depths = from_points(scene.cameras[view], self._points)

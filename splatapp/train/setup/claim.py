@@ -27,7 +27,7 @@ def claiming(
     try:
         yield
     except InputError:
-        if is_new:
+        if is_new and not folder.subject_masks.exists():  # or the folder would be neither empty nor a run
             folder.config.unlink()
         raise
     if not is_new and (existing.replace or _is_outdated(folder, config)):

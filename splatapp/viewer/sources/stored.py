@@ -114,7 +114,7 @@ class StoredSource(Source):
                 self.photos = self._photos_of(manifest)
             self._manifest = manifest
             if not snapshot.model.views:
-                snapshot = replace(snapshot, model=with_views(snapshot.model, manifest.views))
+                snapshot = replace(snapshot, model=with_views(snapshot.model, manifest.refined_views()))
         self.newest = snapshot
 
     def _newest_manifest(self) -> Manifest | None:
