@@ -22,10 +22,10 @@ from splatapp.core.control import ControlFlags
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model, Viewpoint
 from splatapp.experiments.recorder import Recorder
+from splatapp.export.saved.opening import open_edited
 from splatapp.parallel.environment import placement_from_environment
 from splatapp.parallel.group import joined_group
 from splatapp.render.scoring import scoring_background
-from splatapp.runs.load import open_model
 from splatapp.system.interrupts import saving_on_signals
 from splatapp.train.events import Event, Finished, Note, Stepped
 from splatapp.train.job import Job
@@ -87,9 +87,15 @@ def load_capture(path: AnyPath, **options: Any) -> Capture:
     )
 
 
-def load_model(path: AnyPath) -> Model:
-    """Open a run, a checkpoint or a splat file. No code that a run's config names is imported."""
-    return open_model(Path(path).expanduser(), _warn)
+def load_model(path: AnyPath, *, edits: bool = True) -> Model:
+    """Open a run, a checkpoint or a splat file. No code that a run's config names is imported.
+
+    Edits that were saved with it are applied, with a warning, unless `edits` is false.
+    """
+    opened = open_edited(Path(path).expanduser(), _warn, use_edits=edits)
+    if opened.note:
+        _warn(f"{opened.note} edits=False ignores them.")
+    return opened.model
 
 
 def train_scene(

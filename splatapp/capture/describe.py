@@ -19,6 +19,7 @@ from splatapp.capture.source import identify
 from splatapp.capture.video.frames import probe_video
 from splatapp.config.options import Config
 from splatapp.core.camera import Camera
+from splatapp.core.sides import missing_side
 
 
 def open_as_it_is(path: Path, config: Config) -> Capture:
@@ -49,6 +50,7 @@ def describe_capture(capture: Capture) -> dict[str, Any]:
         "cameras": dict(Counter(lens.model.name for lens in dict.fromkeys(view.lens for view in views)))
         if capture.poses
         else {},
+        "missing_side": side.as_json() if capture.poses and (side := missing_side(views)) else None,
         "masks": sum(view.mask is not None for view in views),
         "transparent": sum(view.has_alpha for view in views),
         "skipped": [each._asdict() for each in capture.skipped],

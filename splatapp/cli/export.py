@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from splatapp.cli.common.outputs import CropFlag, SourceArgument, UpFlag, open_source, say_origin, tidy_on_sigterm
+from splatapp.cli.common.outputs import (
+    CropFlag,
+    NoEditsFlag,
+    SourceArgument,
+    UpFlag,
+    open_source,
+    say_origin,
+    tidy_on_sigterm,
+)
 from splatapp.cli.common.terminal import say, size_in_words, warn
 from splatapp.formats.registry import SPLAT_FORMATS, one_of
 
@@ -63,12 +71,13 @@ def export(
             "4 labels its axes, for Niantic's library.",
         ),
     ] = None,
+    no_edits: NoEditsFlag = False,
 ) -> None:
     """Write a model as a splat file for another tool."""
     from splatapp.export.splats import chosen_format, export_splats
 
     chosen_format(out, spz_version)
-    model = open_source(source, out, up)
+    model = open_source(source, out, up, no_edits).model
     with tidy_on_sigterm():
         count = export_splats(
             model,

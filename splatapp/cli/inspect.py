@@ -32,7 +32,7 @@ def inspect(
         from splatapp.runs.coverage import describe_run
 
         report = {"kind": "run", **describe_run(path, warn)}
-        lines = _run_lines(report)
+        lines = _run_lines(report) + _verdict_lines(report)
     elif path.name.lower().endswith((*SPLAT_FORMATS, *_FOREIGN_SPLAT_SUFFIXES)) and not path.is_dir():
         from splatapp.export.describe import describe_splat_file, splat_file_lines
 
@@ -91,6 +91,7 @@ def _capture_lines(report: dict[str, Any]) -> list[str]:
             f"Cameras   {', '.join(f'{count} {model}' for model, count in report['cameras'].items())}",
             f"Points    {report['points']:,}" if report["points"] else "Points    none, so seeds will come from stereo",
         ]
+    lines += _side_lines(report["missing_side"])
     skipped = defaultdict(list)
     for each in report["skipped"]:
         skipped[each["reason"]].append(each["name"])
@@ -123,7 +124,7 @@ def _run_lines(report: dict[str, Any]) -> list[str]:
     if weak is None:
         return [*lines, "Photos    their overlap is measured when the run finishes"]
     if not weak:
-        return [*lines, "Photos    each overlaps the others well"]
+        return [*lines, "Photos    each overlaps its neighbours well"]
     lines.append(
         f"Photos    {len(weak)} with little overlap; take more near them. The share of each that three photos see:"
     )
@@ -131,3 +132,15 @@ def _run_lines(report: dict[str, Any]) -> list[str]:
     if len(weak) > _MOST_LISTED:
         lines.append(f"          and {len(weak) - _MOST_LISTED} more, which --json lists")
     return lines
+
+
+def _verdict_lines(report: dict[str, Any]) -> list[str]:
+    if (verdict := report["verdict"]) is None:
+        return _side_lines(report["coverage"]["missing_side"])
+    return [f"Verdict   {verdict['grade']}. {verdict['summary']}", *(f"Next      {x}" for x in verdict["advice"])]
+
+
+def _side_lines(side: dict[str, Any] | None) -> list[str]:
+    from splatapp.core.sides import side_in_words
+
+    return [f"Sides     {side_in_words(**side)}"] if side else []

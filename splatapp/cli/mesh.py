@@ -49,6 +49,7 @@ def mesh(
     ] = None,
     upright: Annotated[bool, typer.Option("--upright", help="Rotate the mesh so that +y is up.")] = False,
     up: outputs.UpFlag = None,
+    no_edits: outputs.NoEditsFlag = False,
     device: outputs.DeviceFlag = outputs.Device.auto,
     threads: outputs.ThreadsFlag = None,
 ) -> None:
@@ -61,6 +62,7 @@ def mesh(
     from splatapp.export.regions import region_of
     from splatapp.export.texture.pictures import photos_of, renders_of, textured
     from splatapp.formats.mesh_files import companions, mesh_suffix, write_mesh
+    from splatapp.render.renderer import Renderer
     from splatapp.system.claims import claimed
 
     if mesh_suffix(out) not in (".glb", ".obj") and texture:
@@ -68,15 +70,15 @@ def mesh(
     if not texture and (texture_size or capture):
         raise InputError("--texture-size and --capture are for a texture. Add --texture.")
     outputs.require_number("--memory", memory)
-    model = outputs.open_source(run, out, up)
+    opened = outputs.open_source(run, out, up, no_edits)
+    model, is_cut = opened.model, len(opened.model.gaussians) < len(opened.whole.gaussians)
     if capture and not model.views:
         raise InputError(f"{run}: without a checkpoint, nothing says where the photos were taken. Leave out --capture.")
     photos = _capture_of(run, capture) if texture and model.views else None
-    if model.views:
-        region = None if crop is None else region_of(model, crop)
-    else:
-        model, region = with_own_views(model, crop)
-        if region and crop is None:
+    region = chosen = opened.region if crop is None else region_of(model, crop)
+    if not model.views:
+        model, region = with_own_views(model, chosen)
+        if region and chosen is None:
             say("A splat file has no cameras, so only the subject of this scene is meshed. Choose a part with --crop.")
     if texture and not close:
         max_triangles = max_triangles or _TEXTURED_TRIANGLES
@@ -94,9 +96,10 @@ def mesh(
             )
             result = built.mesh
             if texture:
-                pictures = photos_of(renderer, photos) if photos else renders_of(renderer)
+                whole = Renderer(opened.whole, renderer.engine) if photos and is_cut else None
+                pictures = photos_of(renderer, photos[0], whole, photos[1]) if photos else renders_of(renderer)
                 result = textured(result, pictures, texture_size or _TEXTURE_SIDE, bars)
-        write_mesh(out, stood_upright(result, model.up) if upright else result)
+        write_mesh(out, stood_upright(result, model) if upright or model.placement else result)
     size = size_in_words(out.stat().st_size)
     say(f"Wrote {out}: {len(built.mesh.triangles):,} triangles from voxels of {built.voxel:.3g}, {size}")
     if result.texture is not None:
@@ -109,17 +112,18 @@ def mesh(
     outputs.say_origin(model)
 
 
-def _capture_of(source: Path, moved: Path | None) -> "Capture | None":
-    """The run's photos. If they are gone and the user has not said where to, the model's own renders must do."""
+def _capture_of(source: Path, moved: Path | None) -> "tuple[Capture, bool] | None":
+    """The run's photos, and whether the held-out ones fit too, which they do not if the others' poses were refined.
+
+    If they are gone and the user has not said where to, the model's own renders must do.
+    """
     from splatapp.runs.load import run_of
     from splatapp.runs.subject_masks import open_run_capture
 
     try:
         if not (source.is_dir() and (run := run_of(source))):
             raise InputError(f"{source}: this is not in a run, so it does not say where its photos were taken.")
-        config, record = run.read_config(), run.metrics_if_intact()
-        checkpoint = None if record else run.newest_checkpoint(warn)
-        fingerprint = record.capture_fingerprint if record else checkpoint and checkpoint.manifest.capture_fingerprint
+        config, fingerprint = run.read_config(), run.capture_fingerprint()
         if not ((path := moved or config.capture) and path.exists()):
             raise InputError(f"{path}: the capture is not there. If it has moved, name it with --capture.")
         capture = open_run_capture(run, path, config)
@@ -130,4 +134,4 @@ def _capture_of(source: Path, moved: Path | None) -> "Capture | None":
             raise
         warn(f"{error}\nThe texture comes from renders, which are softer than the photos.")
         return None
-    return capture
+    return capture, not config.refine_poses

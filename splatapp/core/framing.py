@@ -17,6 +17,7 @@ _CORE, _CORE_ROUNDS = 0.1, 5  # the share of the points that is the core
 _SCENE_GROWTH = 3.0  # in the size of Gaussians, from the core to the outer quarter
 _SURROUNDINGS = 4.0  # in radii of the subject
 _SHEET = 0.5  # the most that a wall or a piece of ground is thick, as a share of its lesser width
+_STRAYS, _WELL_OUTSIDE = 0.003, 0.7
 
 _Ball = tuple[np.ndarray, float]
 
@@ -32,14 +33,26 @@ def frame_model(model: Model) -> Framing:
     """The subject is what the photos have in their middle; without cameras, where the solid Gaussians gather."""
     up = np.array(model.up or FILE_UP)
     cameras = [view.camera for view in model.views[:: max(1, len(model.views) // _SAMPLED_VIEWS)]]
-    points, log_sizes = _solid_points(model)
+    points, log_sizes = solid_points(model)
     centre, radius = around_focus(cameras) or _along_path(cameras, points) or _around_bulk(points, log_sizes)
     return Framing(centre, radius or 1.0, up)
 
 
+def lone_object(model: Model) -> _Ball | None:
+    """A ball round all that is solid, if that is one thing which the photos stand well outside of."""
+    if not model.views or len(points := solid_points(model)[0]) < 10:
+        return None
+    directions = np.random.default_rng(0).normal(size=(64, 3))
+    middles = np.quantile(points @ directions.T, [_STRAYS, 1 - _STRAYS], axis=0).mean(0)
+    centre = np.linalg.lstsq(directions, middles, rcond=None)[0]
+    radius = float(np.quantile(np.linalg.norm(points - centre, axis=1), 1 - _STRAYS))
+    distances = np.linalg.norm([view.camera.position - centre for view in model.views], axis=1)
+    return (centre, radius) if 0 < radius < _WELL_OUTSIDE * np.median(distances) else None
+
+
 def sheet_normal(model: Model, framing: Framing) -> np.ndarray | None:
     """If the scene about the subject is mostly one wall or floor: its unit normal [3], on the subject's side."""
-    offsets = _solid_points(model)[0] - framing.centre
+    offsets = solid_points(model)[0] - framing.centre
     distances = np.linalg.norm(offsets, axis=1) / framing.radius
     subject, around = offsets[distances <= 1], offsets[(distances > 1) & (distances < _SURROUNDINGS)]
     if min(len(subject), len(around)) < 10:
@@ -53,7 +66,7 @@ def sheet_normal(model: Model, framing: Framing) -> np.ndarray | None:
     return normal if (subject @ normal).mean() >= np.median(around @ normal) else -normal
 
 
-def _solid_points(model: Model) -> tuple[np.ndarray, np.ndarray]:  # [n, 3], and the log size [n] of each
+def solid_points(model: Model) -> tuple[np.ndarray, np.ndarray]:  # [n, 3], and the log size [n] of each
     step = max(1, len(model.gaussians) // _SAMPLED_POINTS)
     points = model.gaussians.means[::step].detach().double().numpy()
     log_sizes = np.median(model.gaussians.log_scales[::step].detach().numpy(), axis=1)

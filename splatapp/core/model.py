@@ -24,6 +24,15 @@ class Viewpoint:
     look: tuple[float, ...] | None = None  # its exposure and vignetting, if the run learnt any: see `render/look.py`
 
 
+@dataclass(frozen=True)
+class Placement:
+    """How an export stands a model that the user has levelled. It is in the capture's coordinates."""
+
+    zero: Vector  # becomes the origin
+    ahead: Vector  # a level unit vector, which becomes +z
+    scale: float = 1.0
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
     """Gaussians, and what is known about them. A splat file has no views, degrees, visibilities or sky."""
@@ -36,6 +45,12 @@ class Model:
     degrees: Tensor | None = None  # [N] each Gaussian's view degree: how many training photos see it
     visibilities: Tensor | None = None  # [N] its blend weight over them, in pixels
     sky: Tensor | None = None  # [N] bool: which are of the sky, if the run made a dome
+    placement: Placement | None = None
+
+
+def as_vector(values: Any) -> Vector:
+    x, y, z = (float(value) + 0.0 for value in values)
+    return x, y, z
 
 
 def selected(model: Model, rows: Tensor) -> Model:  # [k] indices or [N] bool

@@ -9,6 +9,7 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
 from splatapp.core.framing import FILE_UP
 from splatapp.core.model import Model, Vector, or_sky, selected
@@ -30,14 +31,16 @@ def cropped(model: Model, crop: Crop) -> Model:
 
 
 def without_floaters(model: Model) -> Model:
-    """The Gaussians that are not in space which most of the training photos that show them see through."""
+    return selected(model, ~floaters(model))
+
+
+def floaters(model: Model) -> Tensor:  # [N] bool
+    """The Gaussians in space which most of the training photos that show them see through."""
     if not (trained := [view.camera for view in model.views if not view.held_out]):
         raise InputError("a splat file does not say where its photos were taken. Remove floaters from a run.")
     renderer, cameras = Renderer(replace(with_sh_degree(model, 0), antialiased=True), CpuEngine()), witnesses(trained)
     depths = [centre_depth(renderer.engine, *renderer.project(camera), camera).numpy() for camera in cameras]
-    return selected(
-        model, or_sky(model, torch.from_numpy(~are_floaters(model.gaussians.means.numpy(), cameras, depths)))
-    )
+    return ~or_sky(model, torch.from_numpy(~are_floaters(model.gaussians.means.numpy(), cameras, depths)))
 
 
 def with_min_opacity(model: Model, opacity: float) -> Model:
@@ -84,8 +87,28 @@ def parse_direction(name: str, given: str | Sequence[float]) -> Vector:
 
 
 def stood_upright(model: Model) -> Model:
-    """The model rotated about zero, by the smallest angle, so that up is -y, as viewers expect of a splat file."""
-    return replace(rotated(model, upright_rotation(model.up)), up=FILE_UP)
+    """The model with -y up, as viewers expect of a splat file: as placed, or else turned about zero by the least."""
+    if (placement := model.placement) is None:
+        return replace(rotated(model, upright_rotation(model.up)), up=FILE_UP)
+    g, target = model.gaussians, Coordinates(tuple(np.subtract(placement.zero, model.origin)), 1 / placement.scale)
+    gaussians = replace(
+        g, means=target.means(g.means, Coordinates()), log_scales=g.log_scales + math.log(placement.scale)
+    )
+    views = tuple(replace(view, camera=target.camera(view.camera)) for view in model.views)
+    moved = replace(model, gaussians=gaussians, views=views, origin=(0.0, 0.0, 0.0), placement=None)
+    return replace(rotated(moved, placed_rotation(model)), up=FILE_UP)
+
+
+def placed_rotation(model: Model) -> np.ndarray:  # [3, 3]
+    assert model.placement is not None and model.up is not None
+    right = np.cross(model.placement.ahead, model.up)
+    right /= np.linalg.norm(right)
+    return np.array([right, np.negative(model.up), np.cross(model.up, right)])
+
+
+def with_up(model: Model, up: Vector | None) -> Model:
+    """An up direction that the user states replaces any levelling."""
+    return model if up is None else replace(model, up=up, placement=None)
 
 
 def upright_rotation(up: Vector | None) -> np.ndarray:  # [3, 3]

@@ -18,9 +18,15 @@ _PROBES, _PROBE_SIDE = 24, 128
 
 
 def draw_frames(
-    renderer: Renderer, cameras: Sequence[Camera], progress: Progress, *, depth: bool = False, background: Color = BLACK
-) -> Iterator[np.ndarray]:  # [H, W, 3] uint8
+    renderer: Renderer,
+    cameras: Sequence[Camera],
+    progress: Progress,
+    *,
+    depth: bool = False,
+    background: Color | None = BLACK,
+) -> Iterator[np.ndarray]:  # [H, W, 3] uint8, or with no background [H, W, 4]
     """Yields a frame for each camera. Depth runs from red (near) to blue (far), on one scale so as not to flicker."""
+    is_clear, background = background is None, background or BLACK
     progress("Rendering", 0, len(cameras))
     if depth:
         near, far = _log_depth_range(renderer, cameras)
@@ -30,6 +36,8 @@ def draw_frames(
         if frame.depth is not None and frame.alpha is not None:
             colors = torch.from_numpy(VIDEO_DEPTH(((frame.depth.log() - near) / (far - near)).numpy()))
             image = torch.lerp(colors.new_tensor(background), colors, frame.alpha[..., None].float())
+        if is_clear and frame.alpha is not None:  # a PNG's colours are not multiplied by its alpha
+            image = torch.cat([image / frame.alpha[..., None].clamp(min=1e-6), frame.alpha[..., None]], 2)
         yield np.ascontiguousarray(to_bytes(255 * image.numpy()))
         progress("Rendering", index + 1, len(cameras))
 

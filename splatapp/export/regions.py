@@ -9,6 +9,7 @@ import torch
 from splatapp.core.errors import InputError
 from splatapp.core.framing import frame_model
 from splatapp.core.model import Model, or_sky
+from splatapp.runs.edits import CropShape
 
 # "subject", "scene", or a box's lowest and highest corners in the capture's coordinates: six numbers.
 Crop = str | Sequence[float]
@@ -32,6 +33,9 @@ class Ball:
 
     def holds(self, points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N] bool
         return np.linalg.norm(points - self.centre, axis=1) <= self.radius
+
+
+Region = Box | Ball | CropShape
 
 
 def region_of(model: Model, crop: Crop) -> Box | Ball:

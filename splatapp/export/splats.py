@@ -46,7 +46,8 @@ def export_splats(
         min_views: leave out Gaussians that fewer training photos see. This needs a model from a run.
         max_gaussians: keep this many of the most visible.
         sh_degree: leave out the spherical harmonics above this SH degree, from 0 to 3.
-        upright: turn the scene, and its harmonics, so that other viewers show it standing.
+        upright: turn the scene, and its harmonics, so that other viewers show it standing. A model that was
+            levelled in the viewer is always stood on its floor.
 
     `up` says which way is up in the model, as an axis such as "z" or "-y", or as three numbers. It replaces the model's
     own, and is stored in every format but .splat. `spz_version` is 3, the default, which the most readers open, or 4.
@@ -66,7 +67,7 @@ def export_splats(
     held: list[str] = []
     warn = warn or held.append
     model = drawable(_on_cpu(model), path, warn)
-    model = replace(model, up=stated_up or model.up)
+    model = edits.with_up(model, stated_up)
     if remove_floaters:
         model = edits.without_floaters(model)
     if crop is not None:
@@ -79,7 +80,7 @@ def export_splats(
         model = edits.most_visible(model, max_gaussians)
     if sh_degree is not None:
         model = edits.with_sh_degree(model, sh_degree)
-    if upright:
+    if upright or model.placement:
         model = edits.stood_upright(model)
     if crop is None and (outliers := count_outliers(model)):
         warn(f"{outliers:,} Gaussians lie far outside the scene, which upsets some viewers. --crop scene drops them.")

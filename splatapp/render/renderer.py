@@ -37,9 +37,11 @@ class Renderer:
         seen.splats2d.values[:, DEPTH] *= self._coordinates.unit
         return seen.splats2d.values, seen.index.ids
 
-    def draw_surface(self, camera: Camera, background: Color = BLACK) -> tuple[Frame, Tensor]:
+    def draw_surface(
+        self, camera: Camera, background: Color = BLACK, shown: Tensor | None = None
+    ) -> tuple[Frame, Tensor]:
         """On the host: a frame with every channel, and the place [H, W] in the model of each median Gaussian, or -1."""
-        splats2d, places = self.project(camera, planar=True)
+        splats2d, places = _only(shown, *self.project(camera, planar=True))
         frame, _ = self.engine.rasterise(splats2d, places, camera, background, channels=RGBA | Channel.SURFACE)
         medians = Medians(self.engine.median_rows(splats2d, places, camera))
         owners = torch.nn.functional.pad(places, (1, 0), value=-1)[medians.rows + 1]
@@ -55,10 +57,7 @@ class Renderer:
         colors: Tensor | None = None,  # [N, 3] in place of their own
     ) -> Frame:
         """On the host. The depth is the mean of what each pixel shows, and 0 where it shows nothing."""
-        splats2d, places = self.project(camera)
-        if shown is not None:
-            kept = shown.to(splats2d.device)[places]
-            splats2d, places = splats2d[kept], places[kept]
+        splats2d, places = _only(shown, *self.project(camera))
         if colors is not None:
             splats2d[:, COLORS] = colors.to(splats2d)[places]
         frame, _ = self.engine.rasterise(
@@ -67,3 +66,10 @@ class Renderer:
         assert frame.alpha is not None
         mean = None if frame.depth is None else mean_depth(frame).cpu()
         return replace(frame, color=frame.color.cpu(), alpha=frame.alpha.cpu(), depth=mean)
+
+
+def _only(shown: Tensor | None, splats2d: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:  # [N] bool, [m, C], [m]
+    if shown is None:
+        return splats2d, places
+    kept = shown.to(splats2d.device)[places]
+    return splats2d[kept], places[kept]

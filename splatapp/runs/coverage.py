@@ -1,7 +1,7 @@
 """How well the photos cover a run's scene, from the view degrees in its newest checkpoint."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,11 @@ from splatapp.core.densify_stats import SEEN_WEIGHT, WELL_SEEN_VIEWS
 from splatapp.core.errors import InputError
 from splatapp.core.model import Viewpoint
 from splatapp.core.progress import Warn
+from splatapp.core.sides import missing_side
 from splatapp.runs.folder import RunFolder
+from splatapp.runs.load import viewpoints
 from splatapp.runs.manifest import Phase
+from splatapp.runs.verdict import judge
 
 WEAK_OVERLAP = 0.9  # a photo whose view overlap is below this needs more photos near it
 
@@ -43,8 +46,11 @@ def describe_run(path: Path, warn: Warn) -> dict[str, Any]:
     overlaps = sorted(manifest.counters.view_overlap.items(), key=lambda item: item[1])
     weak_photos = [{"name": name, "overlap": share, "tie": share} for name, share in overlaps if share < WEAK_OVERLAP]
     held_out = sum(view.held_out for view in manifest.views)
+    side = missing_side(viewpoints(manifest.views, (0.0, 0.0, 0.0)))
+    verdict = metrics and judge(metrics, config, side, [name for name, share in overlaps if share < WEAK_OVERLAP])
     return {
         "kind": "run",
+        "verdict": verdict and asdict(verdict),
         "capture": str(config.capture),
         "finished": metrics is not None,
         "step": manifest.counters.step,
@@ -60,5 +66,6 @@ def describe_run(path: Path, warn: Warn) -> dict[str, Any]:
             "weak_gaussians": float(weak.double().mean()),
             "weak_pixels": float(visibilities[weak].sum()) / drawn if drawn else None,
             "weak_photos": weak_photos if manifest.phase == Phase.SURVEYED else None,
+            "missing_side": side and side.as_json(),
         },
     }

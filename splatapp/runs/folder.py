@@ -45,6 +45,7 @@ class RunFolder:
         self.inputs = path / "inputs.json"
         self.plugins = path / "plugins"
         self.subject_masks = path / "subject-masks"
+        self.edits = path / "edits.json"
         self._damaged: list[Path] = []
 
     @contextmanager
@@ -152,6 +153,15 @@ class RunFolder:
         """`read_metrics`, for callers that can do without them."""
         with suppress(InputError):
             return self.read_metrics()
+        return None
+
+    def capture_fingerprint(self) -> str | None:
+        """Of the capture that it was trained on, if it still says."""
+        with suppress(InputError):
+            if metrics := self.metrics_if_intact():
+                return metrics.capture_fingerprint
+            if checkpoint := self.newest_checkpoint(lambda _: None):
+                return checkpoint.manifest.capture_fingerprint
         return None
 
     def write_metrics(self, metrics: Metrics) -> None:

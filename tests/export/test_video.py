@@ -7,13 +7,13 @@ import av
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
+from splatapp.export.camera_paths import orbit, through_cameras, video_lens
 
 from splatapp.core.camera import locate
 from splatapp.core.errors import InputError
 from splatapp.core.model import Viewpoint
 from splatapp.core.progress import unreported
 from splatapp.export import video
-from splatapp.export.camera_paths import orbit, through_cameras, video_lens
 from splatapp.export.frames import draw_frames
 from tests.browser import browser_page
 from tests.export.models import ball, looking_at, renderer_of, ring

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import logit
+from splatapp.export.camera_paths import orbit, video_lens
 
 from benchmarks.exports import convert
 from benchmarks.scorer import read_ply
 from splatapp.core.framing import frame_model
 from splatapp.core.gaussians import SH_DC
 from splatapp.core.model import Model
-from splatapp.export.camera_paths import orbit, video_lens
 from splatapp.export.edits import stood_upright, with_sh_degree
 from splatapp.formats.splat_files import read_splat_file, write_splat_file
 from splatapp.formats.spz.writer import SPZ_VERSIONS

@@ -17,6 +17,7 @@ from splatapp.core.errors import InputError, SplatError, is_out_of_memory
 
 if TYPE_CHECKING:
     from splatapp.core.model import Model
+    from splatapp.export.saved.opening import Edited
     from splatapp.render.renderer import Renderer
 
 
@@ -43,6 +44,9 @@ UpFlag = Annotated[
         "Default: from the run's cameras, or as the file states.",
     ),
 ]
+NoEditsFlag = Annotated[
+    bool, typer.Option("--no-edits", help="Ignore the levelling, crop and other edits that were saved with it.")
+]
 DeviceFlag = Annotated[
     Device, typer.Option(help="Where to render. auto uses a GPU if one works, and otherwise the CPU.")
 ]
@@ -55,10 +59,11 @@ def require_number(flag: str, value: float | None) -> None:
         raise InputError(f"{flag} is {value}. Give a number.")
 
 
-def open_source(source: Path, out: Path, up: str | None) -> "Model":
-    """Open the model, with `up` applied. Refuses an `out` that would replace the source or a run's splats.ply."""
-    from splatapp.export.edits import parse_direction
-    from splatapp.runs.load import open_model, run_of
+def open_source(source: Path, out: Path, up: str | None, no_edits: bool) -> "Edited":
+    """Open the model, with its edits and `up`. Refuses an `out` that would replace the source or a run's splats.ply."""
+    from splatapp.export.edits import parse_direction, with_up
+    from splatapp.export.saved.opening import open_edited
+    from splatapp.runs.load import run_of
 
     if out.is_file() and source.exists() and out.samefile(source):
         raise InputError(f"{out}: this is the input, which is never overwritten. Give another name.")
@@ -66,8 +71,10 @@ def open_source(source: Path, out: Path, up: str | None) -> "Model":
     if out.resolve().name.lower() == "splats.ply" and run_of(out.resolve().with_name("splats.ply")):
         raise InputError(f"{out}: this name is kept for a run's own model. Give another name.")
     stated = None if up is None else parse_direction("--up", up)
-    model = open_model(source, warn)
-    return replace(model, up=stated) if stated else model
+    opened = open_edited(source, warn, use_edits=not no_edits)
+    if opened.note:
+        say(f"{opened.note} --no-edits ignores them.")
+    return replace(opened, model=with_up(opened.model, stated))
 
 
 @contextmanager
@@ -97,6 +104,8 @@ def tidy_on_sigterm() -> Iterator[None]:
 
 
 def say_origin(model: "Model") -> None:
-    if any(model.origin):
+    if model.placement:
+        say("It stands upright, with the floor at zero.")
+    elif any(model.origin):
         place = ", ".join(f"{value:.15g}" for value in model.origin)
         say(f"Its coordinates are measured from ({place}) in the capture. Other tools will not add that back.")

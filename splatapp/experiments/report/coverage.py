@@ -7,6 +7,7 @@ import numpy as np
 
 from splatapp.core.densify_stats import WELL_SEEN_VIEWS
 from splatapp.core.framing import up_from_cameras
+from splatapp.core.sides import MissingSide, missing_side
 from splatapp.runs.coverage import WEAK_OVERLAP, CoverageSurvey
 
 WIDTH, HEIGHT = 640, 480
@@ -32,8 +33,20 @@ class CameraMark(NamedTuple):
     heading: float | None  # degrees clockwise from the right; None when it looks up or down
 
 
+class MapFrame(NamedTuple):
+    """Where the map lies in the scene."""
+
+    axes: np.ndarray  # [2, 3] its right and down
+    middle: np.ndarray  # [2] along those
+    zoom: float  # its units in one of the scene's
+    ceiling: float  # the height, along up, of the highest camera
+
+
 @dataclass(frozen=True)
 class Coverage:
+    frame: MapFrame
+    missing: MissingSide | None
+    missing_wedge: str  # an SVG path
     median_view_degree: int
     bands: list[DegreeBand]
     cameras: list[CameraMark]
@@ -79,7 +92,19 @@ def describe_coverage(survey: CoverageSurvey) -> Coverage | None:
         if kind != "trained" or number % every == 0:
             marks.append(CameraMark(view.name, kind, x, y, heading))
     median = int(np.searchsorted(counts.cumsum(), len(view_degrees) / 2))
-    return Coverage(median, described, marks, list(weak.items()))
+    frame = MapFrame(axes, (low + high) / 2, float(zoom), float((cameras @ up).max()))
+    side = missing_side(survey.views)
+    return Coverage(
+        frame, side, _wedge(side, frame, camera_dots) if side else "", median, described, marks, list(weak.items())
+    )
+
+
+def _wedge(side: MissingSide, frame: MapFrame, cameras: np.ndarray) -> str:  # [V, 2] on the map
+    centre = (frame.axes @ side.centre - frame.middle) * frame.zoom + (WIDTH / 2, HEIGHT / 2)
+    radius = float(np.median(np.linalg.norm(cameras - centre, axis=1)))
+    (x0, y0), (x1, y1) = (centre + radius * frame.axes @ edge for edge in (side.start, side.end))
+    arc = f"A{radius:.1f} {radius:.1f} 0 {side.degrees > 180:d} 0 {x1:.1f} {y1:.1f}"
+    return f"M{centre[0]:.1f} {centre[1]:.1f}L{x0:.1f} {y0:.1f}{arc}z"
 
 
 def _ground_axes(up: np.ndarray, cameras: np.ndarray) -> np.ndarray:  # [3], [V, 3] -> [2, 3]

@@ -12,6 +12,7 @@ from splatapp.experiments.names import as_text
 from splatapp.experiments.pages import templates
 from splatapp.experiments.report import charts, coverage
 from splatapp.experiments.report.gallery import draw_pictures, gallery_items, masked_pictures, subject_pictures
+from splatapp.experiments.report.top_view import top_view
 from splatapp.experiments.scoring.pictures import FULL_ERROR
 from splatapp.export import ramps
 from splatapp.formats.curves import read_curves
@@ -20,6 +21,7 @@ from splatapp.runs.finished import FinishedRun, open_finished
 from splatapp.runs.load import checkpoint_model, open_model
 from splatapp.runs.manifest import Phase
 from splatapp.runs.metrics import Metrics
+from splatapp.runs.verdict import judge
 from splatapp.system.atomic import write_atomically
 from splatapp.train.events import Findings
 
@@ -48,6 +50,8 @@ def write_report(path: Path, warn: Warn, findings: Findings | None = None) -> No
             gallery, missing = gallery_items(run, draw_pictures(run, model, warn) if run.metrics.views else {}), ""
         except InputError as error:
             gallery, missing = [], str(error).splitlines()[0]
+    plan = survey and coverage.describe_coverage(survey)
+    weak = [name for name, _ in plan.weak_photos] if plan else []
     environment = templates(__package__)
     environment.filters |= {"count": "{:,}".format, "percent": _percent, "size": _size, "duration": _duration}
     page = environment.get_template("report.html").render(
@@ -63,7 +67,10 @@ def write_report(path: Path, warn: Warn, findings: Findings | None = None) -> No
         full_error=FULL_ERROR,
         missing=missing,
         map_layout=coverage,
-        coverage=survey and coverage.describe_coverage(survey),
+        coverage=plan,
+        top_view=plan and top_view(run, plan.frame, warn),
+        verdict=judge(run.metrics, run.config, plan.missing if plan else None, weak),
+        worst=min(run.metrics.views, key=lambda view: view.psnr, default=None),
         weak_overlap=WEAK_OVERLAP,
         settings=_settings(run.config),
         hardware=_hardware(run.metrics),

@@ -11,7 +11,7 @@ from splatapp.export.mesh.fusion import fused, surface_of
 from splatapp.export.mesh.smoothing import smoothed, with_normals
 from splatapp.export.mesh.voxels import Grid, plan_grids
 from splatapp.export.mesh.welding import welded, without_pinholes
-from splatapp.export.regions import Ball, Box, subject_ball
+from splatapp.export.regions import Ball, Region, subject_ball
 from splatapp.formats.mesh_files import Mesh
 from splatapp.render.renderer import Renderer
 from splatapp.simd.threads import thread_count
@@ -33,7 +33,7 @@ def build_mesh(
     renderer: Renderer,
     *,
     memory_bytes: float,
-    region: Box | Ball | None = None,
+    region: Region | None = None,
     max_triangles: int | None = None,
     close: bool = False,
     progress: Progress = unreported,
@@ -71,7 +71,7 @@ def build_mesh(
 
 
 def _part(
-    depth_maps: DepthMaps, grid: Grid, region: Box | Ball | None, border: Ball | None, place: int, progress: Progress
+    depth_maps: DepthMaps, grid: Grid, region: Region | None, border: Ball | None, place: int, progress: Progress
 ) -> Mesh | None:
     """The surface of the first grid inside the `border`, or that of the second outside it."""
     volume = fused(depth_maps, grid, "Fusing the surroundings" if place else "Fusing", progress)

@@ -12,7 +12,7 @@ from splatapp.export.mesh.depth_maps import DepthMaps
 from splatapp.export.mesh.edits import without_islands
 from splatapp.export.mesh.fusion import fused, surface_of
 from splatapp.export.mesh.voxels import BLOCK, BLOCK_BYTES, Grid
-from splatapp.export.regions import Ball, Box
+from splatapp.export.regions import Ball, Box, Region
 from splatapp.formats.mesh_files import Mesh
 from splatapp.system.open3d_loader import import_open3d
 
@@ -26,7 +26,7 @@ def closed(
     open_mesh: Mesh,
     depth_maps: DepthMaps,
     grid: Grid,
-    region: Box | Ball | None,
+    region: Region | None,
     up: Vector | None,
     memory_bytes: float,
     progress: Progress,
@@ -65,7 +65,7 @@ def closed(
 
 
 def _limits(
-    places: tuple[np.ndarray, ...], bounds: Box, region: Box | Ball | None, mesh: Mesh, up: Vector | None
+    places: tuple[np.ndarray, ...], bounds: Box, region: Region | None, mesh: Mesh, up: Vector | None
 ) -> list[np.ndarray]:
     """How far the voxels are outside each thing that cuts the solid off. They broadcast to the grid."""
     boxes = [bounds, region] if isinstance(region, Box) else [bounds]

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from splatapp.core.model import Vector
-from splatapp.export.edits import turned, upright_rotation
+from splatapp.core.model import Model
+from splatapp.export.edits import placed_rotation, turned, upright_rotation
 from splatapp.export.regions import Ball
 from splatapp.formats.axes import GLTF_SIGNS
 from splatapp.formats.mesh_files import Mesh
@@ -79,11 +79,12 @@ def _warped(points: np.ndarray, ball: Ball | None, power: float) -> np.ndarray: 
     return ball.centre + (points - ball.centre) * distances.clip(min=1) ** (power - 1)
 
 
-def stood_upright(mesh: Mesh, up: Vector | None) -> Mesh:
-    """The mesh with +y up, as glTF and OBJ expect. It lines up with the same run's upright splat .glb."""
-    rotation = np.diag(GLTF_SIGNS) @ upright_rotation(up)
-    vertices, normals = (
-        None if x is None else (x @ rotation.T).astype(np.float32) for x in (mesh.vertices, mesh.normals)
-    )
-    assert vertices is not None
-    return replace(mesh, vertices=vertices, normals=normals, origin=turned(mesh.origin, rotation))
+def stood_upright(mesh: Mesh, model: Model) -> Mesh:
+    """The mesh of `model` with +y up, as glTF and OBJ expect. It lines up with the model's upright splat .glb."""
+    vertices, origin, placement = mesh.vertices.astype(float), mesh.origin, model.placement
+    rotation = np.diag(GLTF_SIGNS) @ (placed_rotation(model) if placement else upright_rotation(model.up))
+    if placement:
+        vertices, origin = placement.scale * (vertices + np.subtract(origin, placement.zero)), (0.0, 0.0, 0.0)
+    normals = None if mesh.normals is None else (mesh.normals @ rotation.T).astype(np.float32)
+    vertices = (vertices @ rotation.T).astype(np.float32)
+    return replace(mesh, vertices=vertices, normals=normals, origin=turned(origin, rotation))

@@ -10,7 +10,7 @@ from splatapp.core.camera import Camera
 from splatapp.core.errors import InputError
 from splatapp.core.framing import frame_model, sheet_normal
 from splatapp.core.model import Model, Viewpoint, selected
-from splatapp.export.regions import Ball, Box, Crop, region_of, subject_ball
+from splatapp.export.regions import Ball, Region, subject_ball
 
 _VIEWS, _SIDE, _DISTANCE = 72, 800, 2.6  # the distance is in radii
 _WHOLE_OBJECT = 0.95  # of the Gaussians are within the subject's ball
@@ -18,14 +18,14 @@ _LOWEST_SINE = 0.15  # over a floor, whose back would spoil it
 _MARGIN = 1.1
 
 
-def with_own_views(model: Model, crop: Crop | None) -> tuple[Model, Box | Ball | None]:
+def with_own_views(model: Model, crop: Region | None) -> tuple[Model, Region | None]:
     """The part of the model that is meshed, with views round it, and the region to keep if that is not all of it.
 
     A scene is cut down to its subject or to the `crop`, since the rest would be in the cameras' way.
     """
     framing, means = frame_model(model), model.gaussians.means.numpy()
     is_object = (subject := subject_ball(model)).holds(means).mean() >= _WHOLE_OBJECT
-    region = region_of(model, crop) if crop is not None else None if is_object else subject
+    region = crop if crop is not None else None if is_object else subject
     inside = means[(region or Ball(subject.centre, 2 * subject.radius)).holds(means)]
     if not len(inside):
         raise InputError("no Gaussian is inside the crop. Widen it.")

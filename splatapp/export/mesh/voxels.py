@@ -8,7 +8,7 @@ import numpy as np
 
 from splatapp.core.progress import Progress
 from splatapp.export.mesh.depth_maps import DepthMaps
-from splatapp.export.regions import Ball, Box
+from splatapp.export.regions import Ball, Region
 
 BLOCK = 8  # voxels a side
 # A voxel takes 20 bytes in the grid and 16 in marching cubes. The rest is its share of the mesh and the hash map.
@@ -45,7 +45,7 @@ class _Sample:
 
 
 def plan_grids(
-    depth_maps: DepthMaps, subject: Ball | None, crop: Box | Ball | None, budget_bytes: float, progress: Progress
+    depth_maps: DepthMaps, subject: Ball | None, crop: Region | None, budget_bytes: float, progress: Progress
 ) -> list[Grid]:
     """One grid for everything, or a grid for the subject and a coarser one for its surroundings.
 
@@ -59,8 +59,9 @@ def plan_grids(
         return []
     inside = subject.holds(sample.points) if subject else np.ones(len(sample.points), bool)
     most = min(max(budget_bytes / BLOCK_BYTES, 64), _MOST_BLOCKS)
-    if isinstance(crop, Box) or not _LEAST_SHARE_FOR_OWN_GRID < inside.mean() < 1 - _LEAST_SHARE_FOR_OWN_GRID:
-        return [_fit_grid(sample, _SUBJECT_PIXELS, most, math.inf if isinstance(crop, Box) else _REACH)]
+    is_chosen = crop is not None and not isinstance(crop, Ball)  # by its numbers, so all of it is wanted
+    if is_chosen or not _LEAST_SHARE_FOR_OWN_GRID < inside.mean() < 1 - _LEAST_SHARE_FOR_OWN_GRID:
+        return [_fit_grid(sample, _SUBJECT_PIXELS, most, math.inf if is_chosen else _REACH)]
     return [
         _fit_grid(sample.where(inside), _SUBJECT_PIXELS, most, math.inf),
         _fit_grid(sample.where(~inside), _SURROUNDINGS_PIXELS, most, _REACH),

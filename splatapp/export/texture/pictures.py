@@ -18,9 +18,10 @@ from splatapp.formats.mesh_files import Mesh
 from splatapp.formats.packing import to_bytes
 from splatapp.render.look import without_look
 from splatapp.render.renderer import Renderer
+from splatapp.render.surfaces import centre_depth
 
 _MOST_PICTURES, _MOST_PIXELS, _CHART_VIEWS = 200, 4_000_000, 48
-_SOLID = 0.9
+_SOLID, _IN_FRONT, _COVER_PIXELS = 0.9, 0.9, 100_000
 
 
 class Pictures(NamedTuple):
@@ -28,10 +29,13 @@ class Pictures(NamedTuple):
     load: Callable[[int], Picture]
 
 
-def photos_of(renderer: Renderer, capture: Capture) -> Pictures:
-    """At their own size, not that of training, and under the model's neutral look."""
+def photos_of(renderer: Renderer, capture: Capture, whole: Renderer | None = None, held_out: bool = True) -> Pictures:
+    """At their own size, not that of training, and under the model's neutral look.
+
+    `whole` draws the model before its edits. The photos still show what those took away from in front of it.
+    """
     sources, load = {view.name: view for view in capture.views}, PhotoLoader()
-    views = spread_over(renderer.model.views, _MOST_PICTURES)
+    views = spread_over([view for view in renderer.model.views if held_out or not view.held_out], _MOST_PICTURES)
     sized = (thumbnail_camera(sources[view.name].camera, _MOST_PIXELS) for view in views)
     cameras = [replace(camera, viewmat=view.camera.viewmat) for camera, view in zip(sized, views, strict=True)]
 
@@ -42,9 +46,18 @@ def photos_of(renderer: Renderer, capture: Capture) -> Pictures:
         usable = np.ones(color.shape[1:], bool)
         for plane in (photo.alpha, photo.mask):
             usable &= True if plane is None else plane.numpy() > 255 * _SOLID
+        if whole:
+            usable &= ~_covered(renderer, whole, cameras[number])
         return Picture(cameras[number], to_bytes(255 * color.permute(1, 2, 0).numpy()), usable)
 
     return Pictures(cameras, picture)
+
+
+def _covered(edited: Renderer, whole: Renderer, camera: Camera) -> np.ndarray:  # [H, W] bool
+    small = thumbnail_camera(camera, _COVER_PIXELS)
+    left, before = (centre_depth(x.engine, *x.project(small), small).cpu() for x in (edited, whole))
+    covered = torch.nn.functional.max_pool2d((before < _IN_FRONT * left).float()[None, None], 3, 1, 1)
+    return torch.nn.functional.interpolate(covered, (camera.height, camera.width))[0, 0].numpy() > 0
 
 
 def renders_of(renderer: Renderer) -> Pictures:

@@ -9,13 +9,13 @@ from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.inputs import Input, init_input, record_inputs
-from splatapp.runs.ownership import is_stored_config
+from splatapp.runs.ownership import is_stored_config, set_aside
 from splatapp.train.setup.existing_run import ExistingRun
 
 
 @contextmanager
 def claiming(
-    folder: RunFolder, config: Config, plugins: Mapping[str, Input], existing: ExistingRun, warn: Warn
+    folder: RunFolder, config: Config, fingerprint: str, plugins: Mapping[str, Input], existing: ExistingRun, warn: Warn
 ) -> Iterator[None]:
     """Writes config.yaml, before or after the block that loads the run.
 
@@ -33,6 +33,9 @@ def claiming(
     if not is_new and (existing.replace or _is_outdated(folder, config)):
         if copy := folder.keep_edited_config():
             warn(f"{folder.config} may hold changes of yours, so it is kept as {copy.name}.")
+        if existing.replace and folder.edits.is_file() and folder.capture_fingerprint() != fingerprint:
+            warn(f"{folder.edits} is of another capture, so it is set aside as {set_aside(folder.edits).name}.")
+            folder.edits.unlink()
         if existing.replace:
             folder.clear(leaving=config.init if "init" in existing.inherited else None)
         folder.write_config(config)

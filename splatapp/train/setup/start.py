@@ -90,7 +90,8 @@ def start_job(
     if job.dry_run:
         return None
 
-    with claiming(folder, plan.config, plugins.inputs, existing, warn) if group.rank == 0 else nullcontext():
+    claim = claiming(folder, plan.config, capture.fingerprint, plugins.inputs, existing, warn)
+    with claim if group.rank == 0 else nullcontext():
         if config.isolate:
             with clock.one_time_work():
                 capture = isolated(capture, plan, folder, group, engine.device, progress, warn)

@@ -1,0 +1,47 @@
+"""Opens a run or a splat file with its edits applied."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from splatapp.core.errors import InputError
+from splatapp.core.model import Model, Placement, as_vector, selected
+from splatapp.core.progress import Warn
+from splatapp.export.saved.selector import Selector
+from splatapp.runs.edits import CropShape, Edits, EditsFile
+from splatapp.runs.load import open_model
+
+
+@dataclass(frozen=True)
+class Edited:
+    model: Model  # still in the capture's coordinates: an export applies its `placement`
+    whole: Model
+    edits: Edits
+    note: str = ""  # what to tell the user, if the edits changed the model
+
+    @property
+    def region(self) -> CropShape | None:
+        """The crop, in the model's coordinates."""
+        crop = self.edits.crop
+        return crop and crop.model_copy(update={"centre": as_vector(np.subtract(crop.centre, self.model.origin))})
+
+
+def open_edited(source: Path, warn: Warn, *, use_edits: bool = True) -> Edited:
+    file = EditsFile.of(source)
+    edits, whole = file.read() if use_edits and source.exists() else Edits(), open_model(source, warn)
+    if not (phrases := edits.in_words()):
+        return Edited(whole, whole, edits)
+    if (edits.min_views and whole.degrees is None) or (edits.remove_floaters and not whole.views):
+        warn(f"{source}: this does not say what the photos saw, so the filters that need them are not applied.")
+    model = aligned(selected(whole, Selector(whole).kept(edits)), edits)
+    if not (count := len(model.gaussians)):
+        raise InputError(f"{file.path}: these edits leave nothing. Loosen them in the viewer, or add --no-edits.")
+    kept = f", which keeps {count:,} of {len(whole.gaussians):,} Gaussians" if count < len(whole.gaussians) else ""
+    return Edited(model, whole, edits, f"Using the edits in {file.path}: {', '.join(phrases)}{kept}.")
+
+
+def aligned(model: Model, edits: Edits) -> Model:
+    if (alignment := edits.alignment) is None:
+        return model
+    return replace(model, up=alignment.up, placement=Placement(alignment.zero, as_vector(alignment.axes()[1])))
