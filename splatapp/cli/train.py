@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from splatapp.cli.common.flags import flag
+from splatapp.cli.common.outputs import AllowEditsFlag
 from splatapp.cli.common.signals import handling_signals
 from splatapp.core.errors import InputError
 from splatapp.viewer.server.access import DEFAULT_HOST, DEFAULT_PORT
@@ -72,6 +73,7 @@ def train(
     viewer: Annotated[bool, typer.Option("--viewer", help="Watch the model in a browser while it trains.")] = False,
     host: Annotated[str | None, flag("H", "The viewer's address. Default: 127.0.0.1, this machine only.")] = None,
     port: Annotated[int | None, flag("P", "The viewer's port. Default: 8080, or the next free one.")] = None,
+    allow_edits: AllowEditsFlag = False,
     resume: Annotated[Path | None, flag("RUN", "Continue this run with the options that it began with.")] = None,
     moved: Annotated[
         Path | None, flag("MOVED", "With --resume, the new path of a capture that has moved.", "--capture")
@@ -90,6 +92,8 @@ def train(
         raise InputError("--resume continues a run as it began, so it takes no --out, --config or --overwrite.")
     if not viewer and (host is not None or port is not None):
         raise InputError("--host and --port are the viewer's. Add --viewer.")
+    if allow_edits and not viewer:
+        raise InputError("--allow-edits is the viewer's. Add --viewer.")
     address = (host or DEFAULT_HOST, DEFAULT_PORT if port is None else port) if viewer else None
     flags = {
         "init": init,
@@ -116,4 +120,4 @@ def train(
 
         given = Options("the command line", {name: value for name, value in flags.items() if value is not None})
         layers = [*([read_options(config)] if config else []), parse_assignments(assignments or []), given]
-        raise typer.Exit(run_command(Command(layers, out, resume, overwrite, dry_run, address), control))
+        raise typer.Exit(run_command(Command(layers, out, resume, overwrite, dry_run, address, allow_edits), control))

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from splatapp.cli.common.imports import heavy_imports
+from splatapp.cli.common.outputs import AllowEditsFlag, NoEditsFlag
 from splatapp.cli.common.terminal import say, warn
 from splatapp.core.errors import InputError
 from splatapp.viewer.server.access import DEFAULT_HOST, DEFAULT_PORT
@@ -27,20 +28,25 @@ def view(
     device: Annotated[
         str, typer.Option(metavar="D", help="The device that renders on the server: cpu, cuda or auto.")
     ] = "cpu",
+    no_edits: NoEditsFlag = False,
+    allow_edits: AllowEditsFlag = False,
 ) -> None:
-    """Look at a scene in the browser."""
+    """Look at a scene in the browser, and level, crop and clean it."""
     if device not in ("cpu", "cuda", "auto"):
         raise InputError(f"--device {device}: it should be cpu, cuda or auto.")
     with heavy_imports():
         from splatapp.render.choose import choose_engine
         from splatapp.simd.jit import on_first_compile
         from splatapp.simd.threads import using_threads
-        from splatapp.viewer.app import Viewer
+        from splatapp.viewer.app import Editing, Viewer
         from splatapp.viewer.sources.stored import StoredSource
 
     with using_threads(), on_first_compile(say):
         source = StoredSource(path, capture, choose_engine(device, warn), warn)
-        with suppress(KeyboardInterrupt), Viewer(source, host, port, warn) as viewer:
+        editing = Editing(use_saved=not no_edits, allow_network=allow_edits)
+        with suppress(KeyboardInterrupt), Viewer(source, host, port, warn, editing) as viewer:
+            if note := viewer.edits_note():
+                say(note)
             say(f"Viewer at {viewer.url}   (Ctrl-C ends it)")
             _wait_for_interrupt()
 

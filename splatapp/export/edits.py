@@ -56,16 +56,20 @@ def with_min_views(model: Model, count: int) -> Model:
 
 
 def most_visible(model: Model, count: int) -> Model:
-    """The `count` Gaussians with the most blend weight in the training photos, or else most opacity times area."""
+    return model if count >= len(model.gaussians) else selected(model, most_visible_rows(model, count))
+
+
+def most_visible_rows(model: Model, count: int) -> Tensor:  # [min(N, count)], ascending
+    """The Gaussians with the most blend weight in the training photos, or else most opacity times area."""
     g, weights = model.gaussians, model.visibilities
     if count >= len(g):
-        return model
+        return torch.arange(len(g))
     if weights is None or not weights.any():
         weights = torch.nn.functional.logsigmoid(g.logit_opacities) + g.log_scales.topk(2, dim=1).values.sum(1)
     elif model.sky is not None:  # the sky's widest include its backdrop, and one that is left out is a hole
         widest = g.log_scales.amin(1).masked_fill(~model.sky, -math.inf).topk(min(_WIDEST_OF_SKY, count // 2)).indices
         weights = weights.index_fill(0, widest[model.sky[widest]], math.inf)
-    return selected(model, weights.argsort(descending=True, stable=True)[:count].sort().values)
+    return weights.argsort(descending=True, stable=True)[:count].sort().values
 
 
 def with_sh_degree(model: Model, sh_degree: int) -> Model:

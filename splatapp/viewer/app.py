@@ -1,43 +1,56 @@
-"""The viewer: a web server, and one thread that updates every open browser tab and sleeps while there are none."""
+"""The viewer: a web server, and one thread that does the work of every open tab and sleeps while there are none."""
 
+import functools
 import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Self
+
+from pydantic import ValidationError
+from websockets.sync.server import ServerConnection
 
 from splatapp.core.errors import SplatError
 from splatapp.core.progress import Warn
-from splatapp.viewer.display.space import viewer_space
-from splatapp.viewer.server.viser_server import Server
+from splatapp.runs.edits import first_fault
+from splatapp.viewer.display.pictures import warm_up
+from splatapp.viewer.edit_store import EditStore, Saving
+from splatapp.viewer.server.calls import CALLS
+from splatapp.viewer.server.web import WebServer, message, valid_unicode
 from splatapp.viewer.sources.ranking import PhotoRanking
 from splatapp.viewer.sources.source import Source
-from splatapp.viewer.tab import PHOTOS, Tab
+from splatapp.viewer.tab import Tab
 
-_BUSY_SECONDS, _IDLE_SECONDS = 0.01, 0.25
-_CLOSING_SECONDS = 2.0
+_POLL_SECONDS, _CLOSING_SECONDS = 0.25, 3.0
+_ABANDONED_SECONDS = 60.0  # A paused run goes on after this long without a tab, since nobody could resume it.
+_MOST_VISITORS = 32  # whose unsaved edits are remembered
+
+
+@dataclass(frozen=True)
+class Editing:
+    use_saved: bool = True
+    allow_network: bool = False  # whether edits are saved even if the viewer is open to the network
 
 
 class Viewer:
     """Serves `source` at `url` from its creation until `close`."""
 
-    def __init__(self, source: Source, host: str, port: int, warn: Warn) -> None:
+    def __init__(self, source: Source, host: str, port: int, warn: Warn, editing: Editing = Editing()) -> None:
         self._source, self._warn, self._ranking = source, warn, PhotoRanking(source)
-        self._tabs: dict[int, Tab] = {}
+        self._server = WebServer(host, port, self._talk, warn)
+        self.url = self._server.url
+        self._file = source.edits_file if editing.use_saved else None
+        self._trusting = self._server.is_private or editing.allow_network
+        self._store_of = functools.lru_cache(_MOST_VISITORS)(self._new_store)
         self._reported: set[str] = set()
-        self._woken, self._closing = threading.Event(), False
-        self.server = server = Server(host, port, warn)
-        self.url = server.url
-        server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False, brand_color=(47, 111, 228))
-        server.gui.main_panel.dock_right()
-        server.gui.main_panel.set_width(320)
-        server.scene.configure_environment_map(None)
-        server.scene.configure_default_lights(cast_shadow=False)
-        server.on_client_connect(self._on_tabs_changed)
-        server.on_client_disconnect(self._on_tabs_changed)
-        self._thread = threading.Thread(target=self._serve, daemon=True, name="splatapp viewer")
-        self._thread.start()
+        self._tabs, self._tabs_changed = 0, threading.Condition()
+        self._resuming: threading.Timer | None = None
+        self._closes_at: float | None = None
+        self._worker = ThreadPoolExecutor(1, "splatapp viewer")
+        if source.newest:
+            self._worker.submit(warm_up, source.newest)
+        self._server.start()
 
     def __enter__(self) -> Self:
         return self
@@ -45,74 +58,90 @@ class Viewer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def wake(self) -> None:
-        self._woken.set()
+    def edits_note(self) -> str:
+        """What to tell the user of the saved edits, if they change the model."""
+        phrases = self._worker.submit(self._store, "").result().edits.in_words()
+        return f"Using the edits in {self._file.path}: {', '.join(phrases)}." if self._file and phrases else ""
 
     def close(self) -> None:
-        """Sends the open tabs their last update, and stops the server."""
-        self._closing = True
-        self.wake()
-        self._thread.join()
-        self.server.stop()
+        """Lets the open tabs fetch their last picture, and stops the server."""
+        with self._tabs_changed:
+            self._closes_at = time.monotonic() + _CLOSING_SECONDS
+            self._tabs_changed.wait_for(lambda: not self._tabs, _CLOSING_SECONDS + 2 * _POLL_SECONDS)
+            if self._resuming:
+                self._resuming.cancel()
+        self._server.stop()
+        self._worker.shutdown()
 
-    async def _on_tabs_changed(self, _: object) -> None:
-        if not self.server.get_clients():  # Nobody is left who could resume a paused run.
-            self._source.set_paused(False)
-        self.wake()
+    def _store(self, tab: str) -> EditStore:
+        """Trusted tabs share their edits. Others each have their own, so that no visitor spoils another's view."""
+        return self._store_of("" if self._trusting else tab)
 
-    def _serve(self) -> None:
-        with self._reporting_errors():
-            self._warm_up()
-        sleep_seconds: float | None = None
-        while not self._closing:
-            self._woken.wait(sleep_seconds)
-            self._woken.clear()
-            sleep_seconds = self._update_tabs()
-        deadline = time.monotonic() + _CLOSING_SECONDS
-        while self._update_tabs() == _BUSY_SECONDS and time.monotonic() < deadline:
-            time.sleep(_BUSY_SECONDS)
-        wait([self.server.delivery(client) for client in self.server.get_clients().values()], _CLOSING_SECONDS)
+    def _new_store(self, _: str) -> EditStore:
+        saving: Saving = "never"
+        if self._file and self._trusting:
+            saving = "automatic" if self._source.run else "on request"
+        return EditStore(self._file, saving, self._warn_once)
 
-    def _warm_up(self) -> None:
-        """Draws a tiny frame, so that the kernels load while the browser loads the page."""
-        if snapshot := self._source.newest:
-            space = viewer_space(snapshot.model)
-            snapshot.renderer.draw(space.camera(space.opening_pose(1.0).camera_pose, 16, 16))
-
-    def _update_tabs(self) -> float | None:
-        """Updates every tab once. Returns the seconds to sleep unless woken, or None to sleep until woken."""
-        clients, busy = self.server.get_clients(), False
-        self._tabs = {client_id: tab for client_id, tab in self._tabs.items() if client_id in clients}
-        if not clients:
-            return None
-        with self._reporting_errors():
-            self._source.refresh()
-        for client_id, client in clients.items():
-            with self._reporting_errors(client_id):
-                if client_id not in self._tabs:
-                    self._tabs[client_id] = Tab(self.server, client, self._source, self.wake)
-                busy |= self._tabs[client_id].update(self._ranking)
-        if not (busy or self._closing) and any(tab.page == PHOTOS for tab in self._tabs.values()):
-            with self._reporting_errors():
-                if self._ranking.advance():
-                    return 0.0
-        return _BUSY_SECONDS if busy else _IDLE_SECONDS
-
-    @contextmanager
-    def _reporting_errors(self, client_id: int | None = None) -> Iterator[None]:
-        """Reports an error instead of ending the viewer.
-
-        The terminal gets each message once. The tab `client_id` gets a SplatError every time, since it answers a click.
-        """
+    def _talk(self, connection: ServerConnection) -> None:
+        """Answers a tab's calls in order, each after the news that it caused. A slow link holds up only its own tab."""
+        tab = Tab(self._source, self._ranking, self._store)
+        self._count_tabs(1)
         try:
-            yield
+            while self._closes_at is None or time.monotonic() < self._closes_at:
+                request = None
+                with suppress(TimeoutError):
+                    request = connection.recv(_POLL_SECONDS)
+                for reply in self._worker.submit(self._turn, tab, request).result():
+                    connection.send(reply)
+        finally:
+            with suppress(RuntimeError):  # The viewer has closed.
+                if tab.store:
+                    self._worker.submit(tab.store.refresh, leaving=True).result()
+            self._count_tabs(-1)
+
+    def _turn(self, tab: Tab, request: str | bytes | None) -> list[bytes]:
+        replies, closing = [], self._closes_at is not None
+        if request is not None:
+            try:
+                answer, payload = tab.answer(CALLS.validate_json(request))
+                replies.append(message({"answer": answer}, payload))
+            except ValidationError as error:
+                replies.append(message({"error": valid_unicode(first_fault(error))}))
+            except SplatError as error:
+                replies.append(message({"error": valid_unicode(str(error))}))
+            except Exception as error:
+                replies.append(message({"error": self._report(error)}))
+        try:
+            self._source.refresh()
         except Exception as error:
-            known = isinstance(error, SplatError)
-            message = str(error) if known else f"the viewer failed, and carries on: {type(error).__name__}: {error}"
-            new = message not in self._reported
-            self._reported.add(message)
-            with suppress(Exception):
-                if new:
-                    self._warn(message)
-                if (new or known) and client_id in self._tabs:
-                    self._tabs[client_id].notify("That did not work", message)
+            self._report(error)
+        try:
+            if news := tab.news(closing=closing):
+                replies.insert(0, message({"state": news}))
+        except Exception as error:
+            self._report(error)
+        return replies
+
+    def _count_tabs(self, change: int) -> None:
+        with self._tabs_changed:
+            self._tabs += change
+            if self._resuming:
+                self._resuming.cancel()
+            if not self._tabs and self._closes_at is None:
+                self._resuming = threading.Timer(_ABANDONED_SECONDS, self._source.set_paused, [False])
+                self._resuming.daemon = True
+                self._resuming.start()
+            self._tabs_changed.notify_all()
+
+    def _report(self, error: Exception) -> str:
+        known = isinstance(error, SplatError)
+        text = str(error) if known else f"the viewer failed, and carries on: {type(error).__name__}: {error}"
+        self._warn_once(text)
+        return valid_unicode(text)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._reported:
+            self._reported.add(text)
+            with suppress(OSError):  # The terminal may be gone.
+                self._warn(text)

@@ -21,7 +21,7 @@ from splatapp.train.events import (
     Stepped,
     Stopped,
 )
-from splatapp.viewer.app import Viewer
+from splatapp.viewer.app import Editing, Viewer
 from splatapp.viewer.sources.photos import RunPhotos
 from splatapp.viewer.sources.source import Snapshot, Source, TrainingStatus
 
@@ -95,7 +95,7 @@ class LiveSource(Source):
     def _take_preview(self, now: float) -> None:
         if self._asked and self._preview:
             (preview, whole, self._gather_seconds), self._preview = self._preview, None
-            caveat = "partial preview" if len(preview.model.gaussians) < whole else ""
+            caveat = "part of the model, while it trains" if len(preview.model.gaussians) < whole else ""
             self.newest = Snapshot(preview.model, self.engine, preview.step, caveat)
             self._asked, self._shown_at, self._thread_time_at_preview = False, now, time.thread_time()
 
@@ -111,9 +111,11 @@ class LiveSource(Source):
 class LiveViewer:
     """A `Listener` that shows a run as it trains."""
 
-    def __init__(self, run: Path, flags: ControlFlags, host: str, port: int, warn: Warn) -> None:
+    def __init__(
+        self, run: Path, flags: ControlFlags, host: str, port: int, warn: Warn, *, allow_edits: bool = False
+    ) -> None:
         self.source = LiveSource(run, flags, warn)
-        self.viewer = Viewer(self.source, host, port, warn)
+        self.viewer = Viewer(self.source, host, port, warn, Editing(allow_network=allow_edits))
         self.url = self.viewer.url
 
     def __enter__(self) -> Self:
@@ -124,5 +126,3 @@ class LiveViewer:
 
     def __call__(self, event: Event) -> None:
         self.source.on_event(event)
-        if isinstance(event, Previewed | Paused):
-            self.viewer.wake()

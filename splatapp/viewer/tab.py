@@ -1,132 +1,189 @@
-"""One browser tab. Each has its own camera, display settings and position on the timeline."""
+"""One browser tab: the state that it is told, and the answers to its calls. All of it runs on the viewer's thread."""
 
-from collections import deque
+import secrets
 from collections.abc import Callable
-from functools import partial
+from dataclasses import asdict
+from typing import Any
 
-import viser
+import numpy as np
 
-from splatapp.core.model import Model
-from splatapp.viewer.display.canvas import Canvas
-from splatapp.viewer.display.model import DisplayedModel
-from splatapp.viewer.display.settings import BACKGROUNDS, DisplaySettings
-from splatapp.viewer.display.space import ViewerSpace, viewer_space
-from splatapp.viewer.panels.cleanup_page import CleanupPage
-from splatapp.viewer.panels.markup import render, valid_unicode
-from splatapp.viewer.panels.photos_page import PhotosPage
-from splatapp.viewer.panels.timeline import Timeline
-from splatapp.viewer.panels.view_page import OVERVIEW, UP_AXES, ViewPage
-from splatapp.viewer.server.viser_server import Server, uuid_of
+from splatapp.core.errors import InputError
+from splatapp.core.model import selected
+from splatapp.export.paths.keyframes import through_keyframes
+from splatapp.export.saved.erasing import reaching_nearest
+from splatapp.export.saved.opening import aligned
+from splatapp.runs.edits import MOST_ERASURES
+from splatapp.viewer.display import picking, pictures
+from splatapp.viewer.display.downloads import download_stem, splat_download
+from splatapp.viewer.display.layout import layout
+from splatapp.viewer.display.packing import SPLATS_PER_MESSAGE, packed
+from splatapp.viewer.display.shown import MOST_IN_BROWSER, Shown
+from splatapp.viewer.display.status import figures_at, loss_curve
+from splatapp.viewer.edit_store import EditStore
+from splatapp.viewer.server import calls
+from splatapp.viewer.server.web import valid_unicode
 from splatapp.viewer.sources.ranking import PhotoRanking
-from splatapp.viewer.sources.source import Source
+from splatapp.viewer.sources.source import Snapshot, Source
 
-VIEW, PHOTOS, CLEAN_UP = PAGES = ("View", "Photos", "Clean up")
+Answer = tuple[dict[str, Any], bytes]
+_PROCESS = secrets.token_hex(4)  # A tab outlives a viewer, and must not take the next one's keys for those it has.
 
 
 class Tab:
-    """viser's threads only queue commands. All else happens in `update`, on the viewer's thread."""
+    def __init__(self, source: Source, ranking: PhotoRanking, store_of: Callable[[str], EditStore]) -> None:
+        self._source, self._ranking, self._store_of = source, ranking, store_of
+        self.store: EditStore | None = None  # None until the tab has said who it is
+        self._earlier: Snapshot | None = None
+        self._shown: Shown | None = None
+        self._sent: Shown | None = None  # what the browser holds, which lags while it loads
+        self._generation = source.generation
+        self._told: dict[str, Any] = {}
 
-    def __init__(self, server: Server, client: viser.ClientHandle, source: Source, wake: Callable[[], None]) -> None:
-        self._client, self._source, self._wake, gui = client, source, wake, client.gui
-        self._commands: deque[str] = deque(maxlen=64)
-        self._canvas = Canvas(server, client)
-        self._space: ViewerSpace | None = None
-        self._space_key: object = None
-        self._displayed: DisplayedModel | None = None
-        self.page = VIEW
-        with client.atomic():
-            channel = gui.add_button_group("Commands", [""], visible=False)
-            gui.add_html(render("widgets.html", "command_channel", uuid=uuid_of(channel), title=source.title))
-            comparison = gui.add_html("")
-            self._timeline = Timeline(gui, source)
-            pages = gui.add_tab_group()
-            with pages.add_tab(VIEW):
-                self._view = ViewPage(gui)
-            with pages.add_tab(PHOTOS):
-                self._photos = PhotosPage(client, comparison, self._queue_command)
-            with pages.add_tab(CLEAN_UP):
-                self._cleanup = CleanupPage(client, self._queue_command)
+    def news(self, *, closing: bool) -> dict[str, Any]:
+        """The parts of the state that have changed since the last call."""
+        if self.store is None:
+            return {}
+        self.store.refresh()
+        told, self._told = self._told, self._run_state() | self._edit_state(self.store) | {"closing": closing}
+        return {name: value for name, value in self._told.items() if name not in told or told[name] != value}
 
-            # viser runs async callbacks in the order of the browser's messages, and before it handles a disconnect.
-            @channel.on_click
-            async def _(_: object) -> None:
-                self._queue_command(channel.value)
-
-            @client.camera.on_update
-            async def _(_: object) -> None:
-                wake()
-
-    def notify(self, title: str, message: str) -> None:
-        self._client.add_notification(title, valid_unicode(message), auto_close_seconds=15, color="orange")
-
-    def update(self, ranking: PhotoRanking) -> bool:
-        """Runs the queued commands, and updates the panel and the picture. Returns whether more is to come."""
-        while self._commands and self._displayed:
-            name, _, option = self._commands.popleft().partition(":")
-            self._run_command(name, option, self._displayed)
-        snapshot, newest = self._timeline.snapshot(), self._source.newest
-        self._timeline.update(snapshot)
-        if snapshot is None or newest is None:
-            return False
-        space = self._update_space(newest.model)
-        self._view.update(snapshot.model, bool(space.views))
-        chosen, cleanup = self._view.chosen, self._cleanup
-        background = BACKGROUNDS[chosen["background"]]
-        settings = DisplaySettings(
-            chosen["mode"], background, cleanup.min_opacity.value, cleanup.min_view_degree.value, cleanup.crop()
-        )
-        if self._displayed is None or self._displayed != DisplayedModel(snapshot, settings, space):
-            self._displayed = DisplayedModel(snapshot, settings, space)
-        busy = self._canvas.update(self._displayed, chosen["drawing"])
-        cleanup.update(self._displayed, self.page == CLEAN_UP)
-        self._photos.update(space, ranking, self.page == PHOTOS)
-        self._photos.update_comparison(space, snapshot, self._source.photos)
-        return busy or bool(self._commands)
-
-    def _queue_command(self, command: str) -> None:
-        """Takes a command of the form "name:option" from viser's threads. An empty one only wakes the viewer."""
-        if command.startswith("training:"):  # A pause is not queued, because the viewer may be busy.
-            self._source.set_paused(command == "training:Pause")
-        elif command.startswith("graphics:"):
-            self._canvas.fast_browser = command == "graphics:hardware"
-        elif command:
-            self._commands.append(command)
-        self._wake()
-
-    def _run_command(self, name: str, option: str, displayed: DisplayedModel) -> None:
-        """A client can send any text, so a command is only matched against known ones, and never used as a path."""
-        space = displayed.space
-        number = int(option) if option.isdecimal() and len(option) < 10 else None
-        match name:
-            case "tab" if option in PAGES:
-                self.page = option
-            case "go":
-                self._canvas.camera_sync.go_to(space.overview_pose if option == OVERVIEW else space.opening_pose)
-            case "step" if number is not None:
-                self._timeline.move_to(number)
-            case "photo":
-                self._choose_photo(number, space)
-            case "neighbour":
-                self._choose_photo(self._photos.neighbour(-1 if option == "-1" else 1), space)
-            case "close":
-                self._photos.chosen = None
-            case "download":
-                self._cleanup.download(displayed, self._source.title, lambda message: self.notify("Download", message))
-            case "screenshot":
-                self._cleanup.screenshot(displayed, self._source.title, self._canvas.camera(space))
+    def answer(self, call: calls.Call) -> Answer:
+        source = self._source
+        if isinstance(call, calls.Hello):
+            self.store = self._store_of(call.tab)
+        if (store := self.store) is None:
+            raise InputError("A tab says hello first.")
+        match call:
+            case calls.Hello():
+                pass
+            case calls.Pause():
+                source.set_paused(call.paused)
+            case calls.Show(step=None):
+                self._earlier = None
+            case calls.Show(step=int(step)):
+                if step not in source.earlier:
+                    raise InputError(f"Step {step:,} is not kept any more.")
+                self._earlier = source.load(step, source.earlier[step])
+            case calls.Edit():
+                store.change(call.changes, call.gesture)
+            case calls.Plain(call="undo" | "redo" | "save"):
+                {"undo": store.undo, "redo": store.redo, "save": store.save}[call.call]()
+            case calls.Plain(call="rank"):
+                return {"more": self._ranking.advance()}, b""
             case _:
-                self._view.choose(name, option)
+                if (shown := self._current()) is None:
+                    raise InputError("The run has saved nothing yet.")
+                return self._about_model(call, shown, store)
+        return {}, b""
 
-    def _choose_photo(self, index: int | None, space: ViewerSpace) -> None:
-        if index is not None and index < len(space.views):
-            self._photos.chosen = index
-            self._canvas.camera_sync.go_to(partial(space.pose_at, space.views[index].camera))
+    def _about_model(self, call: calls.Call, shown: Shown, store: EditStore) -> Answer:
+        source, edits = self._source, store.edits
+        whole = (source.newest or shown.snapshot).model  # An earlier step has no cameras of its own.
+        match call:
+            case calls.Plain(call="layout"):
+                return layout(whole), b""
+            case calls.Draw():
+                return {}, pictures.picture(shown.snapshot, shown.seen(edits, call.eye), call)
+            case calls.Splats():
+                return self._splats(call.start, shown)
+            case calls.Plain(call="kept"):
+                sent = self._sent or shown
+                return {}, np.packbits(sent.kept(edits)[sent.browser_rows].numpy(), bitorder="little").tobytes()
+            case calls.Pick():
+                return {"found": _picked(call, shown, store)}, b""
+            case calls.Erase():
+                return {"erased": _erase(call, shown, store)}, b""
+            case calls.Compare() if call.photo < len(whole.views):
+                return pictures.comparison(whole.views[call.photo], shown.snapshot, source.photos), b""
+            case calls.Plain(call="path") if len(edits.keyframes) > 1:
+                path = through_keyframes(aligned(whole, edits), edits)
+                assert path.fovs is not None
+                rows = [path.positions + whole.origin, path.rotations.as_matrix()[:, 2], np.degrees(path.fovs)]
+                return {"poses": np.column_stack(rows).tolist()}, b""
+            case calls.Download():
+                notes: list[str] = []
+                return {"notes": notes}, splat_download(shown, edits, call.suffix, notes.append)
+        raise InputError("There is no such photo or path.")
 
-    def _update_space(self, model: Model) -> ViewerSpace:
-        """The viewer space is kept while the model trains, so that the camera does not jump."""
-        up = None if model.views else UP_AXES[self._view.chosen["up"]]
-        key = (up, model.origin, len(model.views), self._source.generation)
-        if self._space is None or key != self._space_key:
-            self._space_key, self._space, self._photos.chosen = key, viewer_space(model, up), None
-            self._canvas.camera_sync.go_to(self._space.opening_pose)
-        return self._space
+    def _splats(self, start: int, shown: Shown) -> Answer:
+        """A part of the model. The first part decides which model, so that a slow link still gets a whole one."""
+        sent = self._sent = shown if start == 0 or self._sent is None else self._sent
+        model, rows = sent.model, sent.browser_rows
+        header = {"key": f"{_PROCESS}-{sent.key}", "count": len(rows), "origin": model.origin}
+        header |= {"degree": model.gaussians.sh_degree, "antialiased": model.antialiased}
+        return header, packed(selected(model, rows[min(start, len(rows)) :][:SPLATS_PER_MESSAGE]))
+
+    def _current(self) -> Shown | None:
+        if self._generation != self._source.generation:
+            self._generation, self._earlier = self._source.generation, None
+        if (snapshot := self._earlier or self._source.newest) is not (self._shown and self._shown.snapshot):
+            self._shown = Shown(snapshot) if snapshot else None
+        return self._shown
+
+    def _run_state(self) -> dict[str, Any]:
+        source, shown = self._source, self._current()
+        step, earlier = shown.snapshot.step if shown else None, self._earlier and self._earlier.step
+        model = shown and {
+            "key": f"{_PROCESS}-{shown.key}",
+            "count": len(shown.model.gaussians),
+            "fits": len(shown.model.gaussians) <= MOST_IN_BROWSER,
+            "step": step,
+            "caveat": shown.snapshot.caveat,
+            "has_degrees": shown.model.degrees is not None,
+            "has_views": bool(shown.model.views),
+            "has_sky": shown.model.sky is not None,
+            "stem": download_stem(source.title, step),
+        }
+        return {
+            "title": valid_unicode(source.title),
+            "scene": shown and f"{_PROCESS}-{source.generation}",
+            "model": model,
+            "status": source.status and asdict(source.status),
+            # Training deletes old steps, but the one being shown keeps its place.
+            "steps": sorted({*source.earlier} if earlier is None else {*source.earlier, earlier}),
+            "earlier": earlier,
+            "curve": loss_curve(source.curve),
+            "figures": figures_at(source.curve, step),
+            "scores": {valid_unicode(name): psnr for name, psnr in self._ranking.scores.items()},
+            "scoring": valid_unicode(self._ranking.note),
+        }
+
+    def _edit_state(self, store: EditStore) -> dict[str, Any]:
+        edits = store.edits
+        return {
+            "edits": edits.model_dump(exclude={"erasures", "version", "file_digest"}),
+            "erasures": len(edits.erasures),
+            "revision": f"{_PROCESS}-{store.revision}",
+            "kept": self._shown.count(edits) if self._shown else 0,
+            "history": {"undo": bool(store.earlier), "redo": bool(store.undone)},
+            "saving": {
+                "when": store.saving,
+                "unsaved": store.unsaved,
+                "file": store.file and valid_unicode(store.file.path.name),
+                "problem": valid_unicode(store.problem),
+            },
+        }
+
+
+def _picked(call: calls.Pick, shown: Shown, store: EditStore) -> dict[str, list[float]] | None:
+    origin = shown.model.origin
+    view = shown.snapshot.renderer, shown.seen(store.edits, call.eye), call.eye.camera(origin), call.at
+    if call.call == "pick":
+        point = picking.surface_point(*view)
+        return None if point is None else {"point": (point + origin).tolist()}
+    floor = picking.floor_at(*view)
+    return floor and {"point": (floor[0] + origin).tolist(), "normal": floor[1].tolist()}
+
+
+def _erase(call: calls.Erase, shown: Shown, store: EditStore) -> int:
+    """Returns how many Gaussians went. A stroke that would take none is not kept."""
+    edits, erasure = store.edits, call.erasure
+    if len(edits.erasures) >= MOST_ERASURES:
+        raise InputError(f"Edits hold at most {MOST_ERASURES:,} erased regions. Export, and go on with that file.")
+    before = shown.count(edits)
+    if call.nearest:
+        erasure = reaching_nearest(erasure, shown.model, shown.kept(edits).numpy())
+    erasures = (*edits.erasures, erasure)
+    if gone := before - shown.count(edits.model_copy(update={"erasures": erasures})):
+        store.change({"erasures": erasures})
+    return gone

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
+from splatapp.viewer.display.space import viewer_space
 
 from splatapp.core.camera import Camera
 from splatapp.core.framing import FILE_UP, frame_model, up_from_cameras
 from splatapp.core.gaussians import Gaussians
 from splatapp.core.model import Model, Viewpoint
 from splatapp.render.renderer import Renderer
-from splatapp.viewer.display.space import viewer_space
 
 UP = np.array([0.0, 0.0, 1.0])
 RING = np.array([[np.cos(angle), np.sin(angle), 0.0] for angle in np.linspace(0, 2 * np.pi, 24, endpoint=False)])

@@ -9,12 +9,12 @@ import msgspec
 import pytest
 import rich
 import websockets.asyncio.server
+from splatapp.viewer.server.viser_server import Server
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from splatapp.core.errors import InputError
 from splatapp.viewer.server import access
-from splatapp.viewer.server.viser_server import Server
 from tests.support import wait_until
 from tests.viewer.visitor import PROTOCOL
 

@@ -10,6 +10,8 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 from PIL import Image
+from splatapp.viewer.display.model import as_pixels
+from splatapp.viewer.display.space import viewer_space
 
 from splatapp.core.framing import FILE_UP
 from splatapp.formats.snapshots import list_snapshots, read_snapshot
@@ -17,8 +19,6 @@ from splatapp.formats.splat_files import read_splat_file
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.render.renderer import Renderer
 from splatapp.runs.load import open_model
-from splatapp.viewer.display.model import as_pixels
-from splatapp.viewer.display.space import viewer_space
 from tests.browser import browser_page
 from tests.support import SAMPLE
 from tests.viewer.visitor import decoded, difference, viewing

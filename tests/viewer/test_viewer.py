@@ -10,6 +10,12 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from splatapp.viewer.display.browser_splats import browser_splats
+from splatapp.viewer.display.model import DisplayedModel
+from splatapp.viewer.display.settings import ALPHA, COVERAGE, DEPTH, CropBox, DisplaySettings
+from splatapp.viewer.display.space import viewer_space
+from splatapp.viewer.panels.markup import render
+from splatapp.viewer.panels.photos_page import comparison_html
 from typer.testing import CliRunner
 
 from splatapp.cli import app
@@ -23,12 +29,6 @@ from splatapp.formats.splat_files import SUFFIXES, read_splat_file
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.load import open_model
-from splatapp.viewer.display.browser_splats import browser_splats
-from splatapp.viewer.display.model import DisplayedModel
-from splatapp.viewer.display.settings import ALPHA, COVERAGE, DEPTH, CropBox, DisplaySettings
-from splatapp.viewer.display.space import viewer_space
-from splatapp.viewer.panels.markup import render
-from splatapp.viewer.panels.photos_page import comparison_html
 from splatapp.viewer.sources.photos import RunPhotos
 from splatapp.viewer.sources.source import Snapshot
 from splatapp.viewer.sources.stored import StoredSource

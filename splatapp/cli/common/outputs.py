@@ -47,6 +47,9 @@ UpFlag = Annotated[
 NoEditsFlag = Annotated[
     bool, typer.Option("--no-edits", help="Ignore the levelling, crop and other edits that were saved with it.")
 ]
+AllowEditsFlag = Annotated[
+    bool, typer.Option("--allow-edits", help="Let a viewer that --host opens to the network save edits.")
+]
 DeviceFlag = Annotated[
     Device, typer.Option(help="Where to render. auto uses a GPU if one works, and otherwise the CPU.")
 ]

@@ -36,6 +36,7 @@ class Command:
     overwrite: bool
     dry_run: bool
     viewer: tuple[str, int] | None = None  # its host and port
+    allow_edits: bool = False
 
 
 def run_command(command: Command, control: ControlFlags) -> int:
@@ -112,7 +113,7 @@ def _listener(command: Command, out: Path, rank: int, control: ControlFlags, sta
     if command.viewer:
         from splatapp.viewer.live import LiveViewer
 
-        viewer = stack.enter_context(LiveViewer(out, control, *command.viewer, warn))
+        viewer = stack.enter_context(LiveViewer(out, control, *command.viewer, warn, allow_edits=command.allow_edits))
         reporter(Note(f"Viewer    {viewer.url}"))
         listeners.append(viewer)
 

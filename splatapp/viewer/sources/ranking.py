@@ -18,7 +18,7 @@ class PhotoRanking:
         self._waiting: deque[Viewpoint] = deque()
         self._found: dict[str, float] = {}
         self._shown_at, self._generation = 0.0, source.generation
-        self.scores: dict[str, float] = {}  # PSNR by name. Tabs notice a change only if the dict is replaced.
+        self.scores: dict[str, float] = {}  # PSNR by name
         self.note = ""  # a line for the panel on how the scoring is going
 
     def advance(self) -> bool:

@@ -12,6 +12,7 @@ from splatapp.formats.curves import CurvePoint
 from splatapp.render.engine import Engine
 from splatapp.render.renderer import Renderer
 from splatapp.runs.checkpoint import read_checkpoint
+from splatapp.runs.edits import EditsFile
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.load import checkpoint_model, open_model
 from splatapp.runs.manifest import Manifest
@@ -25,7 +26,7 @@ class Snapshot:
     model: Model
     engine: Engine
     step: int | None = None
-    caveat: str = ""  # what it is, if not the full model: "light snapshot" or "partial preview"
+    caveat: str = ""  # what it lacks, if it is not the full model
     manifest: Manifest | None = None  # None unless it comes from a checkpoint
 
     @cached_property
@@ -52,6 +53,7 @@ class Source:
         self.curve: list[CurvePoint] = []
         self.status: TrainingStatus | None = None
         self.photos = RunPhotos()
+        self.edits_file = EditsFile(run.edits) if run else None
         self.generation = 0  # It goes up when another run overwrites the folder, so that tabs drop what they hold.
 
     def refresh(self) -> None:
@@ -76,5 +78,5 @@ class Source:
             checkpoint = read_checkpoint(path)
             manifest = checkpoint.manifest
             return Snapshot(checkpoint_model(checkpoint), self.engine, manifest.counters.step, manifest=manifest)
-        caveat = "light snapshot" if path.suffix == snapshots.SUFFIX else ""
+        caveat = "a rough copy for the timeline" if path.suffix == snapshots.SUFFIX else ""
         return Snapshot(open_model(path, self.warn), self.engine, step, caveat)

@@ -12,6 +12,7 @@ from splatapp.core.errors import InputError
 from splatapp.core.progress import Warn
 from splatapp.formats.curves import read_curves
 from splatapp.render.engine import Engine
+from splatapp.runs.edits import EditsFile
 from splatapp.runs.load import run_of, with_views
 from splatapp.runs.manifest import Manifest
 from splatapp.viewer.sources.photos import RunPhotos
@@ -38,6 +39,7 @@ class StoredSource(Source):
         run, resolved = run_of(path), path.resolve()
         title = resolved.name if run is None else run.path.name
         super().__init__(title, run, engine, warn)
+        self.edits_file = EditsFile.of(path)
         self._capture, self._following = capture, run is not None and run.path == resolved
         self._manifest: Manifest | None = None  # from the last checkpoint that was read
         self._shown: _Version | None = None

@@ -1,1 +1,0 @@
-"""The control panel beside the picture."""
