@@ -1,0 +1,130 @@
+// All that the tab knows: what the viewer has told it, its own settings, and edits that are still on their way.
+
+import { newGesture, toast } from "./dom.js";
+import { Link, Offline } from "./link.js";
+
+const DEFAULTS = {
+  page: "view",
+  mode: "colour",
+  background: "black",
+  drawing: "automatic",
+  grid: false,
+  folded: false,
+  step: null,
+  photo: null,
+  tool: "lasso",
+  reach: "nearest",
+  brush: 24,
+  camera: null,
+  title: null,
+};
+
+export class Session {
+  state = {}; // as the viewer last told it
+  layout = null;
+  ready = false; // whether the link is open and `state` is current
+  pending = []; // edits that the viewer has not confirmed, oldest first
+  #listeners = [];
+  #sending = Promise.resolve();
+  #layoutOf;
+
+  constructor() {
+    const stored = JSON.parse(sessionStorage.getItem("splatapp") ?? "{}");
+    this.settings = { ...DEFAULTS, tab: newGesture(), ...stored };
+    addEventListener("pagehide", () => sessionStorage.setItem("splatapp", JSON.stringify(this.settings)));
+    addEventListener("beforeunload", (event) => this.pending.length && event.preventDefault());
+    this.link = new Link({
+      onopen: () => this.#greet().catch(this.report),
+      onstate: (news) => (Object.assign(this.state, news), this.#fetchLayout(), this.changed()),
+      onclose: () => ((this.ready = false), this.changed()),
+    });
+  }
+
+  /** The edits as the user last left them, whether or not the viewer has them yet. */
+  get edits() {
+    return Object.assign({}, this.state.edits, ...this.pending.map(({ fields }) => fields.changes));
+  }
+
+  get alignment() {
+    return this.edits.alignment ?? this.layout.alignment;
+  }
+
+  onchange(listener) {
+    this.#listeners.push(listener);
+  }
+
+  changed() {
+    for (const listener of this.#listeners) listener();
+  }
+
+  set(settings) {
+    Object.assign(this.settings, settings);
+    this.changed();
+  }
+
+  report = (error) => error instanceof Offline || toast(error.message);
+
+  /** A call that the user asked for. If it fails they are told why, and it gives undefined. */
+  async ask(call, fields) {
+    await this.#sending;
+    return this.link.call(call, fields).catch((error) => void toast(error.message));
+  }
+
+  edit(changes, gesture = null) {
+    const last = this.pending.at(-1);
+    if (gesture && last?.fields.gesture === gesture && !last.sent) Object.assign(last.fields.changes, changes);
+    else this.queue("edit", { changes, gesture });
+    this.changed();
+  }
+
+  /** A change to the edits. It waits out a dropped connection, and gives the viewer's answer. */
+  queue(call, fields = {}) {
+    return new Promise((resolve) => {
+      this.pending.push({ call, fields, resolve });
+      this.#sending = this.#sending.then(() => this.#send());
+    });
+  }
+
+  async #send() {
+    while (this.ready && this.pending.length) {
+      const next = Object.assign(this.pending[0], { sent: true });
+      try {
+        next.resolve(await this.link.call(next.call, next.fields));
+      } catch (error) {
+        if (error instanceof Offline) return;
+        toast(error.message);
+        next.resolve();
+      }
+      this.pending.shift();
+      this.changed();
+    }
+  }
+
+  async #greet() {
+    await this.link.call("hello", { tab: this.settings.tab });
+    const { title, steps } = this.state;
+    if (title !== this.settings.title) {
+      // Another scene is now served at this address, and what was meant for the last one must not reach it.
+      if (this.settings.title !== null) this.pending.length = 0;
+      Object.assign(this.settings, { title, camera: null, photo: null, step: null });
+    }
+    if (steps.includes(this.settings.step)) await this.link.call("show", { step: this.settings.step });
+    this.ready = true;
+    this.#fetchLayout();
+    this.#sending = this.#sending.then(() => this.#send());
+    this.changed();
+  }
+
+  async #fetchLayout() {
+    const { scene } = this.state;
+    if (!this.ready || !scene || scene === this.#layoutOf) return;
+    this.#layoutOf = scene;
+    try {
+      this.layout = await this.link.call("layout");
+      this.changed();
+    } catch (error) {
+      if (error instanceof Offline) this.#layoutOf = null;
+      this.report(error);
+    }
+  }
+}
