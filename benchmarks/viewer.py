@@ -21,10 +21,6 @@ from splatapp.runs.load import open_model
 from tests.browser import browser_page
 from tests.support import started
 
-# In the page, PICTURE is true once a picture has been decoded, and FRAME resolves once the next frame is drawn.
-PICTURE = "window.__viserMutable?.backgroundMaterial?.uniforms.colorMap.value"
-FRAME = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
-
 
 def write_multiplied(run: Path, count: int, path: Path) -> None:
     model = open_model(run, print)
@@ -44,8 +40,7 @@ def time_opening(run: Path, count: int, repeats: int, scratch: Path) -> None:
                 url = next(found[0] for line in process.stdout if (found := re.search(r"http://\S+", line)))
                 printed = time.perf_counter() - began
                 page.goto(url)
-                page.wait_for_function(PICTURE)
-                page.evaluate(FRAME)
+                page.locator("#stage[aria-busy=false]").wait_for()
                 shown, memory = time.perf_counter() - began, process.memory_info().rss / 1e9
                 print(f"URL after {printed:.1f} s, picture after {shown:.1f} s, {memory:.2f} GB", flush=True)
                 page.goto("about:blank")

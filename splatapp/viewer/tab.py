@@ -136,7 +136,7 @@ class Tab:
         }
         return {
             "title": valid_unicode(source.title),
-            "scene": shown and f"{_PROCESS}-{source.generation}",
+            "scene": source.newest and f"{_PROCESS}-{source.generation}-{len(source.newest.model.views)}",
             "model": model,
             "status": source.status and asdict(source.status),
             # Training deletes old steps, but the one being shown keeps its place.

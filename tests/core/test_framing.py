@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
-from splatapp.viewer.display.space import viewer_space
 
 from splatapp.core.camera import Camera
 from splatapp.core.framing import FILE_UP, frame_model, up_from_cameras
 from splatapp.core.gaussians import Gaussians
 from splatapp.core.model import Model, Viewpoint
 from splatapp.render.renderer import Renderer
+from splatapp.viewer.display.layout import layout
 
 UP = np.array([0.0, 0.0, 1.0])
 RING = np.array([[np.cos(angle), np.sin(angle), 0.0] for angle in np.linspace(0, 2 * np.pi, 24, endpoint=False)])
@@ -97,8 +97,9 @@ def test_without_cameras_a_wall_or_a_floor_is_seen_from_its_subjects_side(outwar
     sheet = np.random.default_rng(0).uniform(-5, 5, (4000, 3))
     sheet -= np.outer(sheet @ outward, outward)
     model = model_of(np.concatenate([shell(800, 0.7) + outward, sheet]), np.repeat([0.01, 0.1], [800, 4000]))
-    space = viewer_space(model)
-    assert space.camera(space.opening_pose(1.0).camera_pose, 8, 8).viewmat[2, :3] @ outward < -0.6
+    told = layout(model)
+    tilt, axes = np.radians(told["elevation"]), told["alignment"]
+    assert (np.cos(tilt) * np.array(axes["ahead"]) - np.sin(tilt) * np.array(axes["up"])) @ outward < -0.6
 
 
 @pytest.mark.parametrize("count", [0, 1, 30])

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from splatapp.cli import main
 from splatapp.core.camera import Camera
 from splatapp.core.gaussians import SH_DC, Gaussians
-from splatapp.core.model import Model, Viewpoint
+from splatapp.core.model import Model, Viewpoint, concatenated
 from splatapp.formats.splat_files import read_splat_file, write_splat_file
 from splatapp.render.choose import choose_engine
 from splatapp.render.renderer import Renderer
@@ -117,3 +117,24 @@ def layers(heights, opacity, size=0.3):
         sh=np.zeros((count, 1, 3)),
     )
     return replace(random_model(), gaussians=gaussians)
+
+
+def moved(model, to, size=1.0):
+    g = model.gaussians
+    means = size * g.means + torch.tensor(np.array(to), dtype=torch.float32)
+    return replace(model, gaussians=replace(g, means=means, log_scales=g.log_scales + math.log(size)))
+
+
+def sheet(normal, side=8.0, count=50, *, with_ball=False):
+    """A chequered square through zero, on which a ball of radius 0.8 may stand."""
+    turn = Rotation.align_vectors([normal], [(0, 0, 1)])[0]
+    cells = np.indices((count, count)).reshape(2, -1).T
+    gaussians = gaussians_of(
+        means=turn.apply(np.pad((cells / (count - 1) - 0.5) * side, ((0, 0), (0, 1)))),
+        log_scales=np.tile(np.log([0.7 * side / count, 0.7 * side / count, 1e-3]), (count**2, 1)),
+        quats=np.tile(np.roll(turn.as_quat(), 1), (count**2, 1)),
+        logit_opacities=np.full(count**2, 4.0),
+        sh=np.tile(((cells // 5).sum(1) % 2 - 0.5)[:, None, None], 3),
+    )
+    floor = Model(gaussians=gaussians)
+    return concatenated([floor, moved(ball(), 0.8 * np.array(normal), 0.8)]) if with_ball else floor

@@ -87,7 +87,7 @@ def test_decimation_keeps_shape_and_colour(meshing, memory_bytes):
 
 
 def test_upright_is_y_up(meshing):
-    mesh = mesh_edits.stood_upright(meshing.mesh, (0.0, 0.0, 1.0))
+    mesh = mesh_edits.stood_upright(meshing.mesh, ball(up=(0.0, 0.0, 1.0)))
     np.testing.assert_allclose(mesh.vertices[:, 1], meshing.mesh.vertices[:, 2], atol=1e-6)
     assert mesh.origin[1] == pytest.approx(UTM[2]) and np.linalg.det(mesh.vertices[mesh.triangles]).sum() > 0
 

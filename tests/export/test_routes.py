@@ -5,10 +5,10 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
-from splatapp.export.camera_paths import through_cameras
-from splatapp.export.routes import route_length, short_route
 
-from splatapp.export import routes
+from splatapp.export.paths import routes
+from splatapp.export.paths.routes import route_length, short_route
+from splatapp.export.paths.tour import through_cameras
 from tests.export.models import ball, ring
 
 

@@ -7,7 +7,6 @@ import av
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from splatapp.export.camera_paths import orbit, through_cameras, video_lens
 
 from splatapp.core.camera import locate
 from splatapp.core.errors import InputError
@@ -15,6 +14,9 @@ from splatapp.core.model import Viewpoint
 from splatapp.core.progress import unreported
 from splatapp.export import video
 from splatapp.export.frames import draw_frames
+from splatapp.export.paths.orbit import orbit
+from splatapp.export.paths.path import video_lens
+from splatapp.export.paths.tour import through_cameras
 from tests.browser import browser_page
 from tests.export.models import ball, looking_at, renderer_of, ring
 from tests.support import posix_only

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import logit
-from splatapp.export.camera_paths import orbit, video_lens
 
 from benchmarks.exports import convert
 from benchmarks.scorer import read_ply
@@ -18,6 +17,8 @@ from splatapp.core.framing import frame_model
 from splatapp.core.gaussians import SH_DC
 from splatapp.core.model import Model
 from splatapp.export.edits import stood_upright, with_sh_degree
+from splatapp.export.paths.orbit import orbit
+from splatapp.export.paths.path import video_lens
 from splatapp.formats.splat_files import read_splat_file, write_splat_file
 from splatapp.formats.spz.writer import SPZ_VERSIONS
 from tests.export.models import UTM, gaussians_of, ignore, pictures, psnr, random_model, renderer_of

@@ -5,29 +5,31 @@ import http.client
 import socket
 from unittest.mock import patch
 
-import msgspec
 import pytest
-import rich
-import websockets.asyncio.server
-from splatapp.viewer.server.viser_server import Server
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from splatapp.core.errors import InputError
 from splatapp.viewer.server import access
-from tests.support import wait_until
-from tests.viewer.visitor import PROTOCOL
+from splatapp.viewer.server.web import WebServer
+
+
+def started(port, warn):
+    server = WebServer(access.DEFAULT_HOST, port, lambda connection: connection.send("hello"), warn)
+    server.port = int(server.url.rpartition(":")[2])
+    server.start()
+    return server
 
 
 @pytest.fixture(scope="module")
 def server():
-    server = Server(access.DEFAULT_HOST, 0, pytest.fail)
+    server = started(0, pytest.fail)
     yield server
     server.stop()
 
 
 def get(server, path, **headers):
-    connection = http.client.HTTPConnection("127.0.0.1", server.get_port(), timeout=60)
+    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
     connection.request("GET", path, headers=headers)
     with connection.getresponse() as response:
         return response.status, response.headers, response.read()
@@ -35,15 +37,15 @@ def get(server, path, **headers):
 
 def websocket(server, host, origin):
     """`host` only fills in the header."""
-    link = socket.create_connection(("127.0.0.1", server.get_port()))
-    return connect(f"ws://{host}/", sock=link, origin=origin, subprotocols=PROTOCOL)
+    link = socket.create_connection(("127.0.0.1", server.port))
+    return connect(f"ws://{host}/", sock=link, origin=origin)
 
 
 def test_the_page_is_served_on_loopback_and_cannot_be_framed(server):
-    assert server.url == f"http://127.0.0.1:{server.get_port()}"
+    assert server.url == f"http://127.0.0.1:{server.port}"
     status, headers, body = get(server, "/")
     assert status == 200
-    assert b"data-commands" in body
+    assert b"main.js" in body
     assert "frame-ancestors 'none'" in headers["Content-Security-Policy"]
 
 
@@ -73,7 +75,9 @@ def test_the_page_is_refused_under_a_foreign_name(server, host):
     assert get(server, "/", Host=host)[0] == 403
 
 
-@pytest.mark.parametrize("path", ["/index.html", "/../index.html", "/C:/notes.txt", "/%2e%2e/build/index.html"])
+@pytest.mark.parametrize(
+    "path", ["/index.html", "/../index.html", "/C:/notes.txt", "/%2e%2e/app.py", "/../app.py", "/pages"]
+)
 def test_no_path_names_a_file(server, path):
     assert get(server, path)[0] == 404
 
@@ -83,32 +87,16 @@ def test_a_link_cannot_point_the_page_at_another_server(server):
     assert (status, headers["Location"]) == (302, "./")
 
 
-def test_a_request_to_share_opens_no_relay(server):
-    with (
-        patch("viser._viser.ViserTunnel", side_effect=AssertionError) as relay,
-        patch.object(server, "request_share_url", wraps=server.request_share_url) as asked,
-        websocket(server, "localhost", None) as link,
-    ):
-        link.send(msgspec.msgpack.encode({"type": "ShareUrlRequest"}))
-        wait_until(lambda: asked.called)
-        assert server.request_share_url() is None
-    relay.assert_not_called()
-
-
 def test_a_busy_port_gives_way_to_another_and_nothing_is_printed(server, capsys):
     warnings = []
-    second = Server("127.0.0.1", server.get_port(), warnings.append)
+    second = started(server.port, warnings.append)
     try:
-        assert second.url == f"http://127.0.0.1:{second.get_port()}" != server.url
+        assert second.url == f"http://127.0.0.1:{second.port}" != server.url
         assert get(second, "/")[0] == 200
     finally:
         second.stop()
-    assert warnings == [f"port {server.get_port()} is not free, so the viewer is on port {second.get_port()}."]
+    assert warnings == [f"port {server.port} is not free, so the viewer is on port {second.port}."]
     assert capsys.readouterr() == ("", "")
-
-
-def test_the_libraries_get_their_own_functions_back(server):
-    assert (rich.print.__module__, websockets.asyncio.server.serve.__module__) == ("rich", "websockets.asyncio.server")
 
 
 def test_a_wider_host_warns_and_answers_to_the_machines_name():
@@ -119,7 +107,7 @@ def test_a_wider_host_warns_and_answers_to_the_machines_name():
         patch.object(access, "is_private", return_value=False),
         patch("socket.getfqdn", return_value="gpu.lab.example"),
     ):
-        server = Server("127.0.0.1", 0, warnings.append)
+        server = started(0, warnings.append)
     try:
         assert [get(server, "/", Host=host)[0] for host in ("gpu.lab.example", "rebound.example")] == [200, 403]
     finally:

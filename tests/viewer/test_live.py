@@ -11,10 +11,12 @@ import pytest
 from splatapp.core.control import ControlFlags
 from splatapp.train.events import Began, Finished, Paused, Previewed, Stepped
 from splatapp.viewer.live import LiveViewer
+from tests.export.models import looking_at
 from tests.support import posix_only, started, tiny_arguments, train, wait_until
-from tests.viewer.visitor import Visitor
+from tests.viewer.visitor import RefusedError, Visitor
 
 BRIEF = {"steps": 10, "stereo_seeds": 0}
+CAMERA = looking_at((3, 1, 2))
 
 
 @contextmanager
@@ -41,34 +43,33 @@ def test_watching_pausing_and_closing_the_tab_leave_the_same_bytes(run, tmp_path
     with (
         patch("splatapp.viewer.live._LEAST_REST_SECONDS", 0),
         patch("splatapp.viewer.live._REST", 0),
+        patch("splatapp.viewer.app._ABANDONED_SECONDS", 0),
         live(out, warnings.append, requests) as (viewer, training),
         ThreadPoolExecutor(1) as pool,
     ):
-        with Visitor(viewer.url, 320, 240, graphics="hardware") as visitor:
+        with Visitor(viewer.url) as visitor:
 
             def stir(event):
                 events.append(event)
-                if isinstance(event, Stepped) and event.step <= 80:
-                    visitor.look_from((event.step / 100, -5.0, 1.0))
-                    if event.step in (40, 80):
-                        visitor.command("training:Pause")
-                        wait_until(lambda: requests.pause)
+                if isinstance(event, Stepped) and event.step in (40, 80):
+                    wait_until(lambda: requests.pause)
 
             def paused_at():
                 return [event.step for event in events if isinstance(event, Paused) and event.paused]
 
-            visitor.command("drawing:Exact")
-            visitor.command("tab:Photos")
             result = pool.submit(training, stir)
-            for pauses in (1, 2):
+            for pauses, at in ((1, 40), (2, 80)):
+                while visitor.state["status"]["step"] < at:
+                    visitor.call("rank")
+                    if visitor.state["model"]:
+                        visitor.picture(CAMERA)
+                visitor.call("pause", paused=True)
                 wait_until(lambda pauses=pauses: len(paused_at()) == pauses)
-                step = paused_at()[-1]
-                visitor.wait_for(f"(?s)Gaussians · step {step}<.*<b>Paused</b>.*Resume.*Loss curve")
-                visitor.command("photo:3")
-                visitor.wait_for("PSNR")
+                visitor.wait_for_step(paused_at()[-1])
+                assert visitor.call("compare", photo=3)["psnr"] > 10 and visitor.call("splats", start=0)["payload"]
                 if pauses == 1:
-                    visitor.command("training:Resume")
-            assert visitor.picture().std() > 5
+                    visitor.call("pause", paused=False)
+            assert visitor.picture(CAMERA).std() > 5
         assert isinstance(result.result(120)[-1], Finished)
     assert warnings == []
     assert (out / "splats.ply").read_bytes() == (run / "splats.ply").read_bytes()
@@ -82,11 +83,15 @@ def test_a_failing_viewer_says_so_once_and_training_finishes(tmp_path):
             if isinstance(event, Began):
                 wait_until(lambda: requests.preview)
             elif isinstance(event, Previewed):
-                wait_until(lambda: warnings)
+                visitor.wait_for(lambda state: state["model"])
+                for _ in range(2):
+                    with pytest.raises(RefusedError, match="no picture"):
+                        visitor.picture(CAMERA)
 
-        with patch("splatapp.viewer.display.model.DisplayedModel.render", side_effect=RuntimeError("no picture")):
+        with patch("splatapp.viewer.display.pictures.picture", side_effect=RuntimeError("no picture")):
             assert isinstance(training(hold, **BRIEF)[-1], Finished)
-        visitor.wait_for("(?s)Gaussians · step 10<.*<b>Finished</b>")
+        visitor.wait_for_step(10)
+        visitor.wait_for(lambda state: state["status"]["state"] == "Finished")
     assert warnings == ["the viewer failed, and carries on: RuntimeError: no picture"]
 
 
@@ -96,11 +101,12 @@ def test_two_ranks_are_watched_paused_and_let_go(tmp_path):
     with started(*arguments, "--viewer", "--port", 0) as process:
         url = next(found[0] for line in process.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
         with Visitor(url) as visitor:
-            visitor.command("training:Pause")
-            step = visitor.wait_for(r"(?s)Gaussians · step ([\d,]+)<.*<b>Paused</b><small>step \1 ")[1]
-            assert visitor.picture().std() > 5
-            visitor.command("training:Resume")
-            visitor.wait_for(f"<b>Training</b><small>step (?!{step} )")
+            visitor.call("pause", paused=True)
+            visitor.wait_for(lambda state: state["status"]["state"] == "Paused")
+            visitor.wait_for_step(step := visitor.state["status"]["step"])
+            assert visitor.picture(CAMERA).std() > 5
+            visitor.call("pause", paused=False)
+            visitor.wait_for(lambda state: state["status"]["step"] > step)
         process.terminate()
         output = process.communicate(timeout=240)[0]
     assert process.returncode == 128 + signal.SIGTERM, output

@@ -10,46 +10,26 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from splatapp.viewer.display.browser_splats import browser_splats
-from splatapp.viewer.display.model import DisplayedModel
-from splatapp.viewer.display.settings import ALPHA, COVERAGE, DEPTH, CropBox, DisplaySettings
-from splatapp.viewer.display.space import viewer_space
-from splatapp.viewer.panels.markup import render
-from splatapp.viewer.panels.photos_page import comparison_html
 from typer.testing import CliRunner
 
 from splatapp.cli import app
 from splatapp.core.errors import InputError
-from splatapp.core.gaussians import rotation_matrices
-from splatapp.core.model import selected
 from splatapp.export import ramps
 from splatapp.formats.checkpoint import list_checkpoints, open_checkpoint, write_checkpoint
+from splatapp.formats.curves import read_curves
 from splatapp.formats.snapshots import list_snapshots
-from splatapp.formats.splat_files import SUFFIXES, read_splat_file
+from splatapp.formats.splat_files import write_splat_file
 from splatapp.render.cpu.engine import CpuEngine
+from splatapp.runs.edits import Edits, EditsFile
 from splatapp.runs.folder import RunFolder
-from splatapp.runs.load import open_model
-from splatapp.viewer.sources.photos import RunPhotos
+from splatapp.viewer.display.packing import SPLAT
+from splatapp.viewer.display.pictures import picture
+from splatapp.viewer.server.calls import Draw
 from splatapp.viewer.sources.source import Snapshot
 from splatapp.viewer.sources.stored import StoredSource
-from tests.support import SAMPLE, metrics_of, posix_only, wait_until
-from tests.viewer.visitor import Visitor, decoded, difference, viewing
-
-ROW = r'title="([^"]+)">[^<]*</span><small>([\d.]+) dB'
-
-
-@pytest.fixture(scope="module")
-def model(run):
-    return open_model(run, pytest.fail)
-
-
-@pytest.fixture
-def copy(run, tmp_path):
-    return shutil.copytree(run, tmp_path / "copy")
-
-
-def displayed_of(model, **settings):
-    return DisplayedModel(Snapshot(model, CpuEngine()), DisplaySettings(**settings), viewer_space(model))
+from tests.export.models import ball, renderer_of
+from tests.support import SAMPLE, metrics_of, posix_only
+from tests.viewer.visitor import RefusedError, Visitor, decoded, difference, eye_of, viewing
 
 
 def rewrite_checkpoints(run, **options):
@@ -59,95 +39,66 @@ def rewrite_checkpoints(run, **options):
         write_checkpoint(folder.parent, state["counters"]["step"], state, list(checkpoint.read_parts()))
 
 
-def test_it_opens_upright_at_a_training_camera(model):
-    space = viewer_space(model)
-    camera = space.camera(space.opening_pose(4 / 3).camera_pose, 64, 48)
-    (view,) = (view for view in model.views if np.allclose(view.camera.position, camera.position))
-    assert not view.held_out
-    assert np.allclose(camera.viewmat, view.camera.viewmat, atol=1e-2)  # the sample's cameras are level
-    assert space.rotation[2] @ (0, 0, 1) > 0.999
-
-
-def test_a_camera_that_looks_straight_down_keeps_its_heading(model):
-    viewmat = np.array([[1.0, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 3], [0, 0, 0, 1]])
-    space = viewer_space(replace(model, up=(0.0, 0.0, 1.0)))
-    pose = space.pose_at(replace(model.views[0].camera, viewmat=viewmat), 1.0)
-    assert np.allclose(space.camera(pose.camera_pose, 8, 8).viewmat[:3, :3], viewmat[:3, :3], atol=0.1)
-
-
 def test_each_mode_shows_its_quantity(model):
-    camera = model.views[1].camera
-    frame = displayed_of(model).snapshot.renderer.draw(camera, depth=True)
-    assert difference(displayed_of(model, mode=ALPHA).render(camera)[..., 0], 255 * frame.alpha.numpy()) < 0.5
+    def shown(model, mode):
+        call = Draw(call="draw", eye=eye_of(model.views[1].camera), mode=mode, lossless=True)
+        return decoded(picture(Snapshot(model, CpuEngine()), None, call)), call.eye.camera(model.origin)
+
+    alphas, camera = shown(model, "alpha")
+    frame = renderer_of(model).draw(camera, depth=True)
+    assert difference(alphas[..., 0], 255 * frame.alpha.numpy()) < 0.5
     solid = frame.alpha.numpy() > 0.95
-    greens = displayed_of(model, mode=DEPTH).render(camera)[..., 1]
-    assert np.corrcoef(greens[solid], frame.depth.numpy()[solid])[0, 1] < -0.8
+    assert np.corrcoef(shown(model, "depth")[0][solid][:, 1], frame.depth.numpy()[solid])[0, 1] < -0.8
     for view_degree, end in ((1, 0.0), (40, 1.0)):
         seen = replace(model, degrees=torch.full_like(model.degrees, view_degree))
-        mean, hue = (
-            displayed_of(seen, mode=COVERAGE).render(camera).mean((0, 1)),
-            ramps.COVERAGE(np.array(end)),
-        )
+        mean, hue = shown(seen, "coverage")[0].mean((0, 1)), ramps.COVERAGE(np.array(end))
         assert np.allclose(mean / mean.max(), hue / hue.max(), atol=0.02)
 
 
-def test_the_picture_is_of_what_the_filters_keep(model):
-    crop = CropBox((0.5, 0.0, 0.0), (0.5**0.5, 0.0, 0.0, 0.5**0.5), (6.0, 2.0, 4.0))  # a quarter turn about z
-    displayed = displayed_of(model, min_opacity=0.3, min_view_degree=3, crop=crop)
-    inside = (np.abs(displayed.space.points(model.gaussians.means.numpy()) - crop.centre) <= (1, 3, 2)).all(1)
-    wanted = torch.from_numpy(inside) & (model.degrees >= 3) & (model.gaussians.logit_opacities.sigmoid() >= 0.3)
-    assert 0 < displayed.count == wanted.sum() < len(wanted)
-    camera = model.views[1].camera
-    assert np.array_equal(displayed.render(camera), displayed_of(selected(model, wanted)).render(camera))
+def test_a_browser_gets_the_most_visible_of_a_large_model_in_parts(run, model):
+    with (
+        patch("splatapp.viewer.display.shown.MOST_IN_BROWSER", 500),
+        patch("splatapp.viewer.tab.SPLATS_PER_MESSAGE", 300),
+        viewing(run) as viewer,
+        Visitor(viewer.url) as visitor,
+    ):
+        splats = np.frombuffer(b"".join(visitor.call("splats", start=x)["payload"] for x in (0, 300, 10**30)), SPLAT)
+        assert len(visitor.call("kept")["payload"]) == 63
+    assert np.array_equal(splats["mean"], model.gaussians.means[model.visibilities.topk(500).indices.sort().values])
 
 
-@pytest.mark.parametrize("zoom", [1e-4, 1.0, 1e4])
-def test_half_precision_holds_the_splats_of_any_scale(model, zoom):
-    g = model.gaussians
-    means, log_scales = g.means * zoom, g.log_scales + np.log(zoom)
-    means[0], log_scales[0] = 1e6 * zoom, np.log(1e5 * zoom)  # a far piece of sky
-    displayed = displayed_of(replace(model, gaussians=replace(g, means=means, log_scales=log_scales), views=()))
-    groups = browser_splats(displayed)
-    centres = np.concatenate([group.centres * group.unit for group in groups])
-    sent = np.concatenate([group.covariances.astype(np.float16).astype(float) * group.unit**2 for group in groups])
-    assert len(centres) == len(g)
-    assert np.linalg.norm(centres, axis=1).max() < 1000  # viser's far plane
-    # Seen from the subject, each keeps its direction, shape and angular size.
-    offsets = means.double().numpy() - displayed.space.centre
-    axes = (rotation_matrices(g.quats) * log_scales.exp()[:, None]).double().numpy()
-    ours, theirs = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (centres, offsets))
-    match = (ours @ theirs.T).argmax(1)
-    wanted = (axes @ axes.transpose(0, 2, 1) / (offsets**2).sum(1)[:, None, None])[match]
-    errors = np.abs(sent / (centres**2).sum(1)[:, None, None] - wanted).max((1, 2)) / np.abs(wanted).max((1, 2))
-    assert errors.max() < 0.01
-
-
-def test_photos_are_ranked_worst_first_with_the_scores_of_training(run):
+def test_photos_are_ranked_with_the_scores_of_training(run):
     with viewing(run) as viewer, Visitor(viewer.url) as visitor:
-        visitor.command("tab:Photos")
-        visitor.wait_for("Worst first")
-        wait_until(lambda: len(re.findall(ROW, visitor.html)) == 48)
-        listed = {name: float(psnr) for name, psnr in re.findall(ROW, visitor.html)}
-        visitor.command("neighbour:1")
-        assert visitor.wait_for(r'<b class="sp-name">([^<]+)</b><span>PSNR')[1] == next(iter(listed))
-    assert list(listed.values()) == sorted(listed.values())
+        scores = visitor.rank()
+    assert len(scores) == 48
     for view in metrics_of(run)["views"]:
-        assert listed[view["name"]] == pytest.approx(view["psnr"], abs=0.011)
+        assert scores[view["name"]] == pytest.approx(view["psnr"], abs=0.01)
+
+
+def test_an_earlier_step_or_checkpoint_shows_its_own_loss_and_psnr(run):
+    def measured_by(step):
+        curve = [point for point in read_curves(RunFolder(run).curves) if point.step <= step]
+        losses, psnrs = ([x for point in curve if (x := getattr(point, name))] for name in ("loss", "psnr"))
+        return losses[-1], (psnrs or [None])[-1]
+
+    for path, step in ((run, None), (run / "checkpoints" / "step-0000090", 90)):
+        with viewing(path) as viewer, Visitor(viewer.url) as visitor:
+            if step is None:
+                visitor.call("show", step=(step := visitor.state["steps"][1]))
+            figures = visitor.state["figures"]
+        assert (figures["loss"], figures["psnr"]) == measured_by(step)
+        assert figures["loss"] != measured_by(120)[0] and figures["psnr"] != measured_by(120)[1]
 
 
 def test_without_its_capture_a_run_has_renders_and_says_why_and_runs_no_plugin(copy, tmp_path):
     (plugin := tmp_path / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     rewrite_checkpoints(copy, capture=str(tmp_path / "gone"), loss=f"{plugin}:Loss")
     with viewing(copy) as viewer, Visitor(viewer.url) as visitor:
-        visitor.command("tab:Photos")
-        visitor.command("photo:0")
-        visitor.wait_for("No photos.*--capture")
-        visitor.wait_for('alt="Render"')
-        wait_until(lambda: len(re.findall(ROW, visitor.html)) == metrics_of(copy)["test_views"])
-        assert 'alt="Photo"' not in visitor.html
+        assert len(visitor.rank()) == metrics_of(copy)["test_views"]
+        assert re.match("No photos.*--capture", visitor.state["scoring"])
+        assert list(visitor.call("compare", photo=0)["pictures"]) == ["Render"]
     with viewing(copy, capture=SAMPLE) as viewer, Visitor(viewer.url) as visitor:
-        visitor.command("photo:0")
-        visitor.wait_for('alt="Photo"')
+        assert list(visitor.call("compare", photo=0)["pictures"]) == ["Photo", "Render", "Error"]
     assert not (tmp_path / "ran").exists()
 
 
@@ -158,43 +109,6 @@ def test_another_capture_is_refused(run, tmp_path):
         StoredSource(run, other, CpuEngine(), pytest.fail)
 
 
-def test_every_format_downloads_what_the_filters_keep(run, model, tmp_path):
-    count = int((model.degrees >= 8).sum())
-    with viewing(run) as viewer, Visitor(viewer.url) as visitor:
-        visitor.set("Photos from", 8)
-        visitor.wait_for(f"Keeping {count:,} of")
-        for suffix in SUFFIXES:
-            visitor.set("Format", suffix)
-            name, content = visitor.download("download")
-            assert name == f"still-life-step-120-cleaned{suffix}"
-            (tmp_path / name).write_bytes(content)
-            assert len(read_splat_file(tmp_path / name, pytest.fail).gaussians) == count
-
-
-def test_a_moving_camera_gets_a_draft_and_a_still_one_the_full_picture(run):
-    with viewing(run) as viewer, Visitor(viewer.url) as visitor:
-        visitor.picture()
-        with patch("splatapp.viewer.display.canvas._STILL_SECONDS", 1e9):
-            visitor.look_from((0.0, -5.0, 1.0), (1000, 500))
-            assert visitor.picture(lambda _, width: width > 96).shape[1] < 1000
-        visitor.picture(lambda *size: size == (500, 1000))
-        assert not visitor.received("GaussianSplatsMessage")  # which a browser without a graphics card would crawl on
-
-
-def test_with_a_graphics_card_the_browser_draws_the_movement(run):
-    with viewing(run) as viewer, Visitor(viewer.url, graphics="hardware") as visitor:
-
-        def splats_shown():
-            changes = [x for x in visitor.received("SetSceneNodeVisibilityMessage") if x["name"] == "/splats0"]
-            return changes[-1]["visible"] if changes else None
-
-        wait_until(lambda: splats_shown() is False)
-        with patch("splatapp.viewer.display.canvas._STILL_SECONDS", 1e9):
-            visitor.look_from((0.0, -5.0, 1.0))
-            visitor.picture(lambda *size: splats_shown() and size == (1, 1))
-        visitor.picture(lambda *size: not splats_shown() and size == (64, 96))
-
-
 def test_a_run_in_progress_is_followed_from_before_its_first_save(run, tmp_path):
     (growing := tmp_path / "growing").mkdir()
     shutil.copy(run / "config.yaml", growing)
@@ -202,15 +116,16 @@ def test_a_run_in_progress_is_followed_from_before_its_first_save(run, tmp_path)
     step, snapshot = next(iter(list_snapshots(run / "snapshots").items()))
     warnings = []
     with viewing(growing, warnings=warnings) as viewer, Visitor(viewer.url) as visitor:
-        visitor.wait_for("Waiting for the first model")
+        visitor.wait_for(lambda state: state["model"] is None)
         shutil.copy(snapshot, tmp_path / "next")
         (tmp_path / "next").rename(growing / "snapshots" / snapshot.name)
-        visitor.wait_for(f"step {step} · light snapshot")
+        visitor.wait_for_step(step)
+        scene = visitor.state["scene"]
         shutil.copytree(run / "checkpoints", tmp_path / "next").rename(growing / "checkpoints")
-        visitor.wait_for("Gaussians · step 120<")
-        visitor.wait_for("42 trained on")
-        visitor.command("step:0")
-        visitor.wait_for(f"step {step} · light snapshot")
+        visitor.wait_for_step(120)
+        assert len(visitor.call("layout")["photos"]) == 48 and visitor.state["scene"] != scene
+        visitor.call("show", step=step)
+        visitor.wait_for_step(step)
     assert ["saved nothing yet" in warning for warning in warnings] == [True]
 
 
@@ -226,29 +141,26 @@ def test_nothing_is_kept_of_a_run_that_is_overwritten_while_viewed(run, copy, mo
     monkeypatch.setattr("splatapp.viewer.sources.stored._POLL_SECONDS", 0)
     step, snapshot = next(iter(list_snapshots(run / "snapshots").items()))
     with viewing(copy) as viewer, Visitor(viewer.url) as visitor:
-        visitor.wait_for("Timeline")
-        visitor.command("step:0")
-        visitor.wait_for(f"step {step} · light snapshot")
+        visitor.call("show", step=step)
+        visitor.wait_for_step(step)
         RunFolder(copy).clear()
         os.utime(copy / "config.yaml", (1e9, 1e9))
-        visitor.wait_for("Waiting for the first model")
+        visitor.wait_for(lambda state: state["model"] is None)
         shutil.copy(snapshot, copy / "next").rename(copy / "snapshots" / snapshot.name)
-        visitor.wait_for("There are no cameras here")
+        visitor.wait_for_step(step)
+        assert visitor.call("layout")["photos"] == []
 
 
-def test_damage_is_reported_and_the_rest_of_the_run_is_shown(copy):
+def test_damage_is_reported_and_the_rest_of_the_run_is_shown(copy, model):
     for path in (*list_snapshots(copy / "snapshots").values(), *copy.glob("checkpoints/*120/part-*")):
         path.write_bytes(path.read_bytes()[:100])
     warnings = []
     with viewing(copy, warnings=warnings) as viewer, Visitor(viewer.url) as visitor:
-        visitor.wait_for("Gaussians · step 120<")
-        visitor.wait_for("Timeline")
-        visitor.command("step:0")
-        wait_until(lambda: visitor.received("NotificationShowMessage"))
-        assert decoded(visitor.download("screenshot")[1]).std() > 10
-        assert len(visitor.received("NotificationShowMessage")) == 1
+        visitor.wait_for_step(120)
+        with pytest.raises(RefusedError, match="cut short"):
+            visitor.call("show", step=visitor.state["steps"][0])
+        assert visitor.picture(model.views[0].camera).std() > 10
     assert "bytes where" in warnings[0]
-    assert "cut short" in warnings[1]
 
 
 def test_a_checkpoint_a_snapshot_and_the_runs_ply_all_have_cameras(run):
@@ -258,32 +170,41 @@ def test_a_checkpoint_a_snapshot_and_the_runs_ply_all_have_cameras(run):
         assert (newest.step, len(newest.model.views)) == (expected, 48)
 
 
-def test_commands_that_the_page_never_sends_do_nothing(run):
+def test_calls_that_the_page_never_makes_are_refused(run, model):
+    eye = eye_of(model.views[0].camera)
+    calls = [
+        ("compare", {"photo": 999}),
+        ("compare", {"photo": "../config.yaml"}),
+        ("show", {"step": 99}),
+        ("download", {"suffix": "/../a.ply"}),
+        ("draw", {"eye": eye | {"width": 8000, "height": 8000}}),
+        ("draw", {"eye": eye | {"fov": float("nan")}}),
+        ("save", {"path": "elsewhere.json"}),
+        ("path", {}),
+        ("__init__", {}),
+    ]
     with viewing(run) as viewer, Visitor(viewer.url) as visitor:
-        for words in ("photo:999", "photo:-1", "photo:../config.yaml", "step:x", "step:99", "mode:<b>", "up:", "?"):
-            visitor.command(words)
-        assert visitor.download("screenshot")[0] == "still-life-step-120.png"
-        assert "sp-strip" not in visitor.html
+        for call, fields in calls:
+            with pytest.raises(RefusedError):
+                visitor.call(call, **fields)
+        visitor.socket.send(b"\xff")
+        with pytest.raises(RefusedError, match="JSON"):
+            visitor.answer()
+        assert visitor.picture(model.views[0].camera).std() > 10
 
 
 @posix_only
-def test_names_show_as_text(model):
-    name = os.fsdecode(b'<img src=x>"\xff.jpg')
-    view = replace(model.views[0], name=name)
-    for html in (
-        render("timeline.html", "header", title=name, facts=[name]),
-        render("photos_page.html", "photo_list", views={0: view}, scores={}, chosen=0),
-        render("widgets.html", "command_channel", uuid="1", title=name),
-        comparison_html(view, Snapshot(model, CpuEngine()), RunPhotos()),
-    ):
-        assert b"&lt;img src=x&gt;&#34;?.jpg" in html.encode()
-        assert "<img src=x" not in html
+def test_a_name_that_is_not_unicode_is_still_sent(tmp_path):
+    write_splat_file(path := tmp_path / os.fsdecode(b"a \xff.ply"), ball(), pytest.fail)
+    with viewing(path) as viewer, Visitor(viewer.url) as visitor:
+        assert (visitor.state["title"], visitor.state["model"]["stem"]) == ("a ?.ply", "a_")
 
 
-def test_the_command_prints_its_url_and_ends_on_an_interrupt(run):
+def test_the_command_prints_its_edits_and_url_and_ends_on_an_interrupt(copy):
+    EditsFile.of(copy).write(Edits(min_views=2))
     with patch("splatapp.cli.view._wait_for_interrupt", side_effect=KeyboardInterrupt):
-        result = CliRunner().invoke(app, ["view", str(run), "--port", "0"])
-    assert result.exit_code == 0
+        result = CliRunner().invoke(app, ["view", str(copy), "--port", "0"])
+    assert result.exit_code == 0 and "edits.json: seen by 2 or more photos" in result.output
     assert re.search(r"Viewer at http://127\.0\.0\.1:[1-9]\d+ ", result.output)
 
 

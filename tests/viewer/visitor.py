@@ -1,33 +1,33 @@
-"""A viewer on a free local port, and a client that speaks viser's protocol without a browser."""
+"""A viewer to test, and a client that talks to it without a browser."""
 
 import io
-import re
-import threading
+import json
 from contextlib import contextmanager, suppress
 
-import msgspec
 import numpy as np
-import viser
-import zstandard
+import pytest
 from PIL import Image
-from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from splatapp.render.cpu.engine import CpuEngine
-from splatapp.viewer.app import Viewer
+from splatapp.viewer.app import Editing, Viewer
 from splatapp.viewer.sources.stored import StoredSource
 from tests.support import wait_until
 
-PROTOCOL = [f"viser-v{viser.__version__}"]
+
+class RefusedError(Exception):
+    pass
 
 
 @contextmanager
-def viewing(path, capture=None, warnings=None):
-    """Unless `warnings` collects them, any warning fails the test."""
+def viewing(path, capture=None, warnings=None, port=0, **editing):
+    """Without a list for `warnings`, there must be none."""
     heard = [] if warnings is None else warnings
-    with Viewer(StoredSource(path, capture, CpuEngine(), heard.append), "127.0.0.1", 0, heard.append) as viewer:
+    source = StoredSource(path, capture, CpuEngine(), heard.append)
+    with Viewer(source, "127.0.0.1", port, heard.append, Editing(**editing)) as viewer:
         yield viewer
-    assert warnings is not None or heard == []
+    if warnings is None and heard:
+        pytest.fail(str(heard))
 
 
 def decoded(content):
@@ -38,83 +38,66 @@ def difference(first, second):
     return np.abs(first.astype(float) - second).mean()
 
 
+def eye_of(camera, origin=(0, 0, 0), **changes):
+    """A camera as a tab describes it."""
+    return {
+        "position": (camera.position + origin).tolist(),
+        "ahead": camera.viewmat[2, :3].tolist(),
+        "up": (-camera.viewmat[1, :3]).tolist(),
+        "fov": float(np.degrees(2 * np.arctan(camera.height / camera.fy / 2))),
+        "width": camera.width,
+        "height": camera.height,
+    } | changes
+
+
 class Visitor:
-    def __init__(self, url, width=96, height=64, graphics="software"):
-        self._url, self._size, self._graphics = url, (width, height), graphics
-        self.controls, self.messages = {}, []
+    def __init__(self, url, tab="first"):
+        self.socket, self.state, self._tab = connect(url.replace("http", "ws"), max_size=None, proxy=None), {}, tab
 
     def __enter__(self):
-        self._socket = connect(self._url.replace("http", "ws"), subprotocols=PROTOCOL, max_size=None, proxy=None)
-        self._reader = threading.Thread(target=self._read)
-        self._reader.start()
-        self.look_from((3.0, 3.0, 3.0))
-        self._channel = self.wait_for('data-commands="([^"]+)"')[1]
-        self.command(f"graphics:{self._graphics}")
+        self.socket = self.socket.__enter__()
+        self.call("hello", tab=self._tab)
         return self
 
     def __exit__(self, *_):
-        self._socket.close()
-        self._reader.join()
+        self.socket.close()
 
-    def send(self, kind, **fields):
-        self._socket.send(msgspec.msgpack.encode({"type": kind, **fields}))
+    def call(self, call, **fields):
+        self.socket.send(json.dumps({"call": call, **fields}))
+        return self.answer()
 
-    def look_from(self, position, size=None):
-        width, height = size or self._size
-        lens = {"fov": 1.0, "near": 0.01, "far": 1000.0, "image_width": width, "image_height": height}
-        aim = {"wxyz": (0.5**0.5, -(0.5**0.5), 0.0, 0.0), "look_at": (0.0, 0.0, 0.0), "up_direction": (0.0, 0.0, 1.0)}
-        self.send("ViewerCameraMessage", position=position, **lens, **aim)
+    def answer(self):
+        while "state" in (header := self._receive(120)):
+            pass
+        if "error" in header:
+            raise RefusedError(header["error"])
+        return header["answer"] | {"payload": header["payload"]}
 
-    def command(self, words):
-        self.send("GuiUpdateMessage", uuid=self._channel, updates={"value": words})
+    def edit(self, gesture=None, **changes):
+        self.call("edit", changes=changes, gesture=gesture)
 
-    def set(self, label, value):
-        (uuid,) = (uuid for uuid, control in list(self.controls.items()) if control.get("label") == label)
-        self.send("GuiUpdateMessage", uuid=uuid, updates={"value": value})
+    def picture(self, camera, **fields):
+        return decoded(self.call("draw", eye=eye_of(camera), lossless=True, **fields)["payload"])
 
-    @property
-    def html(self):
-        return "".join(control.get("content", "") for control in list(self.controls.values()))
-
-    def wait_for(self, pattern):
-        found = []
-        wait_until(lambda: found.append(re.search(pattern, self.html)) or found[-1])
-        return found[-1]
-
-    def received(self, kind):
-        return [message for message in self.messages if message["type"] == kind]
-
-    def picture(self, wanted=lambda height, width: True):
-        """Waits until the newest picture has a size that is `wanted`."""
-        found = []
-
+    def wait_for(self, holds):
         def arrived():
-            found[:] = [x["rgb_data"] for x in self.received("BackgroundImageMessage") if x["rgb_data"]][-1:]
-            return found and wanted(*Image.open(io.BytesIO(found[0])).size[::-1])
+            with suppress(TimeoutError):
+                self._receive(0.05)
+            return holds(self.state)
 
         wait_until(arrived)
-        return decoded(found[0])
 
-    def download(self, command):
-        """The file's name and content."""
-        before = len(self.received("FileTransferStartDownload"))
-        self.command(command)
-        wait_until(lambda: len(self.received("FileTransferStartDownload")) > before)
-        start = self.received("FileTransferStartDownload")[before]
+    def wait_for_step(self, step):
+        self.wait_for(lambda state: state["model"] and state["model"]["step"] == step)
 
-        def parts():
-            return [x for x in self.received("FileTransferPart") if x["transfer_uuid"] == start["transfer_uuid"]]
+    def rank(self):
+        while self.call("rank")["more"]:
+            pass
+        return self.state["scores"]
 
-        wait_until(lambda: len(parts()) == start["part_count"])
-        return start["filename"], b"".join(part["content"] for part in parts())
-
-    def _read(self):
-        with suppress(ConnectionClosed):
-            for frame in self._socket:
-                packed = frame[16 : 16 + int.from_bytes(frame[8:16], "little")]
-                for message in msgspec.msgpack.decode(zstandard.decompress(packed))["messages"]:
-                    if message["type"] == "GuiUpdateMessage":
-                        self.controls[message["uuid"]].update(message["updates"])
-                    elif message["type"].startswith("Gui") and "props" in message:
-                        self.controls[message["uuid"]] = dict(message["props"])
-                    self.messages.append(message)
+    def _receive(self, seconds):
+        message = self.socket.recv(seconds)
+        end = 4 + int.from_bytes(message[:4], "little")
+        header = json.loads(message[4:end])
+        self.state |= header.get("state", {})
+        return header | {"payload": message[end:]}
