@@ -46,7 +46,7 @@ def test_export_mesh_and_render_hold_what_was_on_screen(page, tmp_path, capfd):
             type_in(page, label, text)
         settle(page)
         top = middle_of(page.locator("[data-face=top]"))
-        drag(page, top, top + (0, 15))
+        drag(page, top, np.add(top, (0, 15)))
         open_tab(page, "Erase")
         drag(page, *(pixel_of(page, FLOATER) + corner for corner in [(-25, -25), (25, -25), (25, 25), (-25, 25)]))
         page.get_by_text("Erased 100.").wait_for()
