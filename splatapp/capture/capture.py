@@ -39,6 +39,7 @@ class Capture:
     skipped: tuple[Skipped, ...] = ()
     kind: str = "colmap"  # a pose format's name, or "photos" or "video" where the poses come from SfM
     poses: Path | None = None  # the file or folder that holds the poses
+    in_metres: bool = False  # whether the poses are known to be
 
 
 def open_capture(
@@ -72,6 +73,7 @@ def open_capture(
             skipped=(*(Skipped(name, "the photo is missing") for name in photos.missing), *posed.skipped),
             kind=kind,
             poses=poses,
+            in_metres=posed.in_metres,
         )
 
 

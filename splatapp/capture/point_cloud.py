@@ -74,7 +74,7 @@ def read_ply_cloud(path: Path, warn: Warn) -> Cloud:
 
 
 def _read_las(path: Path, warn: Warn) -> Cloud:
-    import laspy  # type: ignore[import-untyped]
+    import laspy
 
     blocks, count = [], 0
     try:

@@ -20,6 +20,7 @@ class PosedCapture:
     skipped: tuple[Skipped, ...] = ()  # photos that are there but unused; `photos` lists the missing ones
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    in_metres: bool = False  # whether the poses are known to be
 
 
 def with_photos(reconstruction: Reconstruction, folder: Path, config: Config) -> PosedCapture:

@@ -8,12 +8,14 @@ from typing import Annotated
 
 import typer
 
+from splatapp.cli.align import align
 from splatapp.cli.common.flags import StrictCommand
 from splatapp.cli.compare import compare
 from splatapp.cli.doctor import doctor
 from splatapp.cli.evaluate import evaluate
 from splatapp.cli.export import export
 from splatapp.cli.inspect import inspect
+from splatapp.cli.map import make_map
 from splatapp.cli.mesh import mesh
 from splatapp.cli.prepare import prepare
 from splatapp.cli.render import render
@@ -26,8 +28,22 @@ from splatapp.parallel.environment import STORE_VARIABLE
 from splatapp.parallel.launch import PEER_LOST_STATUS
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (train, prepare, view, inspect, export, render, mesh, evaluate, sweep, compare, doctor):
-    app.command("eval" if _command is evaluate else None, cls=StrictCommand)(_command)
+for _command in (
+    train,
+    prepare,
+    view,
+    inspect,
+    align,
+    export,
+    render,
+    mesh,
+    make_map,
+    evaluate,
+    sweep,
+    compare,
+    doctor,
+):
+    app.command({"evaluate": "eval", "make_map": "map"}.get(_command.__name__), cls=StrictCommand)(_command)
 
 
 def _print_version(wanted: bool) -> None:

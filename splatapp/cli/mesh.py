@@ -100,8 +100,13 @@ def mesh(
                 pictures = photos_of(renderer, photos[0], whole, photos[1]) if photos else renders_of(renderer)
                 result = textured(result, pictures, texture_size or _TEXTURE_SIDE, bars)
         write_mesh(out, stood_upright(result, model) if upright or model.placement else result)
+    voxel = (
+        f"{built.voxel * model.placement.scale:.3g} m"
+        if opened.edits.metres_per_unit and model.placement
+        else f"{built.voxel:.3g}"
+    )
     size = size_in_words(out.stat().st_size)
-    say(f"Wrote {out}: {len(built.mesh.triangles):,} triangles from voxels of {built.voxel:.3g}, {size}")
+    say(f"Wrote {out}: {len(built.mesh.triangles):,} triangles from voxels of {voxel}, {size}")
     if result.texture is not None:
         beside = f", in {companions(out)[1].name}" if out.suffix.lower() == ".obj" else ""
         say(
@@ -117,18 +122,10 @@ def _capture_of(source: Path, moved: Path | None) -> "tuple[Capture, bool] | Non
 
     If they are gone and the user has not said where to, the model's own renders must do.
     """
-    from splatapp.runs.load import run_of
-    from splatapp.runs.subject_masks import open_run_capture
+    from splatapp.runs.captures import capture_of
 
     try:
-        if not (source.is_dir() and (run := run_of(source))):
-            raise InputError(f"{source}: this is not in a run, so it does not say where its photos were taken.")
-        config, fingerprint = run.read_config(), run.capture_fingerprint()
-        if not ((path := moved or config.capture) and path.exists()):
-            raise InputError(f"{path}: the capture is not there. If it has moved, name it with --capture.")
-        capture = open_run_capture(run, path, config)
-        if capture.fingerprint != fingerprint:
-            raise InputError(f"{path}: not the capture that this run was trained on. Name that one with --capture.")
+        capture, config = capture_of(source, moved)
     except InputError as error:
         if moved:
             raise

@@ -30,7 +30,7 @@ class Placement:
 
     zero: Vector  # becomes the origin
     ahead: Vector  # a level unit vector, which becomes +z
-    scale: float = 1.0
+    scale: float = 1.0  # metres in a unit, if that is known
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

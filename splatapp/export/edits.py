@@ -12,7 +12,7 @@ from torch import Tensor
 from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
 from splatapp.core.framing import FILE_UP
-from splatapp.core.model import Model, Vector, or_sky, selected
+from splatapp.core.model import Model, Vector, as_vector, or_sky, selected
 from splatapp.core.params import sh_count
 from splatapp.export.regions import Crop, region_of
 from splatapp.render.cpu.engine import CpuEngine
@@ -111,8 +111,12 @@ def placed_rotation(model: Model) -> np.ndarray:  # [3, 3]
 
 
 def with_up(model: Model, up: Vector | None) -> Model:
-    """An up direction that the user states replaces any levelling."""
-    return model if up is None else replace(model, up=up, placement=None)
+    """An up direction that the user states replaces any levelling, but not a scale."""
+    if up is None:
+        return model
+    if (placement := model.placement) is None or placement.scale == 1:
+        return replace(model, up=up, placement=None)
+    return replace(model, up=up, placement=replace(placement, ahead=as_vector(upright_rotation(up)[2])))
 
 
 def upright_rotation(up: Vector | None) -> np.ndarray:  # [3, 3]

@@ -1,4 +1,4 @@
-"""edits.json: what the user has levelled, cropped, filtered and erased, and a camera path.
+"""edits.json: what the user has aligned, cropped, filtered and erased, and a camera path.
 
 All is geometry in the capture's coordinates, so it holds for any checkpoint of the run, and after training it again.
 """
@@ -60,6 +60,14 @@ class Alignment(Upright):
     zero: Point  # on the floor. Exports have their origin here.
 
 
+class Place(Alignment):
+    """Where `zero` is on Earth. `ahead` is north."""
+
+    longitude: Annotated[float, Field(ge=-360, le=360)]
+    latitude: Annotated[float, Field(ge=-90, le=90)]
+    height: Annotated[float, Field(gt=-1e5, lt=1e6)] | None = None  # metres, in the datum of what it was aligned by
+
+
 class CropShape(Upright):
     shape: Literal["box", "sphere", "cylinder"] = "box"
     centre: Point
@@ -94,6 +102,8 @@ class Edits(Record):
     version: Literal[1] = 1
     file_digest: str | None = None  # of the splat file that they are kept beside
     alignment: Alignment | None = None
+    metres_per_unit: Annotated[float, Field(gt=1e-12, lt=1e12)] | None = None
+    place: Place | None = None
     crop: CropShape | None = None
     min_opacity: Annotated[float, Field(ge=0, le=1)] = 0.0
     min_views: Annotated[int, Field(ge=0, le=10**6)] = 0
@@ -107,7 +117,8 @@ class Edits(Record):
         """What they do to the model, which leaves out the camera path."""
         count = len(self.erasures)
         phrases = [
-            (self.alignment, "levelled"),
+            (self.alignment or self.place, "levelled"),
+            (self.metres_per_unit, "in metres"),
             (self.crop, f"cropped to a {self.crop and self.crop.shape}"),
             (count, f"{count} erased region{'s' * (count > 1)}"),
             (self.min_opacity, f"opacity of {self.min_opacity:g} or more"),

@@ -65,6 +65,7 @@ class Metrics(OtherScores):
     device: str
     ranks: int
     origin: list[float] = [0.0, 0.0, 0.0]
+    in_metres: bool = False
     hardware: dict[str, Any] = {}
     versions: dict[str, Any] = {}
     masked_shares: dict[str, float] = {}

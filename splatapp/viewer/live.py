@@ -37,7 +37,7 @@ class LiveSource(Source):
     """
 
     def __init__(self, run: Path, flags: ControlFlags, warn: Warn) -> None:
-        super().__init__(run.resolve().name, RunFolder(run), CpuEngine(), warn)
+        super().__init__(run, RunFolder(run), CpuEngine(), warn)
         self._flags = flags
         self._step = self._gaussians = 0
         self._progress: float | None = None

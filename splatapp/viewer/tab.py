@@ -9,11 +9,13 @@ import numpy as np
 
 from splatapp.core.errors import InputError
 from splatapp.core.model import selected
+from splatapp.export import picking
 from splatapp.export.paths.keyframes import through_keyframes
 from splatapp.export.saved.erasing import reaching_nearest
 from splatapp.export.saved.opening import aligned
 from splatapp.runs.edits import MOST_ERASURES
-from splatapp.viewer.display import picking, pictures
+from splatapp.runs.units import known_units
+from splatapp.viewer.display import pictures
 from splatapp.viewer.display.downloads import download_stem, splat_download
 from splatapp.viewer.display.layout import layout
 from splatapp.viewer.display.packing import SPLATS_PER_MESSAGE, packed
@@ -26,6 +28,8 @@ from splatapp.viewer.sources.ranking import PhotoRanking
 from splatapp.viewer.sources.source import Snapshot, Source
 
 Answer = tuple[dict[str, Any], bytes]
+# A visitor is not told where on Earth the scene is.
+_UNTOLD: Any = {"erasures": True, "version": True, "file_digest": True, "place": {"longitude", "latitude", "height"}}
 _PROCESS = secrets.token_hex(4)  # A tab outlives a viewer, and must not take the next one's keys for those it has.
 
 
@@ -81,7 +85,7 @@ class Tab:
         whole = (source.newest or shown.snapshot).model  # An earlier step has no cameras of its own.
         match call:
             case calls.Plain(call="layout"):
-                return layout(whole), b""
+                return layout(whole) | {"in_metres": known_units(source.path, whole) is not None}, b""
             case calls.Draw():
                 return {}, pictures.picture(shown.snapshot, shown.seen(edits, call.eye), call)
             case calls.Splats():
@@ -151,7 +155,7 @@ class Tab:
     def _edit_state(self, store: EditStore) -> dict[str, Any]:
         edits = store.edits
         return {
-            "edits": edits.model_dump(exclude={"erasures", "version", "file_digest"}),
+            "edits": edits.model_dump(exclude=_UNTOLD),
             "erasures": len(edits.erasures),
             "revision": f"{_PROCESS}-{store.revision}",
             "kept": self._shown.count(edits) if self._shown else 0,

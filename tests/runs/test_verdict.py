@@ -5,13 +5,14 @@ import shutil
 import numpy as np
 import pytest
 
-from splatapp.capture.capture import open_capture
+from data.still_life.cameras import orbit
+from data.still_life.colmap import write_model
 from splatapp.config.options import Config
 from splatapp.core.sides import missing_side
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.verdict import judge
 from tests.export.models import looking_at, ring, run_splat
-from tests.support import BRIEF, ROOT, SAMPLE, train
+from tests.support import ROOT, SAMPLE
 
 FINISHED = RunFolder(ROOT / "tests" / "fixtures" / "run-v1-finished")
 
@@ -47,13 +48,11 @@ def test_each_grade_says_what_to_do_next(psnr, ssim, half, grade, advice):
 
 
 def test_the_report_and_inspect_name_the_side_that_a_part_of_a_circle_misses(tmp_path, capfd):
-    capture = shutil.copytree(SAMPLE, tmp_path / "capture")
-    for view in open_capture(SAMPLE, Config()).views:
-        if not 0 <= np.degrees(np.arctan2(*view.camera.position[1::-1])) <= 150:
-            (capture / "images" / view.name).unlink()
-    train(run := tmp_path / "run", capture=capture, **BRIEF)
+    capture, views = tmp_path / "capture", orbit()[:21]  # 150 degrees
+    shutil.copytree(SAMPLE / "images", capture / "images")
+    write_model(capture / "sparse" / "0", views, [])
+    run_splat(capfd, "train", capture, "--out", run := tmp_path / "run", "--steps", 4, "--downscale", 16)
     for path in (capture, run):
         assert "For the missing side, stand where" in " ".join(run_splat(capfd, "inspect", path)[1].split())
-    assert run_splat(capfd, "report", run)[0] == 0
     page = (run / "report.html").read_text()
     assert all(part in page for part in ("For the missing side", 'class="missing"', "Worst: ", "<image href="))

@@ -15,11 +15,11 @@ from splatapp.capture.capture import open_capture
 from splatapp.capture.images.loader import load_photos
 from splatapp.config.subject import parse_subject
 from splatapp.core.errors import InputError
+from splatapp.core.standing import central_cluster, find_support, standing_clear
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.load import open_model
 from splatapp.runs.subject_masks import open_run_capture
 from splatapp.train.isolate.choice import chosen_prompt
-from splatapp.train.isolate.finding import central_cluster, find_support, standing_clear
 from splatapp.train.isolate.outlines import agreement
 from splatapp.train.isolate.segmenter import Segmenter
 from splatapp.train.setup import isolation

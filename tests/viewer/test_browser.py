@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from splatapp.core.camera import unproject
 from splatapp.core.control import ControlFlags
 from splatapp.formats.snapshots import list_snapshots, read_snapshot
 from splatapp.formats.splat_files import read_splat_file, write_splat_file
@@ -17,13 +18,13 @@ from splatapp.viewer.live import LiveViewer
 from tests.browser import browser_page
 from tests.export.models import UTM, random_model
 from tests.support import SAMPLE, train, wait_until
-from tests.viewer.page import SAME, camera_of, downloaded, drag, open_tab, pixel_of, press, rendered, settle, stage
+from tests.viewer.page import SAME, camera_of, downloaded, drag, open_tab, press, rendered, settle, stage
 from tests.viewer.visitor import decoded, difference, viewing
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with browser_page(800, 520) as page:
+    with browser_page(832, 520) as page:
         yield page
 
 
@@ -57,9 +58,9 @@ def test_the_camera_moves_focuses_and_outlasts_a_reload(visit, run):
         opening = camera_of(page)
         drag(page, (100, 300), (180, 300))
         assert np.linalg.norm(camera_of(page).position - opening.position) > 0.5
-        pixel = pixel_of(page, floor := (0.9, -0.9, 0.0))
-        page.mouse.dblclick(*pixel)
-        wait_until(lambda: np.abs(pixel_of(page, floor) - (228, 260)).max() < 10, 30)
+        (ray,) = unproject(turned := camera_of(page), np.array([(300, 330)]), np.ones(1)) - turned.position
+        page.mouse.dblclick(300, 330)
+        wait_until(lambda: camera_of(page).viewmat[2, :3] @ ray > 0.9999 * np.linalg.norm(ray))
         open_tab(page, "Erase")
         moved = camera_of(page)
         page.reload()

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from splatapp.core.model import selected
+from splatapp.export.picking import floor_at, surface_point
 from splatapp.formats.splat_files import SUFFIXES, write_splat_file
 from splatapp.runs.edits import Edits, EditsFile
-from splatapp.viewer.display.picking import floor_at, surface_point
 from splatapp.viewer.server import access
 from tests.export.models import UTM, ball, looking_at, renderer_of, run_splat, sheet
 from tests.support import contents

@@ -24,7 +24,7 @@ FLOATER = 1.6 * NORMAL + (1.3, 0.2, -1.0)
 
 @pytest.fixture(scope="module")
 def page():
-    with browser_page(984, 480) as page:
+    with browser_page(1016, 480) as page:
         yield page
 
 
@@ -47,6 +47,9 @@ def test_export_mesh_and_render_hold_what_was_on_screen(page, tmp_path, capfd):
         settle(page)
         top = middle_of(page.locator("[data-face=top]"))
         drag(page, top, np.add(top, (0, 15)))
+        page.mouse.move(50, 300)
+        for _ in range(2):
+            page.mouse.wheel(0, -400)
         open_tab(page, "Erase")
         drag(page, *(pixel_of(page, FLOATER) + corner for corner in [(-25, -25), (25, -25), (25, 25), (-25, 25)]))
         page.get_by_text("Erased 100.").wait_for()
@@ -80,7 +83,7 @@ def test_export_mesh_and_render_hold_what_was_on_screen(page, tmp_path, capfd):
     vertices = np.asarray(import_open3d().io.read_triangle_mesh(str(tmp_path / "mesh.ply")).vertices)
     splats = exported.gaussians.means.numpy() * (-1, -1, 1)  # a mesh has +y up
     for ours, theirs in ((vertices[::20], splats), (splats[heights > 0.6], vertices)):
-        assert max(np.linalg.norm(theirs - point, axis=1).min() for point in ours) < 0.15
+        assert max(np.linalg.norm(theirs - point, axis=1).min() for point in ours) < 0.25  # the floor's are 0.16 apart
 
 
 def with_view(model, camera):
@@ -132,4 +135,4 @@ def test_on_a_phone_every_control_fits_and_the_handles_stay_in_sight(page, copy)
             rights = page.locator("aside :visible").evaluate_all("all => all.map(x => x.getBoundingClientRect().right)")
             assert max(rights) <= 360 and page.locator("#stage").bounding_box()["height"] > 350
         page.goto("about:blank")
-    page.set_viewport_size({"width": 984, "height": 480})
+    page.set_viewport_size({"width": 1016, "height": 480})

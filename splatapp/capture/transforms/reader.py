@@ -69,7 +69,15 @@ def read_transforms_capture(root: Path, file: Path, config: Config) -> PosedCapt
         test_names=frozenset(name for name in photos.found if frames[name].split == scored),
         skipped=tuple(Skipped(name, reasons[split]) for name, split in sorted(unused.items())),
         warnings=(*warnings, *(() if config.masks == "off" else mask_warnings)),
+        in_metres=_is_from_a_phone(every_frame[0]),
     )
+
+
+def _is_from_a_phone(frame: Frame) -> bool:
+    """By what Polycam's converter and NeRFCapture write. A lens's distortion shows that photogrammetry made them."""
+    keys, top = frame.values.keys() | frame.top_level.keys(), frame.top_level
+    tracked = "fl_x" in frame.values and (top.get("orientation_override") == "none" or "integer_depth_scale" in top)
+    return tracked and not keys & {"k1", "colmap_im_id", "applied_transform", "applied_scale"}
 
 
 TRANSFORMS = PoseFormat(

@@ -18,6 +18,7 @@ from splatapp.core.errors import InputError, SplatError, is_out_of_memory
 if TYPE_CHECKING:
     from splatapp.core.model import Model
     from splatapp.export.saved.opening import Edited
+    from splatapp.render.engine import Engine
     from splatapp.render.renderer import Renderer
 
 
@@ -82,14 +83,21 @@ def open_source(source: Path, out: Path, up: str | None, no_edits: bool) -> "Edi
 
 @contextmanager
 def opened_renderer(model: "Model", device: Device, threads: int | None, memory_advice: str) -> Iterator["Renderer"]:
-    from splatapp.render.choose import choose_engine
     from splatapp.render.renderer import Renderer
+
+    with opened_engine(device, threads, memory_advice) as engine:
+        yield Renderer(model, engine)
+
+
+@contextmanager
+def opened_engine(device: Device, threads: int | None, memory_advice: str) -> Iterator["Engine"]:
+    from splatapp.render.choose import choose_engine
     from splatapp.simd.jit import on_first_compile
     from splatapp.simd.threads import using_threads
 
     with using_threads(threads), on_first_compile(lambda text: typer.echo(text, err=True)):
         try:
-            yield Renderer(model, choose_engine(device.value, warn))
+            yield choose_engine(device.value, warn)
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise

@@ -25,11 +25,11 @@ def reaching_nearest(erasure: Erasure, model: Model, shown: np.ndarray) -> Erasu
     focal = np.linalg.norm(np.cross(*np.array(erasure.projection)[1:, :3]))
     footprints = 2 * np.pi * g.log_scales[rows].topk(2).values.sum(1).exp().numpy() * (focal / depths[rows]) ** 2
     covers = g.logit_opacities[rows].sigmoid().numpy() * footprints.clip(max=area)
-    logs = np.log(depths[rows])
+    logs = np.log(depths[rows] - erasure.near)  # A top view's camera is far behind where it seems to be.
     bins = np.append(np.bincount(((logs - logs.min()) / _BIN).astype(int), covers), [0, 0])
     before = bins.cumsum()[:-2]
     ends = (before >= min(_NOTICEABLE * area, 0.5 * before[-1])) & (bins[1:-1] + bins[2:] <= _GAP * before)
-    return erasure.model_copy(update={"far": float(np.exp(logs.min() + (ends.argmax() + 2) * _BIN))})
+    return erasure.model_copy(update={"far": erasure.near + float(np.exp(logs.min() + (ends.argmax() + 2) * _BIN))})
 
 
 def _under(erasure: Erasure, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:  # [N, 3] -> [N], [N]

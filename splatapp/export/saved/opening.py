@@ -8,6 +8,7 @@ import numpy as np
 from splatapp.core.errors import InputError
 from splatapp.core.model import Model, Placement, as_vector, selected
 from splatapp.core.progress import Warn
+from splatapp.export.saved.levelling import rough_alignment
 from splatapp.export.saved.selector import Selector
 from splatapp.runs.edits import CropShape, Edits, EditsFile
 from splatapp.runs.load import open_model
@@ -42,6 +43,8 @@ def open_edited(source: Path, warn: Warn, *, use_edits: bool = True) -> Edited:
 
 
 def aligned(model: Model, edits: Edits) -> Model:
-    if (alignment := edits.alignment) is None:
+    if not (edits.alignment or edits.place or edits.metres_per_unit):
         return model
-    return replace(model, up=alignment.up, placement=Placement(alignment.zero, as_vector(alignment.axes()[1])))
+    alignment = edits.alignment or edits.place or rough_alignment(model)
+    placement = Placement(alignment.zero, as_vector(alignment.axes()[1]), edits.metres_per_unit or 1.0)
+    return replace(model, up=alignment.up, placement=placement)

@@ -1,20 +1,16 @@
 """Turns the user's choice of subject, or the lack of one, into a first cloud of points on it."""
 
 from collections.abc import Callable
-from pathlib import PurePosixPath
 
 import numpy as np
 
 from splatapp.capture.capture import Capture
-from splatapp.capture.images.decode import read_header
-from splatapp.capture.images.listing import some_of
-from splatapp.capture.images.orientation import oriented_box, oriented_size, stored_box
-from splatapp.capture.undistort import ray_through
+from splatapp.capture.marks import PhotoNames, rays_through
 from splatapp.config.subject import Choice
 from splatapp.core.camera import locate, spread_over
 from splatapp.core.errors import InputError
 from splatapp.core.framing import around_focus
-from splatapp.train.isolate.finding import Support, central_cluster, find_support, standing_clear
+from splatapp.core.standing import Support, central_cluster, find_support, standing_clear
 from splatapp.train.isolate.segmenter import Prompt
 from splatapp.train.scene import Scene
 
@@ -26,21 +22,9 @@ HOW_TO_CHOOSE = "Say which thing is meant, with a pixel on it: --subject PHOTO:X
 
 def chosen_prompt(choice: Choice, capture: Capture) -> tuple[int, Prompt]:
     """The view that the choice names, and the choice in its undistorted photo."""
-    names = [view.name for view in capture.views]
-    name = str(choice.photo).replace("\\", "/")
-    found = [x for x in names if x == name] or [x for x in names if PurePosixPath(x).stem == PurePosixPath(name).stem]
-    if len(found) != 1:
-        cause = "several photos have" if found else "no posed photo has"
-        raise InputError(f"subject: {cause} the name {name!r}. Give one such as {some_of(found or names)}.")
-    view, pixels = capture.views[number := names.index(found[0])], np.reshape(choice.numbers, (-1, 2))
-    # The user reads the pixel off the photo as its EXIF turns it, and the poses may be of the photo as it is stored.
-    header = read_header(view.path)
-    width, height = oriented_size(header.size, header.orientation)
-    if (pixels < 0).any() or (pixels > (width, height)).any():
-        raise InputError(f"subject: that is outside {view.name}, which is {width}x{height}.")
-    stored = stored_box((*pixels[0], *pixels[-1]), header.size, header.orientation)
-    pixels = np.reshape(oriented_box(stored, header.size, view.orientation), (2, 2))[: len(pixels)]
-    k, rays = view.camera, np.array([ray_through(view.lens, pixel) for pixel in pixels])
+    names = PhotoNames(view.name for view in capture.views)
+    view = capture.views[number := names.names.index(names.only("subject", str(choice.photo)))]
+    k, rays = view.camera, rays_through("subject", view, np.reshape(choice.numbers, (-1, 2)))
     places = ((rays * (k.fx, k.fy) + (k.cx, k.cy)) / (k.width, k.height)).clip(0, 1)
     return number, Prompt(places) if len(places) == 1 else Prompt(places[:0], places)
 

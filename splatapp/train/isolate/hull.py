@@ -9,7 +9,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from splatapp.core.camera import Camera, locate, thumbnail_camera
-from splatapp.train.isolate.finding import Support
+from splatapp.core.standing import Support
 
 _VOXELS, _MARGIN = 700_000, 0.3  # the margin is a share of the longest side of what is known already
 _LEAST_INSIDE, _MOST_OUTSIDE = 0.4, 0.1  # shares of the views that face a voxel

@@ -44,6 +44,7 @@ def gather_metrics(
         device=runtime.engine.device_kind,
         ranks=group.size,
         origin=list(scene.coordinates.for_files().centre),
+        in_metres=scene.capture.in_metres,
         hardware=describe_host() | {"threads": thread_count(), "gpus": [name for name in gpu_names if name]},
         versions=library_versions(),
         views=views,

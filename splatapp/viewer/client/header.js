@@ -79,6 +79,7 @@ function showEdits(session) {
   const { saving, history, erasures } = state;
   const chips = [
     edits.alignment && ["Levelled", "level"],
+    edits.metres_per_unit && ["In metres", "measure"],
     edits.crop && ["Cropped", "crop"],
     erasures && [`${erasures} erased`, "erase"],
     edits.min_opacity && [`Opacity ≥ ${edits.min_opacity}`, "erase"],

@@ -9,6 +9,7 @@ import { cropPage } from "./pages/crop.js";
 import { erasePage } from "./pages/erase.js";
 import { exportPage } from "./pages/export.js";
 import { levelPage } from "./pages/level.js";
+import { measurePage } from "./pages/measure.js";
 import { pathPage } from "./pages/path.js";
 import { photosPage } from "./pages/photos.js";
 import { viewPage } from "./pages/view.js";
@@ -30,7 +31,7 @@ async function pick(call, [x, y]) {
 
 // A page has a `label`, its `parts` and `update()`. It may have `draw(pen)`, `grid`, `cursor()`, `keys`, `escape()`,
 // `leave()` and `offered()`, and what `listenToPointers` takes.
-const makers = { view: viewPage, level: levelPage, crop: cropPage, erase: erasePage, photos: photosPage, path: pathPage, export: exportPage };
+const makers = { view: viewPage, level: levelPage, crop: cropPage, erase: erasePage, measure: measurePage, photos: photosPage, path: pathPage, export: exportPage };
 const pages = Object.fromEntries(Object.entries(makers).map(([name, make]) => [name, make({ session, orbit, picture, pick })]));
 let open = null;
 
@@ -62,7 +63,7 @@ session.onchange(() => {
 const drawGizmo = gizmo(session, orbit);
 orbit.onmove = picture.wake;
 picture.overlay = (pen) => {
-  if (settings.grid || open?.grid) pen.grid(session.alignment, session.layout.centre, session.layout.radius);
+  if (settings.grid || open?.grid) pen.grid(session.alignment, session.layout.centre, session.layout.radius, session.metresPerUnit ?? 1);
   open?.draw?.(pen);
   drawGizmo(pen);
 };

@@ -15,6 +15,8 @@ const DEFAULTS = {
   tool: "lasso",
   reach: "nearest",
   brush: 24,
+  measure: "distance",
+  points: [],
   camera: null,
   title: null,
 };
@@ -46,7 +48,12 @@ export class Session {
   }
 
   get alignment() {
-    return this.edits.alignment ?? this.layout.alignment;
+    return this.edits.alignment ?? this.edits.place ?? this.layout.alignment;
+  }
+
+  /** Null until the scene has a scale. */
+  get metresPerUnit() {
+    return this.edits.metres_per_unit ?? (this.layout.in_metres ? 1 : null);
   }
 
   onchange(listener) {
@@ -106,7 +113,7 @@ export class Session {
     if (title !== this.settings.title) {
       // Another scene is now served at this address, and what was meant for the last one must not reach it.
       if (this.settings.title !== null) this.pending.length = 0;
-      Object.assign(this.settings, { title, camera: null, photo: null, step: null });
+      Object.assign(this.settings, { title, camera: null, photo: null, step: null, points: [] });
     }
     if (steps.includes(this.settings.step)) await this.link.call("show", { step: this.settings.step });
     this.ready = true;

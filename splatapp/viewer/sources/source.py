@@ -46,8 +46,9 @@ class TrainingStatus:
 class Source:
     """The base of stored and live sources. Only `set_paused` may be called from outside the viewer's thread."""
 
-    def __init__(self, title: str, run: RunFolder | None, engine: Engine, warn: Warn) -> None:
-        self.title, self.run, self.engine, self.warn = title, run, engine, warn
+    def __init__(self, path: Path, run: RunFolder | None, engine: Engine, warn: Warn) -> None:
+        self.path, self.run, self.engine, self.warn = path, run, engine, warn
+        self.title = (run.path if run else path).resolve().name
         self.newest: Snapshot | None = None
         self.earlier: dict[int, Path] = {}  # by step, oldest first
         self.curve: list[CurvePoint] = []

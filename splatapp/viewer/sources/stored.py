@@ -37,8 +37,7 @@ def _photos_key(manifest: Manifest) -> tuple[object, ...]:
 class StoredSource(Source):
     def __init__(self, path: Path, capture: Path | None, engine: Engine, warn: Warn) -> None:
         run, resolved = run_of(path), path.resolve()
-        title = resolved.name if run is None else run.path.name
-        super().__init__(title, run, engine, warn)
+        super().__init__(path, run, engine, warn)
         self.edits_file = EditsFile.of(path)
         self._capture, self._following = capture, run is not None and run.path == resolved
         self._manifest: Manifest | None = None  # from the last checkpoint that was read

@@ -43,10 +43,21 @@ export class Pen {
     context.fillText(label, pixel[0], pixel[1] + 4);
   }
 
-  /** The floor round `centre`, in squares of a round size, which it returns. */
-  grid(alignment, centre, radius) {
+  label(point, text) {
+    const [{ context }, pixel] = [this, this.eye.project(point)];
+    if (!pixel) return;
+    Object.assign(context, { font: "600 12px system-ui", textAlign: "center", fillStyle: "#17191de6" });
+    const width = context.measureText(text).width + 12;
+    context.beginPath();
+    context.roundRect(pixel[0] - width / 2, pixel[1] - 26, width, 20, 5);
+    context.fill();
+    Object.assign(context, { fillStyle: "#fff" }).fillText(text, pixel[0], pixel[1] - 12);
+  }
+
+  /** The floor round `centre`, in squares of a round number of metres. */
+  grid(alignment, centre, radius, metresPerUnit) {
     const [right, ahead] = axesOf(alignment);
-    const power = 10 ** Math.floor(Math.log10(radius / 3));
+    const power = 10 ** Math.floor(Math.log10((radius * metresPerUnit) / 3)) / metresPerUnit;
     const step = power * [5, 2, 1].find((factor) => factor * power <= radius / 2.999);
     const middle = [right, ahead].map((axis) => step * Math.round(dot(sub(centre, alignment.zero), axis) / step));
     const [origin, reach] = [along(alignment.zero, [right, ahead], middle), Math.ceil((2 * radius) / step)];
@@ -60,7 +71,6 @@ export class Pen {
     }
     rings.forEach((ring, i) => this.lines(ring, "#fff", { width: 0.75, opacity: [0.55, 0.35, 0.15][i] }));
     axesOf(alignment).forEach((axis, i) => this.lines([[alignment.zero, add(alignment.zero, axis, 2 * step)]], AXES[i]));
-    return step;
   }
 }
 

@@ -10,7 +10,7 @@ const FORMATS = {
 };
 const SHORTEST_SCREENSHOT = 1920; // pixels along the longer side
 const [LONGEST_SIDE, MOST_PIXELS] = [8192, 39_000_000];
-const NO_EDITS = { alignment: null, crop: null, min_opacity: 0, min_views: 0, remove_floaters: false, erasures: [] };
+const NO_EDITS = { alignment: null, metres_per_unit: null, place: null, crop: null, min_opacity: 0, min_views: 0, remove_floaters: false, erasures: [] };
 
 export function exportPage({ session, orbit, picture }) {
   const formats = select("Format", {}, () => {});

@@ -81,6 +81,7 @@ export function levelPage({ session, orbit, pick }) {
       reset.disabled = !alignment;
       nudges.forEach((control) => control.update());
       if (picking) help.textContent = "Click the floor, or a table top, in the picture.";
+      else if (session.edits.place) help.textContent = "The scene has a place on Earth, so levelling it also tilts its maps.";
       else if (alignment) help.textContent = `Levelled, ${tilt.toFixed(1)}° from the first guess. Exports stand on this grid.`;
       else help.textContent = "The grid is a first guess. Set the floor, and exports will stand on it.";
     },

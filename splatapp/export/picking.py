@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from splatapp.core.camera import Camera
+from splatapp.core.camera import Camera, unproject
 from splatapp.render.renderer import Renderer
+from splatapp.render.surfaces import median_depth
 
 _REACH = 6  # pixels; a click may just miss a thin thing
 _FLOOR_SIDE, _FLOOR_WINDOW = 200, 0.15  # pixels, and a share of that
@@ -61,8 +62,6 @@ def floor_at(
 def _surface(renderer: Renderer, shown: Tensor | None, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
     """The points [P, 3] that the camera sees, and their pixels [P, 2]."""
     frame, owners = renderer.draw_surface(camera, shown=shown)
-    assert frame.median is not None
     rows, columns = np.nonzero(owners.numpy() >= 0)
     pixels = np.column_stack([columns, rows]) + 0.5
-    rays = np.column_stack([(pixels - (camera.cx, camera.cy)) / (camera.fx, camera.fy), np.ones(len(rows))])
-    return camera.position + rays * frame.median[4].numpy()[rows, columns, None] @ camera.viewmat[:3, :3], pixels
+    return unproject(camera, pixels, median_depth(frame, camera).numpy()[rows, columns]), pixels

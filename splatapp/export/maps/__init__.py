@@ -1,0 +1,1 @@
+"""Orthophotos, height maps and point clouds, for `splat map`."""
