@@ -23,7 +23,7 @@ from tests.metres import truth
 
 
 def length_errors(marker: Marker, count: int) -> np.ndarray:  # [count, 2]
-    """Found over true length, less 1, between random pixels of two photos: as `--distance` and as the viewer find it."""
+    """Found over true length, less 1, between random pixels of two photos: by `--distance`, and by the viewer."""
     rng, errors = np.random.default_rng(0), []
     while len(errors) < count:
         clicks = [(truth.VIEWS[rng.integers(48)], rng.uniform((20, 20), (428, 316))) for _ in range(2)]
@@ -46,14 +46,9 @@ def main() -> None:
     print(f"GPS, the worst of 20: scale {max(scales):.2%}, level {max(tilts):.2f} degrees")
 
     marker = Marker(capture_of(run, None)[0], Renderer(model, engine))
-    errors = length_errors(marker, 120).reshape(20, 6, 2)
-    scale = errors[:, :1, :1]
-    others = np.abs((1 + errors[:, 1:]) / (1 + scale) - 1)
-    for name, part in (
-        ("its scale", np.abs(errors[..., 0])),
-        ("others", others[..., 0]),
-        ("others in the viewer", others[..., 1]),
-    ):
+    known, measured = length_errors(marker, 120).T
+    others = np.abs((1 + measured) / (1 + known[:, None]) - 1)[~np.eye(120, dtype=bool)]
+    for name, part in (("its scale", np.abs(known)), ("others, as the viewer measures them", others)):
         print(f"One distance, {name}: median {np.median(part):.2%}, and {np.mean(part < 0.01):.0%} within 1%")
 
     with tempfile.TemporaryDirectory() as scratch:

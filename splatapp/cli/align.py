@@ -83,14 +83,14 @@ def align(
             result = by_gps(opened.whole, places, str(geotags or source), kept if keep_level else None)
         elif distance:
             marker = Marker(capture_of(source, capture)[0], renderer)
-            result = lengths.by_distance(model, marker, distance[:2], distance[2], kept)
+            result = lengths.by_distance(opened, marker, distance[:2], distance[2])
         elif control_points:
             result = by_control_points(opened.whole, Marker(capture_of(source, capture)[0], renderer), control_points)
         elif height is not None:
-            result = lengths.by_height(model, height, kept, is_cropped=opened.edits.crop is not None)
+            result = lengths.by_height(opened, height)
         elif (units := known_units(source, model)) or chosen:
             system = crs if chosen else units and units.crs
-            result = lengths.by_own_units(model, None if system is None else parse_crs("--crs", system), kept)
+            result = lengths.by_own_units(opened, None if system is None else parse_crs("--crs", system))
         else:
             raise InputError(
                 f"{source}: nothing says what its unit is. Give --gps, --distance, --height or --control-points."

@@ -1,5 +1,6 @@
 """`splat map`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -45,7 +46,7 @@ def make_map(
     model, edits = opened.model, EditsFile.of(source).read()
     if edits.metres_per_unit is None and (units := known_units(source, model)):
         own = None if units.crs is None else parse_crs("the capture", units.crs)
-        edits = by_own_units(opened.whole, own, edits.alignment).applied_to(edits)
+        edits = by_own_units(replace(opened, edits=edits), own).applied_to(edits)
         say(f"The capture is in metres: {units.reason}.")
     if edits.metres_per_unit is None:
         raise InputError(f"{source}: a map needs a scale. Give it one with `splat align`.")

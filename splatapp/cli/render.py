@@ -107,7 +107,7 @@ def render(
     ):
         camera_path, lens = _camera_path(model, opened.edits, path, choices, sides), video_lens(model, *sides)
         cameras = camera_path.cameras(lens, max(1, round((camera_path.seconds if seconds is None else seconds) * fps)))
-        summary, codec = f"{len(cameras):,} frames of {lens.width}x{lens.height}", H264
+        summary, codec = f"{len(cameras):,} frame{'s' * (len(cameras) > 1)} of {lens.width}x{lens.height}", H264
         frames = draw_frames(renderer, cameras, bars, depth=depth, background=color)
         if as_video:
             codec = video.write_mp4(out, frames, lens.width, lens.height, fps)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from splatapp.cli.common.imports import heavy_imports
-from splatapp.cli.common.outputs import AllowEditsFlag, NoEditsFlag
+from splatapp.cli.common.outputs import AllowEditsFlag, NoEditsFlag, tidy_on_sigterm
 from splatapp.cli.common.terminal import say, warn
 from splatapp.core.errors import InputError
 from splatapp.viewer.server.access import DEFAULT_HOST, DEFAULT_PORT
@@ -44,7 +44,7 @@ def view(
     with using_threads(), on_first_compile(say):
         source = StoredSource(path, capture, choose_engine(device, warn), warn)
         editing = Editing(use_saved=not no_edits, allow_network=allow_edits)
-        with suppress(KeyboardInterrupt), Viewer(source, host, port, warn, editing) as viewer:
+        with suppress(KeyboardInterrupt), tidy_on_sigterm(), Viewer(source, host, port, warn, editing) as viewer:
             if note := viewer.edits_note():
                 say(note)
             say(f"Viewer at {viewer.url}   (Ctrl-C ends it)")

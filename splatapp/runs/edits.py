@@ -149,7 +149,7 @@ class EditsFile:
         return EditsFile(source.with_name(f"{source.name}.edits.json"), source)
 
     def read(self) -> Edits:
-        way_out = "Correct or delete it, or go without it: --no-edits"
+        way_out = "Correct it, or move it away to go without it."
         try:
             if self.path.stat().st_size > _MOST_BYTES:
                 raise InputError(f"{self.path}: this is over {_MOST_BYTES // 10**6} MB, so it is not edits. {way_out}")

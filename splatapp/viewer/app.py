@@ -72,6 +72,8 @@ class Viewer:
                 self._resuming.cancel()
         self._server.stop()
         self._worker.shutdown()
+        if self._trusting and self._file and self._store_of.cache_info().currsize and self._store("").unsaved:
+            self._warn_once("the last edits are not saved. A tab that stays open has them for the next `splat view`.")
 
     def _store(self, tab: str) -> EditStore:
         """Trusted tabs share their edits. Others each have their own, so that no visitor spoils another's view."""

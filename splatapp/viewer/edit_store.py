@@ -21,6 +21,8 @@ class EditStore:
         self.revision, self.problem = 0, ""  # `problem` says why the file could not be read or written.
         self.undone: list[Edits] = []
         self.earlier: deque[Edits] = deque(maxlen=_UNDO_STEPS)
+        self.done: deque[str] = deque(maxlen=_UNDO_STEPS)  # the names of the last calls
+        self.reloads = 0  # how often another program's file has replaced what was on screen
         self._gesture: str | None = None
         self._due: float | None = None
         self._seen: tuple[int, int] | None = None
@@ -91,6 +93,7 @@ class EditStore:
             self._take(self.edits)
         elif self.unsaved:
             self.earlier.append(self.edits)
+            self.reloads += 1
             self.edits, self._gesture, self._due, self.revision = self._stored, None, None, self.revision + 1
 
     def _stamp(self) -> tuple[int, int] | None:

@@ -1,6 +1,5 @@
 """One browser tab: the state that it is told, and the answers to its calls. All of it runs on the viewer's thread."""
 
-import secrets
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -30,7 +29,6 @@ from splatapp.viewer.sources.source import Snapshot, Source
 Answer = tuple[dict[str, Any], bytes]
 # A visitor is not told where on Earth the scene is.
 _UNTOLD: Any = {"erasures": True, "version": True, "file_digest": True, "place": {"longitude", "latitude", "height"}}
-_PROCESS = secrets.token_hex(4)  # A tab outlives a viewer, and must not take the next one's keys for those it has.
 
 
 class Tab:
@@ -57,6 +55,10 @@ class Tab:
             self.store = self._store_of(call.tab)
         if (store := self.store) is None:
             raise InputError("A tab says hello first.")
+        if isinstance(call, calls.Once) and call.once:
+            if call.once in store.done:
+                return {}, b""
+            store.done.append(call.once)
         match call:
             case calls.Hello():
                 pass
@@ -113,7 +115,7 @@ class Tab:
         """A part of the model. The first part decides which model, so that a slow link still gets a whole one."""
         sent = self._sent = shown if start == 0 or self._sent is None else self._sent
         model, rows = sent.model, sent.browser_rows
-        header = {"key": f"{_PROCESS}-{sent.key}", "count": len(rows), "origin": model.origin}
+        header = {"key": f"{self._source.token}-{sent.key}", "count": len(rows), "origin": model.origin}
         header |= {"degree": model.gaussians.sh_degree, "antialiased": model.antialiased}
         return header, packed(selected(model, rows[min(start, len(rows)) :][:SPLATS_PER_MESSAGE]))
 
@@ -128,7 +130,7 @@ class Tab:
         source, shown = self._source, self._current()
         step, earlier = shown.snapshot.step if shown else None, self._earlier and self._earlier.step
         model = shown and {
-            "key": f"{_PROCESS}-{shown.key}",
+            "key": f"{self._source.token}-{shown.key}",
             "count": len(shown.model.gaussians),
             "fits": len(shown.model.gaussians) <= MOST_IN_BROWSER,
             "step": step,
@@ -139,8 +141,10 @@ class Tab:
             "stem": download_stem(source.title, step),
         }
         return {
+            "process": source.token,
+            "identity": source.identity,
             "title": valid_unicode(source.title),
-            "scene": source.newest and f"{_PROCESS}-{source.generation}-{len(source.newest.model.views)}",
+            "scene": source.newest and f"{self._source.token}-{source.generation}-{len(source.newest.model.views)}",
             "model": model,
             "status": source.status and asdict(source.status),
             # Training deletes old steps, but the one being shown keeps its place.
@@ -157,7 +161,8 @@ class Tab:
         return {
             "edits": edits.model_dump(exclude=_UNTOLD),
             "erasures": len(edits.erasures),
-            "revision": f"{_PROCESS}-{store.revision}",
+            "reloads": store.reloads,
+            "revision": f"{self._source.token}-{store.revision}",
             "kept": self._shown.count(edits) if self._shown else 0,
             "history": {"undo": bool(store.earlier), "redo": bool(store.undone)},
             "saving": {

@@ -88,3 +88,10 @@ def test_a_video_that_is_not_h264_warns_of_quicktime(tmp_path, capfd):
     write_splat_file(path := tmp_path / "a.ply", ball(), pytest.fail)
     status, said, warned = run_splat(capfd, "render", path, tmp_path / "a.mp4", "--size", "65x49", "--seconds", 0.1)
     assert status == 0 and "VP9" in said and "QuickTime does not" in warned
+
+
+def test_a_sharp_turn_does_not_swing_a_long_leg_wide():
+    keyframes = [
+        {"position": (x, y, 0), "forward": (1, 0, 0), "fov": 50} for x, y in [(0, 0), (4, 0), (4, 0.5), (3.7, 0.7)]
+    ]
+    assert through_keyframes(ball(up=Z_UP), Edits(keyframes=keyframes)).positions[:, 1].min() > -0.1

@@ -75,11 +75,14 @@ def test_one_distance_gives_the_scale_and_stands_the_scene_on_its_table(run, cap
     assert abs(edits.alignment.zero[2]) < 0.02 and degrees_between(np.array(edits.alignment.up), UP) < 0.5
 
 
-@pytest.mark.parametrize("on_a_floor", [False, True])
-def test_an_object_of_known_height_stands_on_the_origin(tmp_path, capfd, on_a_floor):
+@pytest.mark.parametrize(("on_a_floor", "cropped"), [(False, False), (True, False), (True, True)])
+def test_an_object_of_known_height_stands_on_the_origin(tmp_path, capfd, on_a_floor, cropped):
     up = np.array([0.0, -1.0, 0.0])
     model = moved(sheet(up, 6, with_ball=True) if on_a_floor else ball(), (5, 2, 1))
     write_splat_file(path := tmp_path / "can.ply", model, pytest.fail)
+    if cropped:  # The floor goes, and a sliver of the ball with it.
+        crop = {"up": (0, -1, 0), "ahead": (0, 0, 1), "centre": (5, 0.98, 1), "size": (2, 2, 2)}
+        EditsFile.of(path).write(Edits(crop=crop))
     succeed(capfd, "align", path, "--height", 0.12)
     succeed(capfd, "export", path, tmp_path / "a.ply")
     means = read_splat_file(tmp_path / "a.ply", pytest.fail).gaussians.means[-1500:].numpy()
@@ -139,7 +142,8 @@ def test_bad_input_exits_2_with_the_cause_and_leaves_the_earlier_alignment(run, 
         "nothing says what its unit is": [],
         "none of the 48": ["--geotags", ROOT / "data" / "sample" / "images"],
         "No such file": ["--geotags", tmp_path / "absent.csv"],
-        "not lengths in": ["--crs", "EPSG:4326"],
+        "not lengths in WGS 84.": ["--crs", "EPSG:4326"],
+        "not lengths in WGS 84 / UTM": ["--crs", "EPSG:32617"],
     }
     for cause, flags in cases.items():
         status, _, warned = run_splat(capfd, "align", run, *flags)
@@ -224,7 +228,7 @@ def test_the_viewer_measures_on_the_surface_and_a_true_length_gives_metres(tmp_p
         page.locator("#measured dd").first.wait_for()
         return page.locator("#measured dd").first.inner_text().split()
 
-    with browser_page(1176, 600) as page, viewing(path) as viewer:
+    with browser_page(1176, 600) as page, viewing(path, warnings=[]) as viewer:
         page.goto(viewer.url)
         open_tab(page, "Measure")
         value, unit = measured("Distance", [(-1.5, -1, 0), (1.5, -1, 0)])
@@ -246,3 +250,13 @@ def test_the_walkthroughs_run(surveyed, tmp_path, monkeypatch, capfd, job):
     for command in commands:
         succeed(capfd, *shlex.split(f"{command} {smaller.get(command.split()[0], '')}"))
     assert len(commands) > 2 and EditsFile.of(tmp_path / "runs" / job).read().metres_per_unit
+
+
+@pytest.mark.parametrize(("crs", "unit"), [("EPSG:32617+6360", 0.3048), ("EPSG:3734+5703", 1), ("EPSG:3857", 1)])
+def test_heights_are_in_the_systems_own_unit_and_areas_are_on_the_ground(tmp_path, capfd, crs, unit):
+    write_splat_file(path := tmp_path / "a.ply", sheet(UP), pytest.fail)
+    EditsFile.of(path).write(Edits(metres_per_unit=10, place=FLAT | {"longitude": -83, "latitude": 41, "height": 200}))
+    said = succeed(capfd, "map", path, tmp_path / "map", "--crs", crs, "--resolution", 1)
+    assert 80**2 < float(re.search(r"Covers +([\d,]+)", said)[1].replace(",", "")) < 86**2
+    with rasterio.open(tmp_path / "map" / "dsm.tif") as dsm:
+        assert np.ma.median(dsm.read(1, masked=True)) == pytest.approx(200 / unit, abs=0.01)

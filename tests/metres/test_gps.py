@@ -64,10 +64,12 @@ def test_a_straight_walk_takes_its_level_from_the_cameras():
     model = replace(survey(places, (0, 1, 0)), up=tuple(UP))
     result = aligned(places, np.random.default_rng(0).normal(size=(40, 3)), model)
     assert result.metres_per_unit == pytest.approx(SCALE, rel=0.02) and result.place.up == pytest.approx(UP)
+    assert "nearly in a line" in result.warnings[0]
 
 
-def test_without_heights_it_says_so():
-    result = aligned(lanes(), 0, change=lambda rows: rows * (1, 1, np.nan))
+@pytest.mark.parametrize("stand_in", [np.nan, 0])
+def test_without_heights_it_says_so(stand_in):
+    result = aligned(lanes(), 0, change=lambda rows: rows * (1, 1, stand_in))
     assert result.place.height is None and "no heights" in result.warnings[0]
 
 
@@ -94,6 +96,12 @@ def test_each_form_of_geotag_file_gives_the_same_places(tmp_path):
         ("WGS84 UTM 19S", projected(points), "\t"),
         (UTM, np.column_stack([projected(points), np.zeros((2, 3))]), "  "),
         ("\ufeffSourceFile,GPSLatitude,GPSLongitude,GPSAltitude", places[:, [1, 0, 2]], ","),
+        ("# exported\n#Label,X/Longitude,Y/Latitude,Z/Altitude", places, ","),
+        (
+            "sep=;\nname;height;Latitude [deg];Longitude [deg];Altitude (ft)",
+            places[:, [0, 1, 0, 2]] / (1, 1, 1, 0.3048),
+            ";",
+        ),
         ("Label;Altitude (m);Lon;Lat", places[:, [2, 0, 1]], ";"),
     ]
     for header, rows, delimiter in forms:
@@ -108,7 +116,9 @@ def test_each_form_of_geotag_file_gives_the_same_places(tmp_path):
     ("text", "cause"),
     [
         ("EPSG:99999999\na.jpg 1 2 3", "line 1: .* not a known coordinate system"),
-        ("a.jpg 1 2 3\nb.jpg 1 2 3", "not a known coordinate system"),
+        ("a.jpg 1 2 3\nb.jpg 1 2 3", "needs a header"),
+        (f"{UTM}\na.jpg -70.6 -33.4 3", "look like degrees"),
+        ("name,lat,lon\na.jpg,33 deg 2,4 deg 5", "-n"),
         ("EPSG:4326\na.jpg 35.2 139.1 3", "line 2: .*swapped"),
         (f"{UTM}\na.jpg 6300000 350000 3", "swapped"),
         ("EPSG:4326\na.jpg 35,2 13,1 3", "with a point"),
@@ -127,3 +137,17 @@ def test_a_bad_geotag_file_names_its_fault(tmp_path, text, cause):
 def test_the_utm_zone_is_that_of_the_place():
     places = [(-83.3, 41.0), (-70.6, -33.4), (179.9, 1), (180, 1), (0, 88)]
     assert [utm_of(*place).to_epsg() for place in places] == [32617, 32719, 32660, 32601, 5041]
+
+
+def test_exiftools_signs_are_followed_and_rows_without_a_fix_are_skipped(tmp_path):
+    header = "SourceFile,GPSLatitude,GPSLatitudeRef,GPSLongitude,GPSLongitudeRef,GPSAltitude,GPSAltitudeRef"
+    (path := tmp_path / "a.csv").write_text(f"{header}\na.jpg,33.4,S,70.6,West,5,1\nb.jpg,,,,,,\nc.jpg,0,N,0,E,0,0")
+    found = read_geotags(path, PhotoNames(["a.jpg", "b.jpg", "c.jpg"]))
+    assert {name: place.tolist() for name, place in found.items()} == {"a.jpg": [-70.6, -33.4, -5]}
+
+
+def test_a_fix_on_another_continent_does_not_let_other_outliers_in():
+    errors = np.random.default_rng(0).normal(size=(70, 3)) * 0.3
+    errors[:7, 1] -= 25
+    result = aligned(lanes(), errors, change=lambda rows: np.vstack([rows[:-1], (10, 10, 0)]))
+    assert result.metres_per_unit == pytest.approx(SCALE, rel=0.003)

@@ -119,7 +119,7 @@ def test_photos_are_compared_the_list_follows_the_keys_and_cameras_hide_little(v
     with visit(run) as page:
         open_tab(page, "Photos")
         page.get_by_text("Worst first").wait_for()
-        for view in ("Show all cameras", "Look from the front"):
+        for view in ("All cameras", "Look from the front"):
             press(page, view)
             settle(page)
             covered = (

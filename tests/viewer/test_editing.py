@@ -181,3 +181,14 @@ def test_the_floor_is_the_plane_that_was_clicked_whatever_stands_on_it():
     point, found = floor_at(*view, (0.5, 0.85))
     assert np.degrees(np.arccos(found @ normal)) < 0.2 and abs(point @ normal) < 0.01
     assert surface_point(*view, (0.5, 0.35)) @ normal > 0.5
+
+
+def test_a_call_that_is_sent_again_after_a_drop_is_done_once(copy):
+    with viewing(copy) as viewer:
+        with Visitor(viewer.url) as visitor:
+            for least in (0.1, 0.2, 0.3):
+                visitor.edit(min_opacity=least)
+            visitor.call("undo", once="a")
+        with Visitor(viewer.url) as visitor:
+            visitor.call("undo", once="a")
+    assert EditsFile.of(copy).read() == Edits(min_opacity=0.2)

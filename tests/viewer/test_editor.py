@@ -51,8 +51,9 @@ def test_export_mesh_and_render_hold_what_was_on_screen(page, tmp_path, capfd):
         for _ in range(2):
             page.mouse.wheel(0, -400)
         open_tab(page, "Erase")
+        press(page, "Lasso")
         drag(page, *(pixel_of(page, FLOATER) + corner for corner in [(-25, -25), (25, -25), (25, 25), (-25, 25)]))
-        page.get_by_text("Erased 100.").wait_for()
+        page.get_by_text("Erased 100 Gaussians.").wait_for()
         open_tab(page, "Path")
         press(page, "Orbit from here")
         press(page, "Save")
@@ -132,7 +133,34 @@ def test_on_a_phone_every_control_fits_and_the_handles_stay_in_sight(page, copy)
         wait_until(lambda: EditsFile.of(copy).read().erasures)
         for tab in page.get_by_role("tab").all_inner_texts():
             open_tab(page, tab)
-            rights = page.locator("aside :visible").evaluate_all("all => all.map(x => x.getBoundingClientRect().right)")
+            rights = page.locator("#body :visible").evaluate_all("all => all.map(x => x.getBoundingClientRect().right)")
             assert max(rights) <= 360 and page.locator("#stage").bounding_box()["height"] > 350
         page.goto("about:blank")
     page.set_viewport_size({"width": 1016, "height": 480})
+
+
+def test_unsaved_edits_go_to_the_next_viewer_of_the_same_scene_and_to_no_other(page, tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        write_splat_file(tmp_path / folder / "scene.ply", ball(), pytest.fail)
+    with viewing(tmp_path / "a" / "scene.ply", warnings=(warnings := [])) as viewer:
+        page.goto(viewer.url)
+        open_tab(page, "Erase")
+        press(page, "Lasso")
+        page.mouse.move(200, 150)
+        page.mouse.down()
+        for pixel in ((400, 150), (400, 300)):
+            page.mouse.move(*pixel)
+        page.keyboard.press("Escape")
+        page.mouse.up()
+        type_in(page, "Least opacity", "0.5")
+        settle(page)
+    assert "not saved" in warnings[0]
+    for folder, chips in (("a", ["Opacity ≥ 0.5"]), ("b", [])):
+        page.get_by_text("The viewer has closed.").wait_for()
+        with viewing(tmp_path / folder / "scene.ply", port=int(viewer.url.rpartition(":")[2]), warnings=[]):
+            page.locator("#notice").wait_for(state="hidden")
+            settle(page)
+            expect(page.locator("#chips button")).to_have_text(chips)
+    page.get_by_text("This is another scene").wait_for(state="attached")
+    page.goto("about:blank")

@@ -29,11 +29,13 @@ class _Control:
 
 def by_control_points(model: Model, marker: Marker, path: Path) -> Result:
     controls, warnings = _read(path, marker)
-    if len(controls) < 3:
-        raise InputError(f"{path}: {len(controls)} points are marked in posed photos, and 3 are needed.")
+    is_fitted = np.array([not x.name.upper().startswith("CHK-") for x in controls], bool)
+    if is_fitted.sum() < 3:
+        raise InputError(f"{path}: {is_fitted.sum()} points are marked in posed photos, and 3 are needed.")
     geodetic, found = np.array([x.geodetic for x in controls]), [marker.found(x.marks) for x in controls]
     ours, theirs = np.array([x.point for x in found]), (frame := LocalFrame.among(geodetic)).local(geodetic)
-    fit, inliers = robustly_fitted(ours, theirs)
+    inliers = is_fitted.copy()
+    fit, inliers[is_fitted] = robustly_fitted(ours[is_fitted], theirs[is_fitted])
     offsets, widths = theirs - fit(ours), spreads(theirs[inliers])
     rms = float(np.sqrt(np.square(offsets[inliers]).sum(1).mean()))
     if widths[1] <= _IN_A_LINE * widths[0]:
@@ -50,12 +52,12 @@ def by_control_points(model: Model, marker: Marker, path: Path) -> Result:
     for control, each, (east, north, up), is_inlier in zip(controls, found, offsets, inliers, strict=True):
         how = f"{len(each.used)} marks" if each.how == TRIANGULATED else f"1 mark, {each.how}"
         residual = f"{east:+.3f} east, {north:+.3f} north, {up:+.3f} up"
-        lines.append(("Point", f"{control.name}: {residual} ({how}){'' if is_inlier else ', left out'}"))
+        lines.append(("Point", f"{control.name}: {residual} ({how}){'' if is_inlier else ', not fitted'}"))
         if each.how == TRIANGULATED and (slips := [x for x in control.marks if not any(x is y for y in each.used)]):
             warnings += [
                 f"{x.where}: this mark is far from the other marks of its point, and is not used." for x in slips
             ]
-    if left_out := [x.name for x, is_inlier in zip(controls, inliers, strict=True) if not is_inlier]:
+    if left_out := [x.name for x, is_wrong in zip(controls, is_fitted & ~inliers, strict=True) if is_wrong]:
         warnings.append(f"{len(left_out)} of the points ({some_of(left_out)}) do not fit the others, and are left out.")
     count = int(inliers.sum())
     noise = rms / np.sqrt(3 * count - 7)  # of the mean, in one direction
@@ -106,7 +108,7 @@ def _read(path: Path, marker: Marker) -> tuple[list[_Control], list[str]]:
         if not marker.names.matches(photo := " ".join(words[5:end])):
             unknown.append(photo)
             continue
-        name = words[end] if end < len(words) else f"number {len(controls) + 1}"
+        name = " ".join(words[end:]) or f"number {len(controls) + 1}"
         controls.setdefault(tuple(row[:3]), _Control(name, geodetic)).marks.append(
             marker.mark(line.where, photo, row[3:])
         )

@@ -15,6 +15,7 @@ from splatapp.core.errors import InputError
 
 WGS84 = CRS.from_epsg(4326)
 _EARTH_RADIUS = 6_371_000.0
+_OUTSIDE_DEGREES = 4.0  # Surveys do stray over the edge of their zone.
 
 
 def parse_crs(where: str, text: str) -> CRS:
@@ -44,10 +45,24 @@ def to_geodetic(crs: CRS, rows: np.ndarray) -> np.ndarray:  # [N, 3] easting or 
     """A row that the system does not hold becomes infinite. Without an axis of their own, heights are in its unit."""
     if crs.is_geocentric:
         return np.column_stack(Transformer.from_crs(crs, WGS84.to_3d(), always_xy=True).transform(*rows.T))
-    unit = crs.axis_info[-1].unit_conversion_factor if crs.is_projected or len(crs.axis_info) == 3 else 1.0
     across = np.array(Transformer.from_crs(crs.to_2d(), WGS84, always_xy=True).transform(*rows.T[:2]))
     across[:, (np.abs(across[0]) > 360) | (np.abs(across[1]) > 90)] = np.inf
-    return np.column_stack([*across, unit * rows[:, 2]])
+    return np.column_stack([*across, height_unit(crs) * rows[:, 2]])
+
+
+def height_unit(crs: CRS) -> float:
+    """In metres."""
+    return crs.axis_info[-1].unit_conversion_factor if crs.is_projected or len(crs.axis_info) == 3 else 1.0
+
+
+def is_outside(crs: CRS, geodetic: np.ndarray) -> np.ndarray:  # [N, 2 or 3] -> [N] bool
+    """Whether each is nowhere, or far from the area that a projection is made for."""
+    outside = ~np.isfinite(geodetic[:, :2]).all(1)
+    if crs.is_projected and (area := crs.to_2d().area_of_use or crs.area_of_use) and not outside.any():
+        span, (longitudes, latitudes) = (area.east - area.west) % 360 or 360, geodetic.T[:2]
+        outside = (longitudes - area.west + _OUTSIDE_DEGREES) % 360 > span + 2 * _OUTSIDE_DEGREES
+        outside |= (latitudes < area.south - _OUTSIDE_DEGREES) | (latitudes > area.north + _OUTSIDE_DEGREES)
+    return outside
 
 
 @dataclass(frozen=True)

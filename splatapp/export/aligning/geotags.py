@@ -3,7 +3,6 @@
 import math
 import re
 import struct
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +13,10 @@ from splatapp.capture.images.listing import list_photos
 from splatapp.capture.marks import PhotoNames
 from splatapp.core.errors import InputError
 from splatapp.export.aligning.geodesy import WGS84, parse_crs
+from splatapp.export.aligning.geotag_csv import csv_rows, is_header, lacks_header
 from splatapp.export.aligning.tables import Line, is_number, located, read_lines
 
 Geotags = dict[str, np.ndarray]  # [3] by the photo's name
-_COLUMNS = {
-    "name": "(image|photo|file|source)?(file)?(name)?|label",
-    "longitude": "(gps)?(longitude|long?|lng)(deg|degrees)?",
-    "latitude": "(gps)?(latitude|lat)(deg|degrees)?",
-    "height": "(gps|absolute)?(altitude|alt|height|elevation)(m|metres?|meters?)?",
-}
 
 
 def geotags_of(photos: dict[str, Path]) -> Geotags:
@@ -33,12 +27,18 @@ def read_geotags(path: Path, names: PhotoNames) -> Geotags:
     """From OpenDroneMap's geo.txt, a CSV file with a header, or a folder of the original photos."""
     if path.is_dir():
         return geotags_of({found[0]: path / x for x in list_photos(path) if len(found := names.matches(x)) == 1})
-    header, *lines = read_lines(path)
-    if "lat" in header.text.lower() and not re.search(r"[+\[]", header.text):
-        crs, split = WGS84, _csv_columns(header)
+    lines = read_lines(path, comments=True)
+    header, *lines = lines[next((i for i, x in enumerate(lines) if not x.is_comment or is_header(x)), 0) :]
+    lines = [line for line in lines if not line.is_comment]
+    if is_header(header):
+        crs, table = WGS84, csv_rows(header, lines)
+    elif lacks_header(header):
+        raise InputError(f"{header.where}: the file needs a header, such as name,latitude,longitude,altitude.")
     else:
-        crs, split = parse_crs(header.where, header.text.rstrip(",;")), _geo_txt_columns
-    given, rows = zip(*map(split, lines), strict=True)
+        crs, table = parse_crs(header.where, header.text.rstrip(",;")), [(x, *_geo_txt_columns(x)) for x in lines]
+    if not (table := [row for row in table if any(row[2][:2])]):  # A receiver without a fix gives zeros.
+        raise InputError(f"{path}: no row has a position.")
+    lines, given, rows = map(list, zip(*table, strict=True))
     geotags: Geotags = {}
     for line, name, place in zip(lines, given, located(crs, np.array(rows), lines), strict=True):
         found = names.matches(name)
@@ -56,25 +56,6 @@ def _geo_txt_columns(line: Line) -> tuple[str, list[float]]:
     if len(words) < end + 2:
         raise InputError(f"{line.where}: a row is a photo's name, then x, y and perhaps z.")
     return " ".join(words[:end]), [*line.numbers(words[end : end + 3]), math.nan][:3]
-
-
-def _csv_columns(header: Line) -> Callable[[Line], tuple[str, list[float]]]:
-    delimiter = max("\t;,", key=header.text.count)
-    titles = [re.sub("[^a-z]", "", word.lower()) for word in header.cells(delimiter)]
-    found = {
-        key: next((index for index, title in enumerate(titles) if title and re.fullmatch(pattern, title)), None)
-        for key, pattern in _COLUMNS.items()
-    }
-    if missing := [key for key, index in found.items() if index is None and key != "height"]:
-        raise InputError(f"{header.where}: no column is called {missing[0]}.")
-
-    def split(line: Line) -> tuple[str, list[float]]:
-        if len(cells := line.cells(delimiter)) != len(titles):
-            raise InputError(f"{line.where}: this has {len(cells)} columns, and the header has {len(titles)}.")
-        name, longitude, latitude, height = ("" if index is None else cells[index] for index in found.values())
-        return name, [*line.numbers([longitude, latitude, height][: 2 + bool(height)]), math.nan][:3]
-
-    return split
 
 
 def _exif_place(path: Path) -> np.ndarray | None:  # [3]

@@ -28,6 +28,7 @@ from splatapp.runs.edits import Alignment
 _FEWEST, _LEAST_SPREAD = 5, 2.0  # fixes; and their spread in median residuals
 _POOR_SCALE, _USELESS_SCALE = 0.02, 0.2  # standard errors
 _POOR_METRES, _POOR_LEVEL, _AT_ODDS = 10.0, 2.0, 4.0  # the last is in standard errors
+_IN_A_LINE = 0.15  # the cameras' breadth over their length
 
 
 class _Plan(NamedTuple):
@@ -52,11 +53,15 @@ def by_gps(model: Model, geotags: Geotags, source: str, kept: Alignment | None =
         )
     cameras, names = {view.name: view.camera.position for view in model.views}, sorted(geotags, key=natural_order)
     ours, geodetic = np.array([cameras[name] for name in names]), np.array([geotags[name] for name in names])
+    if len(set(geodetic[np.isfinite(geodetic[:, 2]), 2])) == 1 and not np.nanmax(np.abs(geodetic[:, 2])):
+        geodetic[:, 2] = np.nan  # Zeros stand in for heights that are not known.
     theirs = (frame := LocalFrame.among(geodetic)).local(geodetic)
     other = Level(np.array(kept.up), 0.0, "the saved levelling") if kept else levels_without_gps(model)[0]
     plan = _plan(ours, theirs, other.up)
-    _refuse_if_swapped(source, plan, ours, geodetic, other.up)
-    level, warnings = (other, []) if kept else _surer_level(ours, theirs, plan, other)
+    doubts = _check_mirroring(source, plan, ours, geodetic, other.up)
+    is_measured = len(set(geodetic[np.isfinite(geodetic[:, 2]), 2])) > 1
+    level, warnings = _surer_level(ours, theirs, plan, other) if is_measured and not kept else (other, [])
+    warnings += doubts
     plan = _plan(ours, theirs, level.up)
     offsets = (theirs - plan.fit(ours))[plan.inliers]
     turn_error = float(np.sqrt(np.square(offsets[:, :2]).mean() / independent_count(offsets[:, :2]))) / (
@@ -105,21 +110,24 @@ def _plan(ours: np.ndarray, theirs: np.ndarray, up: np.ndarray) -> _Plan:  # [N,
     return _Plan(fit, inliers, misses(flat, across, theirs[:, :2]), flat.scale * math.hypot(*spreads(across[inliers])))
 
 
-def _refuse_if_swapped(source: str, plan: _Plan, ours: np.ndarray, geodetic: np.ndarray, up: np.ndarray) -> None:
-    """Swapping them mirrors the cameras, which no rotation undoes."""
-    if np.abs(geodetic[:, 0]).max() <= 90:
-        swapped = geodetic[:, [1, 0, 2]]
-        if _plan(ours, LocalFrame.among(swapped).local(swapped), up).clarity > max(2 * plan.clarity, _LEAST_SPREAD):
-            raise InputError(f"{source}: latitude and longitude seem swapped, since the cameras fit far better so.")
-    if _plan(ours, LocalFrame.among(geodetic).local(geodetic) * (-1, 1, 1), up).clarity > max(
-        2 * plan.clarity, _LEAST_SPREAD
-    ):
+def _check_mirroring(source: str, plan: _Plan, ours: np.ndarray, geodetic: np.ndarray, up: np.ndarray) -> list[str]:
+    """Swapped columns or a lost sign mirror the cameras, which no rotation undoes unless they are in a line."""
+    clear = max(2 * plan.clarity, _LEAST_SPREAD)
+    swapped = geodetic[:, [1, 0, 2]]
+    if np.abs(swapped[:, 1]).max() <= 90 and _plan(ours, LocalFrame.among(swapped).local(swapped), up).clarity > clear:
+        raise InputError(f"{source}: latitude and longitude seem swapped, since the cameras fit far better so.")
+    mirrored = _plan(ours, LocalFrame.among(geodetic).local(geodetic) * (-1, 1, 1), up).clarity
+    if mirrored > clear:
         raise InputError(f"{source}: these places mirror the cameras. Are x and y swapped, or is a minus sign missing?")
+    width, breadth = spreads(ours[plan.inliers] @ level_axes(up)[:2].T)
+    if breadth > _IN_A_LINE * width:
+        return []
+    return ["the fixes are nearly in a line, so swapped columns or a missing minus would not show. Check the place."]
 
 
 def _surer_level(ours: np.ndarray, theirs: np.ndarray, plan: _Plan, other: Level) -> tuple[Level, list[str]]:
     rows, level = plan.inliers & np.isfinite(theirs[:, 2]), other
-    if rows.sum() < _FEWEST or not np.ptp(theirs[rows, 2]) or not plan.spread:
+    if rows.sum() < _FEWEST or not plan.spread:
         return other, []
     for _ in range(3):
         fitted = plan.fit(ours[rows])

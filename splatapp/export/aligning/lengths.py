@@ -6,20 +6,21 @@ import numpy as np
 from pyproj import CRS
 
 from splatapp.core.errors import InputError
-from splatapp.core.model import Model
-from splatapp.export.aligning.geodesy import LocalFrame, place_in_words, to_geodetic
+from splatapp.export.aligning.geodesy import LocalFrame, is_outside, place_in_words, to_geodetic
 from splatapp.export.aligning.points import MATCHED, ON_SURFACE, TRIANGULATED, Found, Marker
 from splatapp.export.aligning.result import Result, placed
 from splatapp.export.aligning.similarity import fitted
-from splatapp.export.saved.levelling import standing_alignment, subject_of
-from splatapp.runs.edits import Alignment, Upright
+from splatapp.export.saved.levelling import Subject, standing_alignment, subject_of
+from splatapp.export.saved.opening import Edited
+from splatapp.runs.edits import Alignment
 
 _DEPTH_ERRORS, _MARK_PIXELS = {MATCHED: 0.002, ON_SURFACE: 0.015}, 1.0  # shares of the depth; and pixels
 _POOR, _USELESS = 0.02, 0.2
+_NEAR_ZERO = 1000.0  # Structure from motion leaves a scene there, and hardly any published system does.
 _MARK = re.compile(r"(.+?):\s*(-?\d+(?:\.\d*)?)\s*,\s*(-?\d+(?:\.\d*)?)\s*(?:\+|$)")
 
 
-def by_distance(model: Model, marker: Marker, ends: tuple[str, str], metres: float, kept: Alignment | None) -> Result:
+def by_distance(opened: Edited, marker: Marker, ends: tuple[str, str], metres: float) -> Result:
     """Each end is PHOTO:X,Y, or several of those joined by a plus sign."""
     first, second = (_end(marker, text) for text in ends)
     span = second.point - first.point
@@ -27,19 +28,19 @@ def by_distance(model: Model, marker: Marker, ends: tuple[str, str], metres: flo
     error = float(np.hypot(_error(first, span), _error(second, span))) / max(length, 1e-30)
     if not length or error > _USELESS:
         raise InputError("--distance: the two points are too close together to give a scale. Choose a longer distance.")
-    lines = [("Scale", f"1 unit is {metres / length:.5g} m, give or take {error:.1%}"), _level_line(kept)]
+    lines = [("Scale", f"1 unit is {metres / length:.5g} m, give or take {error:.1%}"), _level_line(opened)]
     advice = "Choose a longer distance, or mark each end in two photos, as A.jpg:X,Y+B.jpg:X,Y."
     warnings = [f"lengths may be {2 * error:.0%} off. {advice}"] if error > _POOR else []
-    return Result(metres / length, kept or standing_alignment(model), None, lines, warnings)
+    return Result(metres / length, _alignment(opened), None, lines, warnings)
 
 
-def by_height(model: Model, metres: float, kept: Alignment | None, *, is_cropped: bool) -> Result:
-    if (subject := subject_of(model, np.array(kept.up) if kept else None, whole=is_cropped)) is None:
+def by_height(opened: Edited, metres: float) -> Result:
+    if (subject := _subject(opened)) is None:
         raise InputError(
             "--height: the photos are not aimed at one thing that stands out. "
             "Crop to it in `splat view`, or use --distance."
         )
-    alignment = kept or standing_alignment(model)
+    alignment = opened.edits.alignment or standing_alignment(opened.model, subject)
     scale = metres / subject.height
     sides = np.ptp(np.quantile(subject.points @ alignment.axes()[:2].T, [0.002, 0.998], axis=0), axis=0) * scale
     lines = [
@@ -48,18 +49,20 @@ def by_height(model: Model, metres: float, kept: Alignment | None, *, is_cropped
             f"{sides[0]:.3g} m wide, {sides[1]:.3g} m deep and {metres:g} m tall. If that is not it, crop to it.",
         ),
         ("Scale", f"1 unit is {scale:.5g} m. A soft or thin top can make that a few percent off."),
-        _level_line(kept),
+        _level_line(opened),
     ]
     return Result(scale, alignment, None, lines)
 
 
-def by_own_units(model: Model, crs: CRS | None, kept: Alignment | None) -> Result:
+def by_own_units(opened: Edited, crs: CRS | None) -> Result:
     """For a capture that is in metres already, or in a coordinate system."""
     if crs is None:
-        return Result(1.0, kept or standing_alignment(model), None, [("Scale", "1 unit is 1 m"), _level_line(kept)])
+        return Result(1.0, _alignment(opened), None, [("Scale", "1 unit is 1 m"), _level_line(opened)])
+    model = opened.whole
     corners = np.median(model.gaussians.means.numpy(), axis=0) + 10 * np.vstack([np.eye(3), -np.eye(3)])
     geodetic = to_geodetic(crs, corners + model.origin)
-    if crs.is_geographic or not np.isfinite(geodetic).all() or np.abs(geodetic[:, 2]).max() > 20_000:
+    is_near_zero = np.abs((corners + model.origin)[:, :2]).max() < _NEAR_ZERO and crs.area_of_use is not None
+    if crs.is_geographic or is_near_zero or is_outside(crs, geodetic).any() or np.abs(geodetic[:, 2]).max() > 20_000:
         raise InputError(f"--crs: the capture's coordinates are not lengths in {crs.name}.")
     frame = LocalFrame(*geodetic[2, :2].tolist())
     alignment, place = placed(model, fit := fitted(corners, frame.local(geodetic)), frame)
@@ -72,8 +75,18 @@ def by_own_units(model: Model, crs: CRS | None, kept: Alignment | None) -> Resul
     return Result(fit.scale, alignment, place, lines)
 
 
-def _level_line(kept: Upright | None) -> tuple[str, str]:
-    return "Level", "as it was saved" if kept else "from the floor if there is one, else from the cameras"
+def _subject(opened: Edited) -> Subject | None:
+    kept = opened.edits.alignment
+    return subject_of(opened.model, np.array(kept.up) if kept else None, opened.region, opened.whole)
+
+
+def _alignment(opened: Edited) -> Alignment:
+    return opened.edits.alignment or standing_alignment(opened.model, _subject(opened))
+
+
+def _level_line(opened: Edited) -> tuple[str, str]:
+    found = "from the floor if there is one, else from the cameras"
+    return "Level", "as it was saved" if opened.edits.alignment else found
 
 
 def _end(marker: Marker, text: str) -> Found:

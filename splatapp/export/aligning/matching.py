@@ -10,11 +10,11 @@ from splatapp.capture.images.orientation import apply_orientation
 from splatapp.capture.views import View
 from splatapp.core.camera import locate
 
-_REACH, _DEPTHS = 0.08, 161  # a share of the depth, each way
+_REACH, _DEPTHS = 0.03, 121  # a share of the depth, each way
 _RADIUS, _PATCH_SIDE = 5, 1000  # pixels, of a photo that is reduced to about this side
 _NEIGHBOURS, _PARALLAX = 6, np.radians([3, 35])
 _SLANTS = (-1.4, -0.6, 0.0, 0.6, 1.4)  # tangents: the surface's slope is searched too
-_ALIKE, _TEXTURE = 0.8, 2.0  # a correlation; and grey levels
+_ALIKE, _SHARP, _TEXTURE = 0.8, 2.0, 2.0  # a correlation; a ratio of mismatches; and grey levels
 
 
 def matched(point: np.ndarray, own: View, others: Sequence[View]) -> np.ndarray | None:  # [3] -> [3]
@@ -38,7 +38,9 @@ def matched(point: np.ndarray, own: View, others: Sequence[View]) -> np.ndarray 
     # The better half vote, since the others may have something in the way.
     scores = np.sort(np.nan_to_num(likeness, nan=-1), axis=0)[-max(2, len(neighbours) // 2) :].mean(0).max(1)
     best = int(scores.argmax())
-    return own.camera.position + factors[best] * ray if scores[best] > _ALIKE and 0 < best < _DEPTHS - 1 else None
+    # An edge that runs the way the cameras moved matches at any depth.
+    is_sharp = 1 - max(scores[0], scores[-1]) > _SHARP * (1 - scores[best]) + 0.01
+    return own.camera.position + factors[best] * ray if scores[best] > _ALIKE and is_sharp else None
 
 
 def _neighbours(point: np.ndarray, ray: np.ndarray, views: Sequence[View]) -> list[View]:

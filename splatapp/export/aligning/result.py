@@ -7,7 +7,7 @@ import numpy as np
 from splatapp.core.model import Model, as_vector
 from splatapp.export.aligning.geodesy import LocalFrame
 from splatapp.export.aligning.similarity import Similarity
-from splatapp.export.saved.levelling import standing_alignment
+from splatapp.export.saved.levelling import standing_alignment, subject_of
 from splatapp.runs.edits import Alignment, Edits, Place
 
 
@@ -27,7 +27,7 @@ class Result:
 
 def placed(model: Model, fit: Similarity, frame: LocalFrame, *, has_height: bool = True) -> tuple[Alignment, Place]:
     """Facing north, with zero on the floor. `fit` takes the model's coordinates to the frame's."""
-    zero = standing_alignment(model, fit.rotation[2]).zero
+    zero = standing_alignment(model, subject_of(model, fit.rotation[2]), fit.rotation[2]).zero
     ((longitude, latitude, height),) = frame.geodetic(fit(np.subtract([zero], model.origin))).tolist()
     # Meridians converge, so north is taken again where the place is stored.
     there = LocalFrame(longitude, latitude, height).geodetic(np.array([[0.0, 0, 0], [0, 1, 0]]))

@@ -49,7 +49,7 @@ def robustly_fitted(source: np.ndarray, target: np.ndarray) -> tuple[Similarity,
         return float(ordered[(len(ordered) + size) // 2])
 
     fit = min((fitted(source[sample], target[sample]) for sample in samples), key=usual_miss)
-    least = 1e-4 * float(np.linalg.norm(target - np.median(target, axis=0), axis=1).mean())
+    least = 1e-4 * float(np.median(np.linalg.norm(target - np.median(target, axis=0), axis=1)))
     for _ in range(_ROUNDS):
         inliers = misses(fit, source, target) <= _OUTLIER * max(usual_miss(fit), least)
         fit = fitted(source[inliers], target[inliers])

@@ -65,7 +65,9 @@ def write_map(
             progress("Compressing", 2, 2)
         small = drawn(ground, Grid.over(low, high, side / unit / _PREVIEW_SIDE), engine)
         valid = extent.holds(small.grid) & np.isfinite(small.heights)
-        preview_of(small, valid, unit, has_north=reference.crs is not None).save(work / PREVIEW, quality=90)
+        preview_of(small, valid, (unit, reference.metres_per_height_unit), has_north=reference.crs is not None).save(
+            work / PREVIEW, quality=90
+        )
         for name in NAMES:
             (work / name).replace(folder / name)
             (folder / f"{name}.aux.xml").unlink(missing_ok=True)  # A GIS's statistics of the last map would be wrong.

@@ -50,6 +50,7 @@ class MapFiles(ExitStack):
         heights = {"count": 1, "dtype": "float32", "nodata": _NO_DATA}
         self._ortho = self.enter_context(rasterio.open(_draft(folder / ORTHO), "w", "GTiff", **profile, **colors))
         self._dsm = self.enter_context(rasterio.open(_draft(folder / DSM), "w", "GTiff", **profile, **heights))
+        self._dsm.units = [crs.axis_info[-1].unit_name if crs else "metre"]
         header = laspy.LasHeader(version="1.4", point_format=7)
         header.offsets, header.generating_software = np.array([grid.west, grid.north, 0]).round(), "splatapp"
         header.scales = np.full(3, min(1e-3, 10 ** np.floor(np.log10(grid.cell * point_stride / 4))))

@@ -10,14 +10,14 @@ from splatapp.core.camera import locate, spread_over
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import rotation_matrices
 from splatapp.core.model import Model
-from splatapp.export.aligning.geodesy import WGS84, LocalFrame, utm_of
+from splatapp.export.aligning.geodesy import WGS84, LocalFrame, height_unit, is_outside, utm_of
 from splatapp.render.harmonics import sh_basis
 from splatapp.runs.edits import Alignment, Place
 
 _CHUNK, _SAMPLED_POINTS, _SAMPLED_VIEWS = 500_000, 20_000, 64
 _FEWEST_PHOTOS = 2  # One photo cannot fix a height.
 _STEEPEST = 3.0  # A Gaussian that is steeper is a wall or a needle, whose plane says nothing of its height.
-_MOST_STRETCH = 0.01
+_MOST_STRETCH = 1.1
 
 
 @dataclass(frozen=True)
@@ -40,23 +40,31 @@ class Georeference:
         reference = Georeference(axes, np.subtract(place.zero, model.origin), scale, frame, crs)
         if not crs.is_projected:
             raise InputError(f"--crs: {crs.name} is not a map projection. Give one such as a UTM zone.")
-        area, slopes = crs.area_of_use, reference.jacobian()[:2]
-        inside = not area or (place.longitude - area.west + 4) % 360 <= ((area.east - area.west) % 360 or 360) + 8
-        if not (inside and np.isfinite(slopes).all()) or np.linalg.cond(slopes) > 1 + 10 * _MOST_STRETCH:
+        outside, slopes = is_outside(crs, np.array([[place.longitude, place.latitude]])), reference.jacobian()[:2]
+        if outside.any() or not np.isfinite(slopes).all() or np.linalg.cond(slopes) > _MOST_STRETCH:
             raise InputError(f"--crs: {crs.name} is not made for where this scene is.")
         return reference
 
     @property
     def metres_per_map_unit(self) -> float:
-        return self.crs.axis_info[0].unit_conversion_factor if self.crs else 1.0
+        """On the ground. Web Mercator's metre, for one, is far shorter than a metre."""
+        if self.crs is None:
+            return 1.0
+        stated = self.crs.axis_info[0].unit_conversion_factor
+        true = self.metres_per_unit / float(np.linalg.norm(self.jacobian()[0]))
+        return stated if abs(true / stated - 1) < 0.01 else true
 
-    def mapped(self, points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N, 3] float64, with heights in the map's unit
+    @property
+    def metres_per_height_unit(self) -> float:
+        return height_unit(self.crs) if self.crs else 1.0
+
+    def mapped(self, points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N, 3] float64
         local = (points - self.zero) @ self.axes.T * self.metres_per_unit
         if self.frame is None or self.crs is None:
             return local
         *place, height = self.frame.geodetic(local).T
         across = Transformer.from_crs(WGS84, self.crs.to_2d(), always_xy=True).transform(*place)
-        return np.column_stack([*across, height / self.metres_per_map_unit])
+        return np.column_stack([*across, height / self.metres_per_height_unit])
 
     def roughly_unmapped(self, places: np.ndarray) -> np.ndarray:  # [N, 3] -> [N, 3]
         return self.zero + (places - self.mapped(self.zero[None])) @ np.linalg.inv(self.jacobian()).T
@@ -88,6 +96,7 @@ def ground_of(model: Model, reference: Georeference) -> Ground:
     forwards = [view.camera.viewmat[2, :3] for view in model.views] or [-reference.axes[2]]
     direction = min(forwards, key=lambda forward: forward @ reference.axes[2])
     basis = torch.tensor(np.ravel(sh_basis(*direction[:, None])[: g.sh.shape[1]]), dtype=torch.float32)
+    level_unit = reference.metres_per_map_unit
     parts, kept = [], torch.ones(len(g), dtype=torch.bool) if model.sky is None else ~model.sky
     if model.degrees is not None and model.degrees.any():
         kept &= model.degrees >= _FEWEST_PHOTOS
@@ -98,7 +107,7 @@ def ground_of(model: Model, reference: Georeference) -> Ground:
         full = axes @ axes.mT
         flat = full[:, :2, :2] + 1e-12 * full[:, 2:, 2:] * torch.eye(2)
         slopes = torch.linalg.solve_ex(flat, full[:, :2, 2])[0].nan_to_num(0, 0, 0)
-        slopes *= slopes.norm(dim=1, keepdim=True) < _STEEPEST
+        slopes *= slopes.norm(dim=1, keepdim=True) < _STEEPEST * level_unit / reference.metres_per_height_unit
         looks = [g.logit_opacities[rows].sigmoid(), (0.5 + basis @ g.sh[rows]).clamp(min=0)]
         shapes = [full[:, [0, 0, 1], [0, 1, 1]].float(), slopes.float()]
         parts.append([reference.mapped(g.means[rows].numpy()), *(x.numpy() for x in shapes + looks)])

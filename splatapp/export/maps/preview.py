@@ -13,8 +13,11 @@ _HEIGHTS = ramps.Ramp("viridis")
 _NARROWEST = 420
 
 
-def preview_of(tile: Tile, valid: np.ndarray, metres_per_unit: float, *, has_north: bool) -> Image.Image:  # [H, W] bool
-    heights, cell = tile.heights * metres_per_unit, tile.grid.cell * metres_per_unit
+def preview_of(
+    tile: Tile, valid: np.ndarray, units: tuple[float, float], *, has_north: bool
+) -> Image.Image:  # [H, W] bool
+    """`units` are the metres in the map's unit, across and up."""
+    cell, heights = tile.grid.cell * units[0], tile.heights * units[1]
     low, high = np.quantile(heights[valid], [0.01, 0.99]).tolist() if valid.any() else (0.0, 0.0)
     south, east = (np.nan_to_num(x) for x in np.gradient(np.pad(heights, 1, "edge"), cell))
     light = ((1 + 0.7 * (east + south)) / np.sqrt(2 * (1 + east**2 + south**2)))[1:-1, 1:-1]  # from the north-west

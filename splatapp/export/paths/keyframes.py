@@ -1,7 +1,7 @@
 """A path through the keyframes that were set in the viewer."""
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+from scipy.interpolate import CubicHermiteSpline
 
 from splatapp.core.framing import frame_model
 from splatapp.core.model import Model
@@ -25,14 +25,19 @@ def through_keyframes(model: Model, edits: Edits) -> CameraPath:
     efforts = np.linalg.norm(np.diff(values, axis=0) / (reach, reach, reach, 1, 1, 1), axis=1)
     times = np.r_[0, np.cumsum(efforts.clip(min=0.1 * efforts.mean() + 1e-9))]
     at = np.linspace(0, times[-1], 1 + _KNOTS_PER_KEYFRAME * (len(keys) - 1))
-    if edits.path_loops:  # a lap may turn the camera right round, so that steady part is taken out first
-        drift = (values[-1] - values[0]) / times[-1]
-        cyclic = values - times[:, None] * drift
-        cyclic[-1] = cyclic[0]
-        path = CubicSpline(times, cyclic, bc_type="periodic")(at) + at[:, None] * drift
-    else:
-        path = CubicSpline(times, values)(times[-1] * (1 - np.cos(np.pi * at / times[-1])) / 2)  # it eases in and out
+    if not edits.path_loops:  # It eases in and out.
+        at = times[-1] * (1 - np.cos(np.pi * at / times[-1])) / 2
+    path = CubicHermiteSpline(times, values, _velocities(times, values, loops=edits.path_loops))(at)
     heading, pitch = path[:, 3:4], path[:, 4:5].clip(-_STEEPEST, _STEEPEST)
     forward = np.cos(pitch) * (np.cos(heading) * east + np.sin(heading) * north) + np.sin(pitch) * up
     fovs = np.exp(path[:, 5]).clip(max=np.radians(170))
     return CameraPath(path[:, :3], looking(forward, -up), edits.path_seconds, edits.path_loops, fovs)
+
+
+def _velocities(times: np.ndarray, values: np.ndarray, *, loops: bool) -> np.ndarray:  # [K], [K, C] -> [K, C]
+    """The longer leg at a keyframe sets the direction, so a short turn cannot swing it wide."""
+    spans = np.diff(times)[:, None]
+    slopes = np.diff(values, axis=0) / spans
+    ends = [-1, *range(len(spans)), 0] if loops else [0, *range(len(spans)), -1]
+    spans, slopes = spans[ends], slopes[ends]
+    return (slopes[:-1] * spans[:-1] + slopes[1:] * spans[1:]) / (spans[:-1] + spans[1:])

@@ -14,10 +14,11 @@ from splatapp.export.mesh.depth_maps import render_depth_map
 from splatapp.export.mesh.own_views import with_own_views
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.render.renderer import Renderer
-from splatapp.runs.edits import Alignment
+from splatapp.runs.edits import Alignment, CropShape
 
 _STEEP, _A_FLOOR = math.radians(80), math.cos(math.radians(10))
 _BELOW_FLOOR, _STRAYS = 0.1, 0.001
+_CUT_OFF = 0.05  # of its height: a subject that ends further above the floor stands on something that was cropped
 _VIEWS, _PIXELS, _FEWEST_POINTS = 24, 80_000, 100
 
 
@@ -50,9 +51,8 @@ def rough_alignment(model: Model) -> Alignment:
     return Alignment(up=as_vector(framing.up), ahead=as_vector(ahead), zero=as_vector(zero))
 
 
-def standing_alignment(model: Model, up: np.ndarray | None = None) -> Alignment:  # [3]
-    """With zero under the middle of the subject, if there is one. Without `up`, its floor says which way that is."""
-    subject = subject_of(model, up)
+def standing_alignment(model: Model, subject: Subject | None, up: np.ndarray | None = None) -> Alignment:  # [3]
+    """With zero under the middle of the subject, if there is one."""
     up = subject.up if subject else up
     rough = rough_alignment(model if up is None else replace(model, up=as_vector(up)))
     if subject is None:
@@ -62,31 +62,47 @@ def standing_alignment(model: Model, up: np.ndarray | None = None) -> Alignment:
     return rough.model_copy(update={"zero": as_vector(np.append(middle, subject.floor) @ axes + model.origin)})
 
 
-def subject_of(model: Model, up: np.ndarray | None = None, *, whole: bool = False) -> Subject | None:  # [3]
-    """What the photos are aimed at, as rendered. With `whole`, all that stands on the floor is the subject."""
-    framing = frame_model(model)
+def subject_of(
+    model: Model, up: np.ndarray | None = None, crop: CropShape | None = None, uncut: Model | None = None
+) -> Subject | None:  # [3]
+    """What the photos are aimed at, or all that stands in the crop. Without `up`, its floor says which way that is.
+
+    The floor is looked for in the `uncut` model, since a crop may have taken it away.
+    """
     seen = model if model.views else with_own_views(model, None)[0]
     cameras, alone = [view.camera for view in spread_over(seen.views, 64)], lone_object(seen)
-    if (ball := alone or around_focus(cameras)) is None:
+    ball = alone or (crop and (np.array(crop.centre), math.hypot(*crop.size) / 2)) or around_focus(cameras)
+    if ball is None or len(points := _surface(seen, cameras)) < _FEWEST_POINTS:
         return None
-    renderer = Renderer(seen, CpuEngine())
-    maps = (render_depth_map(renderer, thumbnail_camera(x, _PIXELS)) for x in spread_over(cameras, _VIEWS))
-    points = np.concatenate([depth_map.points(1)[0] for depth_map in maps]).astype(float)
-    if len(points) < _FEWEST_POINTS:
-        return None
-    support = find_support(points, *ball, cameras)
-    stands = support is not None and support.normal @ (framing.up if up is None else up) > _A_FLOOR
-    if up is None:
-        up = support.normal if support and stands else framing.up
-    points = standing_clear(points, support)
-    if not (whole or (alone and not support)):
+    support = find_support(_surface(uncut, cameras) if crop and uncut else points, *ball, cameras)
+    rough_up = frame_model(model).up if up is None else up
+    stands = support is not None and support.normal @ rough_up > _A_FLOOR
+    up = support.normal if support and stands and up is None else rough_up
+    # A soft edge is drawn well beyond the Gaussians that make it.
+    centres, heights = model.gaussians.means.numpy() @ up, points @ up
+    points = standing_clear(
+        points[(heights >= centres.min()) & (heights <= centres.max() + np.ptp(centres) / 100)], support
+    )
+    if crop:
+        points = points[crop.holds(points)]
+    elif support or not alone:
         points = central_cluster(points, *ball)
     if len(points) < _FEWEST_POINTS:
         return None
+    aloft = Subject(points, up, float(np.quantile(points @ up, _STRAYS)))
     if not (support and stands):
-        return Subject(points, up, float(np.quantile(points @ up, _STRAYS)))
+        return aloft
     middle = np.median(points, axis=0)
-    return Subject(points, up, float((middle - support.heights(middle) * support.normal) @ up))
+    floor = float((middle - support.heights(middle) * support.normal) @ up)
+    return (
+        aloft if aloft.floor - floor > 4 * support.thickness + _CUT_OFF * aloft.height else Subject(points, up, floor)
+    )
+
+
+def _surface(model: Model, cameras: Sequence[Camera]) -> np.ndarray:  # [N, 3]
+    renderer = Renderer(model, CpuEngine())
+    maps = (render_depth_map(renderer, thumbnail_camera(x, _PIXELS)) for x in spread_over(cameras, _VIEWS))
+    return np.concatenate([depth_map.points(1)[0] for depth_map in maps]).astype(float)
 
 
 def opening_camera(views: Sequence[Viewpoint], framing: Framing) -> Camera | None:

@@ -1,5 +1,7 @@
 // The panel's controls. Text only ever becomes a text node, so a file's name cannot be markup.
 
+import { clamp } from "./vectors.js";
+
 export const $ = (id) => document.getElementById(id);
 export const count = (n) => n.toLocaleString("en");
 
@@ -53,7 +55,12 @@ export function number(label, { least = -1e15, most = 1e15, whole = false }, onc
   let shown = "";
   input.oninput = () => (input.typing = true);
   input.onblur = () => input.show();
+  input.onkeydown = (event) => {
+    if (event.key === "Escape") (input.typing = false), input.show();
+    if (event.key === "Escape" || event.key === "Enter") event.stopPropagation(), input.blur();
+  };
   input.onchange = () => {
+    if (input.value === shown) return;
     const text = input.value.trim().replace(",", ".").replace("−", "-");
     const value = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(text) ? Number(text) : NaN;
     input.typing = false;
@@ -63,13 +70,11 @@ export function number(label, { least = -1e15, most = 1e15, whole = false }, onc
     input.show();
   };
   input.show = (value) => {
-    if (value !== undefined) shown = String(+value.toFixed(clampDigits(value)));
+    if (value !== undefined) shown = String(+value.toFixed(clamp(2 - Math.floor(Math.log10(Math.abs(value))), 3, 5)));
     if (!input.typing || document.activeElement !== input) input.value = shown;
   };
   return input;
 }
-
-const clampDigits = (value) => (Math.abs(value) >= 0.1 || Math.abs(value) < 1e-9 ? 3 : 6);
 
 export const newGesture = () => Math.random().toString(36).slice(2);
 

@@ -81,10 +81,11 @@ function showEdits(session) {
     edits.alignment && ["Levelled", "level"],
     edits.metres_per_unit && ["In metres", "measure"],
     edits.crop && ["Cropped", "crop"],
-    erasures && [`${erasures} erased`, "erase"],
+    erasures && ["Erased", "erase"],
     edits.min_opacity && [`Opacity ≥ ${edits.min_opacity}`, "erase"],
     edits.min_views && [`Photos ≥ ${edits.min_views}`, "erase"],
     edits.remove_floaters && ["No floaters", "erase"],
+    edits.keyframes.length > 1 && ["Camera path", "path"],
   ].filter(Boolean);
   fill($("chips"), chips, () => chips.map(([text, page]) => button(text, () => session.set({ page, folded: false }))));
   [$("undo").disabled, $("redo").disabled] = [!history.undo && !pending.length, !history.redo];

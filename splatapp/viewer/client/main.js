@@ -81,6 +81,6 @@ addEventListener("keydown", (event) => {
     if (key !== "z" && key !== "y") return;
     event.preventDefault();
     session.queue(key === "y" || event.shiftKey ? "redo" : "undo");
-  } else ({ escape: open.escape, h: () => orbit.home(), ...open.keys })[key]?.();
+  } else if (!(event.repeat && key === "k")) ({ escape: open.escape, h: () => orbit.home(), ...open.keys })[key]?.();
 });
 session.changed();

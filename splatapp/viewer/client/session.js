@@ -12,13 +12,13 @@ const DEFAULTS = {
   folded: false,
   step: null,
   photo: null,
-  tool: "lasso",
+  tool: "move",
   reach: "nearest",
   brush: 24,
   measure: "distance",
   points: [],
   camera: null,
-  title: null,
+  identity: null,
 };
 
 export class Session {
@@ -26,18 +26,21 @@ export class Session {
   layout = null;
   ready = false; // whether the link is open and `state` is current
   pending = []; // edits that the viewer has not confirmed, oldest first
+  #unsaved = []; // those that it has confirmed and not saved, which the next viewer of this scene is sent
+  #process;
   #listeners = [];
   #sending = Promise.resolve();
   #layoutOf;
+  #cameraOf;
 
   constructor() {
     const stored = JSON.parse(sessionStorage.getItem("splatapp") ?? "{}");
     this.settings = { ...DEFAULTS, tab: newGesture(), ...stored };
     addEventListener("pagehide", () => sessionStorage.setItem("splatapp", JSON.stringify(this.settings)));
-    addEventListener("beforeunload", (event) => this.pending.length && event.preventDefault());
+    addEventListener("beforeunload", (event) => (this.pending.length || (!this.ready && this.#unsaved.length)) && event.preventDefault());
     this.link = new Link({
       onopen: () => this.#greet().catch(this.report),
-      onstate: (news) => (Object.assign(this.state, news), this.#fetchLayout(), this.changed()),
+      onstate: (news) => this.#hear(news),
       onclose: () => ((this.ready = false), this.changed()),
     });
   }
@@ -87,7 +90,7 @@ export class Session {
   /** A change to the edits. It waits out a dropped connection, and gives the viewer's answer. */
   queue(call, fields = {}) {
     return new Promise((resolve) => {
-      this.pending.push({ call, fields, resolve });
+      this.pending.push({ call, fields: { ...fields, once: newGesture() }, resolve });
       this.#sending = this.#sending.then(() => this.#send());
     });
   }
@@ -97,6 +100,8 @@ export class Session {
       const next = Object.assign(this.pending[0], { sent: true });
       try {
         next.resolve(await this.link.call(next.call, next.fields));
+        if (next.fields.gesture && this.#unsaved.at(-1)?.fields.gesture === next.fields.gesture) this.#unsaved.pop();
+        if (this.state.saving.unsaved) this.#unsaved.push(next);
       } catch (error) {
         if (error instanceof Offline) return;
         toast(error.message);
@@ -107,13 +112,23 @@ export class Session {
     }
   }
 
+  #hear(news) {
+    if (this.ready && news.reloads > this.state.reloads) toast(`${this.state.saving.file} has changed, and is shown. Undo goes back.`);
+    if (this.ready && news.saving?.unsaved === false) this.#unsaved = [];
+    Object.assign(this.state, news);
+    this.#fetchLayout();
+    this.changed();
+  }
+
   async #greet() {
     await this.link.call("hello", { tab: this.settings.tab });
-    const { title, steps } = this.state;
-    if (title !== this.settings.title) {
-      // Another scene is now served at this address, and what was meant for the last one must not reach it.
-      if (this.settings.title !== null) this.pending.length = 0;
-      Object.assign(this.settings, { title, camera: null, photo: null, step: null, points: [] });
+    const { identity, process, steps } = this.state;
+    if (process !== this.#process) this.pending.unshift(...this.#unsaved.splice(0));
+    this.#process = process;
+    if (identity !== this.settings.identity) {
+      // What was meant for the last scene at this address must not reach this one.
+      if (this.pending.splice(0).length) toast("This is another scene, so the last one’s unsaved edits are dropped.");
+      Object.assign(this.settings, { identity, camera: null, photo: null, step: null, points: [] });
     }
     if (steps.includes(this.settings.step)) await this.link.call("show", { step: this.settings.step });
     this.ready = true;
@@ -128,6 +143,8 @@ export class Session {
     this.#layoutOf = scene;
     try {
       this.layout = await this.link.call("layout");
+      if (this.#cameraOf && this.#cameraOf !== this.state.identity) this.settings.camera = null;
+      this.#cameraOf = this.state.identity;
       this.changed();
     } catch (error) {
       if (error instanceof Offline) this.#layoutOf = null;

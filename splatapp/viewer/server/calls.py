@@ -40,7 +40,11 @@ class Eye(Upright):
         return Camera(viewmat=viewmat, fx=focal, fy=focal, cx=width / 2, cy=height / 2, width=width, height=height)
 
 
-class Plain(Record):
+class Once(Record):
+    once: _Word | None = None  # A call that is sent again after a dropped connection is known by this.
+
+
+class Plain(Once):
     call: Literal["layout", "kept", "path", "rank", "undo", "redo", "save"]
 
 
@@ -78,13 +82,13 @@ class Pick(Record):
     at: tuple[_Share, _Share]  # across and down the picture
 
 
-class Edit(Record):
+class Edit(Once):
     call: Literal["edit"]
     changes: dict[str, Any]  # fields of `Edits`
     gesture: _Word | None = None  # Changes of one gesture, such as a drag, are undone together.
 
 
-class Erase(Record):
+class Erase(Once):
     call: Literal["erase"]
     erasure: Erasure
     nearest: bool = False

@@ -1,5 +1,7 @@
 """What all tabs share: the newest model, its earlier steps, and the status of its training."""
 
+import hashlib
+import secrets
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -49,6 +51,8 @@ class Source:
     def __init__(self, path: Path, run: RunFolder | None, engine: Engine, warn: Warn) -> None:
         self.path, self.run, self.engine, self.warn = path, run, engine, warn
         self.title = (run.path if run else path).resolve().name
+        self.identity = hashlib.sha256(bytes((run.path if run else path).resolve())).hexdigest()[:16]  # tells no path
+        self.token = secrets.token_hex(4)  # A tab outlives a viewer, and must tell the next one's models from these.
         self.newest: Snapshot | None = None
         self.earlier: dict[int, Path] = {}  # by step, oldest first
         self.curve: list[CurvePoint] = []

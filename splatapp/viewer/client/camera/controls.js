@@ -8,7 +8,7 @@ const DOUBLE_MILLISECONDS = 400;
 const WALK = { KeyA: [-1, 0, 0], KeyD: [1, 0, 0], KeyE: [0, -1, 0], KeyQ: [0, 1, 0], KeyW: [0, 0, 1], KeyS: [0, 0, -1] };
 const LOOK = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
-export const isTyping = (event) => event.target.matches("input[type=text], select");
+export const isTyping = (event) => event.target.matches("input[type=text]");
 
 export function pixelOf(event, surface) {
   const { left, top } = surface.getBoundingClientRect();
@@ -94,7 +94,7 @@ export function listenToKeys(orbit, speed) {
   addEventListener("keydown", (event) => {
     fast = event.shiftKey;
     if (event.ctrlKey || event.metaKey || event.altKey || isTyping(event) || !speed()) return;
-    if (!WALK[event.code] && !(LOOK[event.code] && !event.target.matches("input"))) return;
+    if (!WALK[event.code] && !(LOOK[event.code] && !event.target.matches("input, select"))) return;
     event.preventDefault();
     held.add(event.code);
     if (last === null) (last = performance.now()), requestAnimationFrame(step);

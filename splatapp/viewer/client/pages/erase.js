@@ -32,9 +32,10 @@ export function erasePage({ session, picture }) {
     const every = Math.ceil(stroke.points.length / (MOST_POINTS - 1));
     const points = stroke.points.filter((_, i, all) => i % every === 0 || i === all.length - 1);
     if (radius || points.length > 2) {
-      const erasure = { projection: eye.projection(), points, radius, near: eye.near, outside: settings.reach === "outside" };
+      const outside = settings.reach === "outside"; // What a top view hides must then count as inside.
+      const erasure = { projection: eye.projection(), points, radius, near: outside ? 0 : eye.near, outside };
       const answer = await session.queue("erase", { erasure, nearest: settings.reach === "nearest" });
-      if (answer) toast(answer.erased ? `Erased ${count(answer.erased)}.` : "Nothing is centred there. Try a wider stroke.");
+      if (answer && "erased" in answer) toast(answer.erased ? `Erased ${count(answer.erased)} Gaussians.` : "Nothing is centred there. Try a wider stroke.");
     }
     strokes.delete(stroke);
     picture.wake();
@@ -45,7 +46,7 @@ export function erasePage({ session, picture }) {
     parts: [tool, reach, brush, help, buttons(restore), heading("Filters"), opacity, views, floaters],
     hasTool: () => settings.tool !== "move",
     cursor: () => settings.tool !== "move" && "crosshair",
-    escape: () => session.set({ tool: "move" }),
+    escape: () => (strokes.size ? (strokes.clear(), picture.wake()) : session.set({ tool: "move" })),
     hover: (pixel) => ((pointer = pixel), settings.tool === "brush" && picture.wake()),
     drag(start) {
       if (settings.tool === "move") return null;
@@ -58,7 +59,7 @@ export function erasePage({ session, picture }) {
           if (Math.hypot(pixel[0] - x, pixel[1] - y) >= POINTS_APART) stroke.points.push(tenths(pixel));
           picture.wake();
         },
-        end: () => erase(stroke),
+        end: () => strokes.has(stroke) && erase(stroke),
         cancel: () => (strokes.delete(stroke), picture.wake()),
       };
     },

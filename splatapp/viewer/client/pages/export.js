@@ -10,7 +10,7 @@ const FORMATS = {
 };
 const SHORTEST_SCREENSHOT = 1920; // pixels along the longer side
 const [LONGEST_SIDE, MOST_PIXELS] = [8192, 39_000_000];
-const NO_EDITS = { alignment: null, metres_per_unit: null, place: null, crop: null, min_opacity: 0, min_views: 0, remove_floaters: false, erasures: [] };
+const NO_EDITS = { crop: null, min_opacity: 0, min_views: 0, remove_floaters: false, erasures: [], keyframes: [] };
 
 export function exportPage({ session, orbit, picture }) {
   const formats = select("Format", {}, () => {});
@@ -40,7 +40,11 @@ export function exportPage({ session, orbit, picture }) {
     if (answer) saveFile(`${session.state.model.stem}.png`, answer.payload);
   }
   const download = slow("Download", scene, { className: "primary" });
-  const reset = button("Reset all edits", () => session.edit(NO_EDITS));
+  const reset = button("Reset all edits", () => {
+    const { metres_per_unit } = session.edits;
+    session.edit(metres_per_unit ? NO_EDITS : { ...NO_EDITS, alignment: null });
+    if (metres_per_unit) toast("The scale and the level are kept. splat align --clear forgets them.");
+  });
 
   return {
     label: "Export",

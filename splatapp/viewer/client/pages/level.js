@@ -4,7 +4,7 @@ import { button, buttons, heading, hint, row, select, slider, toast } from "../d
 import { add, axesOf, cross, degrees, dot, length, radians, scale, sub, turned, unit } from "../vectors.js";
 import { sideButtons } from "./view.js";
 
-const UPS = { "": "Choose…", "0+": "+X", "0-": "−X", "1+": "+Y", "1-": "−Y", "2+": "+Z", "2-": "−Z" };
+const UPS = { "": "None of its axes", "0+": "+X", "0-": "−X", "1+": "+Y", "1-": "−Y", "2+": "+Z", "2-": "−Z" };
 
 /** The alignment that is tipped from `from` to `up` by the least. */
 function withUp(from, up) {
@@ -53,8 +53,7 @@ export function levelPage({ session, orbit, pick }) {
     })),
   ];
   const axis = select("Up axis", UPS, ([index, sign]) => {
-    axis.value = "";
-    save(withUp(session.alignment, scale([0, 1, 2].map((i) => +(i === +index)), sign === "+" ? 1 : -1)));
+    if (sign) save(withUp(session.alignment, scale([0, 1, 2].map((i) => +(i === +index)), sign === "+" ? 1 : -1)));
   });
   const face = button("Make this side the front", () => {
     save({ ...session.alignment, ahead: axesOf({ up: session.alignment.up, ahead: orbit.pose.forward })[1] });
@@ -62,7 +61,7 @@ export function levelPage({ session, orbit, pick }) {
 
   return {
     label: "Level",
-    parts: [buttons(floor, reset), help, heading("By hand"), ...nudges, row("Up is the file’s", axis), buttons(face), heading("Check"), sideButtons(orbit)],
+    parts: [buttons(floor, reset), help, heading("By hand"), ...nudges, row("Up is along", axis), buttons(face), heading("Check"), sideButtons(orbit)],
     grid: true,
     cursor: () => picking && "crosshair",
     escape: () => arm(false),
@@ -78,6 +77,8 @@ export function levelPage({ session, orbit, pick }) {
       const { alignment } = session.edits;
       const tilt = degrees(Math.acos(Math.min(1, dot(session.alignment.up, session.layout.alignment.up))));
       floor.ariaPressed = String(picking);
+      const along = session.alignment.up.findIndex((x) => Math.abs(x) > 0.99999);
+      axis.value = along < 0 ? "" : `${along}${session.alignment.up[along] > 0 ? "+" : "-"}`;
       reset.disabled = !alignment;
       nudges.forEach((control) => control.update());
       if (picking) help.textContent = "Click the floor, or a table top, in the picture.";

@@ -42,6 +42,7 @@ export function pathPage({ session, orbit, picture }) {
     if (wanted === posesOf || !session.ready || session.pending.length) return;
     posesOf = wanted;
     const found = keyframes.length > 1 ? ((await session.ask("path"))?.poses ?? []) : [];
+    if (!session.ready) posesOf = null;
     if (wanted === posesOf) (poses = found), session.changed();
   }
 

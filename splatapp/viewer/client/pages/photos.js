@@ -78,12 +78,12 @@ export function photosPage({ session, orbit, picture }) {
     made.append(el("small", {}, typeof psnr === "number" ? `${psnr.toFixed(1)} dB` : ""));
     return made;
   };
-  const everyCamera = button("Show all cameras", () => orbit.overview(session.layout.photos.map((x) => x.position)));
+  const everyCamera = button("All cameras", () => orbit.overview(session.layout.photos.map((x) => x.position)));
   const key = el("p", { className: "hint key" }, el("span", {}, "trained on"), el("span", { className: "held-out" }, "kept for testing"));
 
   return {
     label: "Photos",
-    parts: [buttons(everyCamera, button("‹", () => step(-1), { "aria-label": "Previous photo", title: "Previous ([)" }), button("›", () => step(1), { "aria-label": "Next photo", title: "Next (])" })), key, note, list],
+    parts: [buttons(everyCamera, button("Previous", () => step(-1), { "aria-label": "Previous photo", title: "Previous ([)" }), button("Next", () => step(1), { "aria-label": "Next photo", title: "Next (])" })), key, note, list],
     offered: () => session.layout.photos.length > 0,
     keys: { "[": () => step(-1), "]": () => step(1) },
     escape: () => choose(null),
