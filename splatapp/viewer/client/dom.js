@@ -56,8 +56,8 @@ export function number(label, { least = -1e15, most = 1e15, whole = false }, onc
   input.oninput = () => (input.typing = true);
   input.onblur = () => input.show();
   input.onkeydown = (event) => {
-    if (event.key === "Escape") (input.typing = false), input.show();
-    if (event.key === "Escape" || event.key === "Enter") event.stopPropagation(), input.blur();
+    if (event.key === "Escape") ((input.typing = false), input.show());
+    if (event.key === "Escape" || event.key === "Enter") (event.stopPropagation(), input.blur());
   };
   input.onchange = () => {
     if (input.value === shown) return;

@@ -15,7 +15,7 @@ export function header(session) {
     wantedStep = session.state.steps[$("timeline").valueAsNumber] ?? null;
     if (loading) return;
     loading = true;
-    for (let step; step !== wantedStep; ) await session.ask("show", { step: (step = wantedStep) });
+    for (let step; step !== wantedStep;) await session.ask("show", { step: (step = wantedStep) });
     loading = false;
     session.set({ step: session.state.earlier });
   };
@@ -31,7 +31,11 @@ export function header(session) {
     $("history").hidden = !model || (!steps.length && session.state.curve.length < 2);
     showCurve(session.state);
     $("timeline").hidden = !steps.length;
-    if (!loading) Object.assign($("timeline"), { max: steps.length, value: earlier === null ? steps.length : steps.indexOf(earlier) });
+    if (!loading)
+      Object.assign($("timeline"), {
+        max: steps.length,
+        value: earlier === null ? steps.length : steps.indexOf(earlier),
+      });
     showEdits(session);
   };
 }
@@ -40,7 +44,8 @@ function showNotice({ state, ready, pending }) {
   let text = state.saving?.problem;
   if (!ready && state.title === undefined) text = "Connecting…";
   else if (!ready && !state.closing) text = "The connection is lost. Trying again…";
-  else if (!ready) text = `${ENDED[state.status?.state] ?? "The viewer has closed."} Run splat view on this port, and this tab carries on.`;
+  else if (!ready)
+    text = `${ENDED[state.status?.state] ?? "The viewer has closed."} Run splat view on this port, and this tab carries on.`;
   else if (!state.model) text = "Waiting for the first model…";
   else if (!state.kept && !pending.length) text = "The edits leave nothing. Undo, or loosen the crop or the filters.";
   Object.assign($("notice"), { textContent: text, hidden: !text });
@@ -63,7 +68,8 @@ function showTraining({ state: { status }, ready }) {
 
 /** The loss is on a logarithmic scale, and the figures are those of the step on screen. */
 function showCurve({ curve, model, figures: { loss, psnr, psnr_step } }) {
-  const scored = psnr !== null && `PSNR ${psnr.toFixed(2)} dB${psnr_step === model?.step ? "" : ` at step ${count(psnr_step)}`}`;
+  const scored =
+    psnr !== null && `PSNR ${psnr.toFixed(2)} dB${psnr_step === model?.step ? "" : ` at step ${count(psnr_step)}`}`;
   $("figures").textContent = [loss !== null && `Loss ${loss.toPrecision(3)}`, scored].filter(Boolean).join(" · ");
   $("curve").toggleAttribute("hidden", curve.length < 2);
   if (curve.length < 2) return;
@@ -93,5 +99,11 @@ function showEdits(session) {
   const automatic = saving.when === "automatic" && !saving.problem && session.ready;
   $("save").hidden = !unsaved || automatic || saving.when === "never" || !session.ready;
   const [saved, touched] = [automatic ? "Saving…" : "Not saved", history.undo || history.redo];
-  $("saved").textContent = unsaved ? ($("save").hidden ? saved : "") : touched && saving.when !== "never" ? "Saved" : "";
+  $("saved").textContent = unsaved
+    ? $("save").hidden
+      ? saved
+      : ""
+    : touched && saving.when !== "never"
+      ? "Saved"
+      : "";
 }

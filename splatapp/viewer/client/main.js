@@ -31,14 +31,27 @@ async function pick(call, [x, y]) {
 
 // A page has a `label`, its `parts` and `update()`. It may have `draw(pen)`, `grid`, `cursor()`, `keys`, `escape()`,
 // `leave()` and `offered()`, and what `listenToPointers` takes.
-const makers = { view: viewPage, level: levelPage, crop: cropPage, erase: erasePage, measure: measurePage, photos: photosPage, path: pathPage, export: exportPage };
-const pages = Object.fromEntries(Object.entries(makers).map(([name, make]) => [name, make({ session, orbit, picture, pick })]));
+const makers = {
+  view: viewPage,
+  level: levelPage,
+  crop: cropPage,
+  erase: erasePage,
+  measure: measurePage,
+  photos: photosPage,
+  path: pathPage,
+  export: exportPage,
+};
+const pages = Object.fromEntries(
+  Object.entries(makers).map(([name, make]) => [name, make({ session, orbit, picture, pick })]),
+);
 let open = null;
 
 for (const [name, page] of Object.entries(pages)) {
   const choose = () => session.set({ page: name, folded: settings.page === name && !settings.folded });
   $("tabs").append((page.tab = button(page.label, choose, { role: "tab" })));
-  $("pages").append((page.panel = el("section", { role: "tabpanel", "aria-label": page.label, hidden: true }, ...page.parts)));
+  $("pages").append(
+    (page.panel = el("section", { role: "tabpanel", "aria-label": page.label, hidden: true }, ...page.parts)),
+  );
 }
 
 const showHeader = header(session);
@@ -49,7 +62,10 @@ session.onchange(() => {
   document.body.classList.toggle("folded", settings.folded);
   if (usable && pages[settings.page].offered?.() === false) settings.page = "view";
   const chosen = usable ? pages[settings.page] : null;
-  if (open !== chosen) open?.leave?.();
+  if (open !== chosen) {
+    open?.leave?.();
+    $("body").scrollTop = $("pages").scrollTop = 0;
+  }
   open = chosen;
   for (const page of Object.values(pages)) {
     page.tab.ariaSelected = String(page === open);
@@ -63,15 +79,21 @@ session.onchange(() => {
 const drawGizmo = gizmo(session, orbit);
 orbit.onmove = picture.wake;
 picture.overlay = (pen) => {
-  if (settings.grid || open?.grid) pen.grid(session.alignment, session.layout.centre, session.layout.radius, session.metresPerUnit ?? 1);
+  if (settings.grid || open?.grid)
+    pen.grid(session.alignment, session.layout.centre, session.layout.radius, session.metresPerUnit ?? 1);
   open?.draw?.(pen);
   drawGizmo(pen);
 };
 
-listenToPointers($("overlay"), orbit, () => picture.eye && open, async (pixel) => {
-  const found = await pick("pick", pixel);
-  if (found) orbit.focus(found.point);
-});
+listenToPointers(
+  $("overlay"),
+  orbit,
+  () => picture.eye && open,
+  async (pixel) => {
+    const found = await pick("pick", pixel);
+    if (found) orbit.focus(found.point);
+  },
+);
 listenToKeys(orbit, () => (open ? Math.min(session.layout.radius, orbit.pose.distance) : 0));
 addEventListener("keydown", (event) => {
   if (!open || isTyping(event)) return;

@@ -37,7 +37,10 @@ export class Session {
     const stored = JSON.parse(sessionStorage.getItem("splatapp") ?? "{}");
     this.settings = { ...DEFAULTS, tab: newGesture(), ...stored };
     addEventListener("pagehide", () => sessionStorage.setItem("splatapp", JSON.stringify(this.settings)));
-    addEventListener("beforeunload", (event) => (this.pending.length || (!this.ready && this.#unsaved.length)) && event.preventDefault());
+    addEventListener(
+      "beforeunload",
+      (event) => (this.pending.length || (!this.ready && this.#unsaved.length)) && event.preventDefault(),
+    );
     this.link = new Link({
       onopen: () => this.#greet().catch(this.report),
       onstate: (news) => this.#hear(news),
@@ -113,7 +116,8 @@ export class Session {
   }
 
   #hear(news) {
-    if (this.ready && news.reloads > this.state.reloads) toast(`${this.state.saving.file} has changed, and is shown. Undo goes back.`);
+    if (this.ready && news.reloads > this.state.reloads)
+      toast(`${this.state.saving.file} has changed, and is shown. Undo goes back.`);
     if (this.ready && news.saving?.unsaved === false) this.#unsaved = [];
     Object.assign(this.state, news);
     this.#fetchLayout();

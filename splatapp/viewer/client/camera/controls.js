@@ -5,7 +5,14 @@ import { scale } from "../vectors.js";
 const TURN = 0.005; // radians a pixel
 const CLICK_PIXELS = 5;
 const DOUBLE_MILLISECONDS = 400;
-const WALK = { KeyA: [-1, 0, 0], KeyD: [1, 0, 0], KeyE: [0, -1, 0], KeyQ: [0, 1, 0], KeyW: [0, 0, 1], KeyS: [0, 0, -1] };
+const WALK = {
+  KeyA: [-1, 0, 0],
+  KeyD: [1, 0, 0],
+  KeyE: [0, -1, 0],
+  KeyQ: [0, 1, 0],
+  KeyW: [0, 0, 1],
+  KeyS: [0, 0, -1],
+};
 const LOOK = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 export const isTyping = (event) => event.target.matches("input[type=text]");
@@ -58,8 +65,8 @@ export function listenToPointers(surface, orbit, page, ondoubleclick) {
     if (stroke) stroke.end();
     else if (start) {
       const twice = lastClick && event.timeStamp - lastClick.time < DOUBLE_MILLISECONDS;
-      if (twice && apart(start, lastClick.pixel) < 6 * CLICK_PIXELS) (lastClick = null), ondoubleclick(start);
-      else (lastClick = { time: event.timeStamp, pixel: start }), page().click?.(start);
+      if (twice && apart(start, lastClick.pixel) < 6 * CLICK_PIXELS) ((lastClick = null), ondoubleclick(start));
+      else ((lastClick = { time: event.timeStamp, pixel: start }), page().click?.(start));
     }
     stroke = start = null;
   };
@@ -97,7 +104,7 @@ export function listenToKeys(orbit, speed) {
     if (!WALK[event.code] && !(LOOK[event.code] && !event.target.matches("input, select"))) return;
     event.preventDefault();
     held.add(event.code);
-    if (last === null) (last = performance.now()), requestAnimationFrame(step);
+    if (last === null) ((last = performance.now()), requestAnimationFrame(step));
   });
   addEventListener("keyup", (event) => ((fast = event.shiftKey), held.delete(event.code)));
   addEventListener("blur", () => held.clear());

@@ -46,11 +46,11 @@ export class OnDevice {
     if (this.#held && !sorted && !this.#sorting) this.#sort(eye, viewpoint);
     if (!this.#sorted) return false;
     const wanted = JSON.stringify([eye, look, density]);
-    if (this.#rasteriser.busy) return this.#wake(), false;
+    if (this.#rasteriser.busy) return (this.#wake(), false);
     if (this.#drawn?.wanted === wanted && this.#drawn.sorted === this.#sorted) return sorted && (current || !ready);
     this.#rasteriser.draw(this.#sorted, eye, look, density);
     this.#drawn = { wanted, sorted: this.#sorted };
-    return this.#wake(), false;
+    return (this.#wake(), false);
   }
 
   async #fetch() {

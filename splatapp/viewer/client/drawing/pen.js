@@ -23,7 +23,7 @@ export class Pen {
     for (const line of lines) {
       for (let i = 1; i < line.length; i++) {
         const ends = eye.segment(line[i - 1], line[i]);
-        if (ends) context.moveTo(ends[0][0], ends[0][1]), context.lineTo(ends[1][0], ends[1][1]);
+        if (ends) (context.moveTo(ends[0][0], ends[0][1]), context.lineTo(ends[1][0], ends[1][1]));
       }
     }
     Object.assign(context, { strokeStyle: "#0006", lineWidth: width + 1.5, globalAlpha: opacity }).stroke();
@@ -70,7 +70,9 @@ export class Pen {
       }
     }
     rings.forEach((ring, i) => this.lines(ring, "#fff", { width: 0.75, opacity: [0.55, 0.35, 0.15][i] }));
-    axesOf(alignment).forEach((axis, i) => this.lines([[alignment.zero, add(alignment.zero, axis, 2 * step)]], AXES[i]));
+    axesOf(alignment).forEach((axis, i) =>
+      this.lines([[alignment.zero, add(alignment.zero, axis, 2 * step)]], AXES[i]),
+    );
   }
 }
 

@@ -12,7 +12,8 @@ export function cropPage({ session, orbit, picture }) {
   const change = (changes, gesture) => session.edit({ crop: { ...session.edits.crop, ...changes } }, gesture);
   const unit = () => session.metresPerUnit ?? 1;
   const level = () => ({ up: session.alignment.up, ahead: axesOf(session.alignment)[1] });
-  const middle = () => axesOf(session.alignment).map((axis) => dot(axis, sub(session.edits.crop.centre, session.alignment.zero)));
+  const middle = () =>
+    axesOf(session.alignment).map((axis) => dot(axis, sub(session.edits.crop.centre, session.alignment.zero)));
 
   const shape = choice("Shape", SHAPES, (shape) => {
     if (shape === "none") return session.edit({ crop: null });
@@ -20,7 +21,11 @@ export function cropPage({ session, orbit, picture }) {
     const side = Number((2 * radius * unit()).toPrecision(2)) / unit();
     const crop = session.edits.crop ?? { ...level(), centre, size: [side, side, side], keep_sky: false };
     if (!session.edits.crop && !orbit.pose.flat) orbit.backAwayFrom(crop);
-    change({ ...crop, shape, size: crop.size.map((_, axis) => Math.max(...tiedTo(shape, axis).map((i) => crop.size[i]))) });
+    change({
+      ...crop,
+      shape,
+      size: crop.size.map((_, axis) => Math.max(...tiedTo(shape, axis).map((i) => crop.size[i]))),
+    });
   });
   const sizes = ["Width", "Depth", "Height"].map((name, axis) =>
     number(name, { least: 1e-12 }, (side) => {
@@ -29,7 +34,9 @@ export function cropPage({ session, orbit, picture }) {
     }),
   );
   const centres = ["Middle, right", "Middle, back", "Middle, up"].map((name, axis) =>
-    number(name, {}, (place) => change({ centre: along(session.alignment.zero, axesOf(session.alignment), middle().with(axis, place / unit())) })),
+    number(name, {}, (place) =>
+      change({ centre: along(session.alignment.zero, axesOf(session.alignment), middle().with(axis, place / unit())) }),
+    ),
   );
   const turn = slider("Turn °", { least: -180, most: 180, step: 0.5 }, (angle, gesture) => {
     change({ ...level(), ahead: turned(level().ahead, level().up, radians(angle)) }, gesture);
@@ -54,7 +61,7 @@ export function cropPage({ session, orbit, picture }) {
     draw(pen) {
       const { crop } = session.edits;
       $("handles").hidden = !crop;
-      if (crop) pen.lines(outline(crop), "#fff"), placeHandles(pen.eye, crop);
+      if (crop) (pen.lines(outline(crop), "#fff"), placeHandles(pen.eye, crop));
     },
     update() {
       const { crop } = session.edits;

@@ -35,7 +35,10 @@ export function erasePage({ session, picture }) {
       const outside = settings.reach === "outside"; // What a top view hides must then count as inside.
       const erasure = { projection: eye.projection(), points, radius, near: outside ? 0 : eye.near, outside };
       const answer = await session.queue("erase", { erasure, nearest: settings.reach === "nearest" });
-      if (answer && "erased" in answer) toast(answer.erased ? `Erased ${count(answer.erased)} Gaussians.` : "Nothing is centred there. Try a wider stroke.");
+      if (answer && "erased" in answer)
+        toast(
+          answer.erased ? `Erased ${count(answer.erased)} Gaussians.` : "Nothing is centred there. Try a wider stroke.",
+        );
     }
     strokes.delete(stroke);
     picture.wake();
@@ -51,7 +54,11 @@ export function erasePage({ session, picture }) {
     drag(start) {
       if (settings.tool === "move") return null;
       const tenths = (pixel) => pixel.map((x) => Math.round(10 * x) / 10);
-      const stroke = { eye: picture.eye, points: [tenths(start)], radius: settings.tool === "brush" ? settings.brush / 2 : null };
+      const stroke = {
+        eye: picture.eye,
+        points: [tenths(start)],
+        radius: settings.tool === "brush" ? settings.brush / 2 : null,
+      };
       strokes.add(stroke);
       return {
         move(pixel) {
@@ -67,8 +74,11 @@ export function erasePage({ session, picture }) {
       for (const { points, radius } of strokes) {
         context.beginPath();
         for (const [x, y] of [points[0], ...points]) context.lineTo(x, y);
-        if (!radius) Object.assign(context, { fillStyle: "#ff6b6b44" }).fill("evenodd"), context.closePath();
-        Object.assign(context, { strokeStyle: radius ? "#ff6b6b88" : "#ff6b6b", lineWidth: 2 * (radius ?? 0.75) }).stroke();
+        if (!radius) (Object.assign(context, { fillStyle: "#ff6b6b44" }).fill("evenodd"), context.closePath());
+        Object.assign(context, {
+          strokeStyle: radius ? "#ff6b6b88" : "#ff6b6b",
+          lineWidth: 2 * (radius ?? 0.75),
+        }).stroke();
       }
       if (!pointer || settings.tool !== "brush") return;
       context.beginPath();

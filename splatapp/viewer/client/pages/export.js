@@ -17,11 +17,15 @@ export function exportPage({ session, orbit, picture }) {
   const [summary, commands] = [hint(), hint()];
 
   const slow = (label, work, more) => {
-    const made = button(label, async () => {
-      Object.assign(made, { working: true, disabled: true, textContent: "Preparing…" });
-      await work();
-      Object.assign(made, { working: false, disabled: false, textContent: label });
-    }, more);
+    const made = button(
+      label,
+      async () => {
+        Object.assign(made, { working: true, disabled: true, textContent: "Preparing…" });
+        await work();
+        Object.assign(made, { working: false, disabled: false, textContent: label });
+      },
+      more,
+    );
     return made;
   };
   async function scene() {
@@ -48,7 +52,14 @@ export function exportPage({ session, orbit, picture }) {
 
   return {
     label: "Export",
-    parts: [row("Format", formats), buttons(download, slow("Screenshot", screenshot)), summary, heading("Edits"), commands, buttons(reset)],
+    parts: [
+      row("Format", formats),
+      buttons(download, slow("Screenshot", screenshot)),
+      summary,
+      heading("Edits"),
+      commands,
+      buttons(reset),
+    ],
     update() {
       const { model, kept, saving } = session.state;
       const { formats: suffixes } = session.layout;
@@ -56,7 +67,8 @@ export function exportPage({ session, orbit, picture }) {
       download.disabled = download.working || !kept;
       const caveat = model.caveat && ` This is ${model.caveat}.`;
       summary.textContent = `The download holds the ${count(kept)} Gaussians that you see, levelled as you see them.${caveat}`;
-      if (!session.edits.alignment) summary.textContent = `The download holds the ${count(kept)} Gaussians that you see.${caveat}`;
+      if (!session.edits.alignment)
+        summary.textContent = `The download holds the ${count(kept)} Gaussians that you see.${caveat}`;
       commands.textContent = {
         automatic: `They are saved in ${saving.file} as you work. splat export, mesh and render use them. The model itself never changes.`,
         "on request": `Save keeps them in ${saving.file}, for splat export, mesh and render. The file itself never changes.`,

@@ -53,7 +53,16 @@ export function levelPage({ session, orbit, pick }) {
     })),
   ];
   const axis = select("Up axis", UPS, ([index, sign]) => {
-    if (sign) save(withUp(session.alignment, scale([0, 1, 2].map((i) => +(i === +index)), sign === "+" ? 1 : -1)));
+    if (sign)
+      save(
+        withUp(
+          session.alignment,
+          scale(
+            [0, 1, 2].map((i) => +(i === +index)),
+            sign === "+" ? 1 : -1,
+          ),
+        ),
+      );
   });
   const face = button("Make this side the front", () => {
     save({ ...session.alignment, ahead: axesOf({ up: session.alignment.up, ahead: orbit.pose.forward })[1] });
@@ -61,7 +70,16 @@ export function levelPage({ session, orbit, pick }) {
 
   return {
     label: "Level",
-    parts: [buttons(floor, reset), help, heading("By hand"), ...nudges, row("Up is along", axis), buttons(face), heading("Check"), sideButtons(orbit)],
+    parts: [
+      buttons(floor, reset),
+      help,
+      heading("By hand"),
+      ...nudges,
+      row("Up is along", axis),
+      buttons(face),
+      heading("Check"),
+      sideButtons(orbit),
+    ],
     grid: true,
     cursor: () => picking && "crosshair",
     escape: () => arm(false),
@@ -70,7 +88,9 @@ export function levelPage({ session, orbit, pick }) {
       if (!picking) return;
       const found = await pick("floor", pixel);
       if (!found) return toast("There is no flat surface there. Click a wide, solid part of the floor.");
-      save({ ...withUp(session.alignment, found.normal), zero: found.point });
+      const { centre } = session.layout; // The origin goes under the subject, wherever the click was.
+      const zero = add(centre, found.normal, dot(sub(found.point, centre), found.normal));
+      save({ ...withUp(session.alignment, found.normal), zero });
       arm(false);
     },
     update() {
@@ -82,8 +102,10 @@ export function levelPage({ session, orbit, pick }) {
       reset.disabled = !alignment;
       nudges.forEach((control) => control.update());
       if (picking) help.textContent = "Click the floor, or a table top, in the picture.";
-      else if (session.edits.place) help.textContent = "The scene has a place on Earth, so levelling it also tilts its maps.";
-      else if (alignment) help.textContent = `Levelled, ${tilt.toFixed(1)}° from the first guess. Exports stand on this grid.`;
+      else if (session.edits.place)
+        help.textContent = "The scene has a place on Earth, so levelling it also tilts its maps.";
+      else if (alignment)
+        help.textContent = `Levelled, ${tilt.toFixed(1)}° from the first guess. Exports stand on this grid.`;
       else help.textContent = "The grid is a first guess. Set the floor, and exports will stand on it.";
     },
   };

@@ -10,7 +10,8 @@ const HELP = {
   height: "Click the foot of a thing and then its top.",
   area: "Click round the edge of an area.",
 };
-const significant = (value) => value.toLocaleString("en", { maximumSignificantDigits: Math.abs(value) < 1000 ? 4 : 7 });
+const significant = (value) =>
+  value.toLocaleString("en", value < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 });
 
 export function measurePage({ session, pick }) {
   const { settings } = session;
@@ -31,12 +32,22 @@ export function measurePage({ session, pick }) {
     const { points, measure } = settings;
     if (points.length < (measure === "area" ? 3 : 2)) return [];
     if (measure === "area") {
-      const twice = sides().reduce((sum, ends) => add(sum, cross(...ends.map((end) => sub(end, points[0])))), [0, 0, 0]);
+      const twice = sides().reduce(
+        (sum, ends) => add(sum, cross(...ends.map((end) => sub(end, points[0])))),
+        [0, 0, 0],
+      );
       const plan = Math.abs(dot(twice, session.alignment.up));
-      return [["Area", inWords(length(twice) / 2, 2)], ["From above", inWords(plan / 2, 2)], ["Perimeter", inWords(total())]];
+      return [
+        ["Area", inWords(length(twice) / 2, 2)],
+        ["From above", inWords(plan / 2, 2)],
+        ["Perimeter", inWords(total())],
+      ];
     }
     const across = Math.sqrt(Math.max(0, length(sub(points.at(-1), points[0])) ** 2 - rise() ** 2));
-    const [height, level] = [["Height", inWords(Math.abs(rise()))], ["Level distance", inWords(across)]];
+    const [height, level] = [
+      ["Height", inWords(Math.abs(rise()))],
+      ["Level distance", inWords(across)],
+    ];
     if (measure === "height") return [height, level];
     const slope = ["Slope", `${degrees(Math.atan2(Math.abs(rise()), across)).toFixed(1)}°`];
     return [["Distance", inWords(total())], ...(points.length === 2 ? [level, height, slope] : [])];
@@ -52,7 +63,10 @@ export function measurePage({ session, pick }) {
   });
   const scaling = group(row("True length, m", known), scaleHelp);
   const takeBack = () => setPoints(settings.points.slice(0, -1));
-  const clearing = buttons(button("Remove last point", takeBack), button("Clear", () => setPoints([])));
+  const clearing = buttons(
+    button("Remove last point", takeBack),
+    button("Clear", () => setPoints([])),
+  );
 
   return {
     label: "Measure",

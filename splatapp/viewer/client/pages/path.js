@@ -15,7 +15,11 @@ export function pathPage({ session, orbit, picture }) {
     const [{ position, forward, fov }, { target }, { up }] = [orbit.keyframe(), orbit.pose, session.alignment];
     const keyframes = Array.from({ length: ORBIT_KEYFRAMES }, (_, i) => {
       const angle = (2 * Math.PI * i) / ORBIT_KEYFRAMES;
-      return { position: add(target, turned(sub(position, target), up, angle)), forward: turned(forward, up, angle), fov };
+      return {
+        position: add(target, turned(sub(position, target), up, angle)),
+        forward: turned(forward, up, angle),
+        fov,
+      };
     });
     session.edit({ keyframes, path_loops: true });
   }
@@ -43,7 +47,7 @@ export function pathPage({ session, orbit, picture }) {
     posesOf = wanted;
     const found = keyframes.length > 1 ? ((await session.ask("path"))?.poses ?? []) : [];
     if (!session.ready) posesOf = null;
-    if (wanted === posesOf) (poses = found), session.changed();
+    if (wanted === posesOf) ((poses = found), session.changed());
   }
 
   const entry = (keyframe, i, all) =>
@@ -52,14 +56,24 @@ export function pathPage({ session, orbit, picture }) {
       { className: "keyframe" },
       button(`Keyframe ${i + 1}`, () => orbit.glide(orbit.atKeyframe(keyframe)), { title: "Go there" }),
       button("Set", () => save(all.with(i, orbit.keyframe())), { title: "Replace it with this view" }),
-      button("↑", () => save(all.with(i - 1, keyframe).with(i, all[i - 1])), { disabled: i === 0, "aria-label": `Move keyframe ${i + 1} earlier` }),
+      button("↑", () => save(all.with(i - 1, keyframe).with(i, all[i - 1])), {
+        disabled: i === 0,
+        "aria-label": `Move keyframe ${i + 1} earlier`,
+      }),
       button("×", () => save(all.toSpliced(i, 1)), { "aria-label": `Remove keyframe ${i + 1}` }),
     );
   const addKeyframe = () => save([...session.edits.keyframes, orbit.keyframe()]);
   const preview = button("Preview", () => (playing ? stop() : play()));
   const seconds = number("Seconds", { least: 0.1, most: 3600 }, (path_seconds) => session.edit({ path_seconds }));
   const loops = check("Return to the start", (path_loops) => session.edit({ path_loops }));
-  const details = group(row("Seconds", seconds), loops, buttons(preview, button("Clear", () => save([]))));
+  const details = group(
+    row("Seconds", seconds),
+    loops,
+    buttons(
+      preview,
+      button("Clear", () => save([])),
+    ),
+  );
   const [help, list] = [hint(), el("div", { className: "list" })];
   const adders = buttons(
     button("Add keyframe", addKeyframe, { className: "primary", title: "Add this view (K)" }),
@@ -76,7 +90,13 @@ export function pathPage({ session, orbit, picture }) {
       if (playing) return;
       const isClear = (point) => length(sub(point, picture.eye.position)) > session.layout.radius / 20;
       const points = poses.map((pose) => pose.slice(0, 3));
-      pen.lines(points.slice(1).map((point, i) => [points[i], point]).filter((ends) => ends.every(isClear)), WARM);
+      pen.lines(
+        points
+          .slice(1)
+          .map((point, i) => [points[i], point])
+          .filter((ends) => ends.every(isClear)),
+        WARM,
+      );
       session.edits.keyframes.forEach(({ position, forward }, i) => {
         if (!isClear(position)) return;
         pen.lines([[position, add(position, forward, session.layout.radius / 5)]], "#fff");
@@ -86,7 +106,9 @@ export function pathPage({ session, orbit, picture }) {
     update() {
       const { keyframes, path_seconds, path_loops } = session.edits;
       help.textContent =
-        keyframes.length > 1 ? "splat render follows this path." : "Add two or more views, and splat render flies through them.";
+        keyframes.length > 1
+          ? "splat render follows this path."
+          : "Add two or more views, and splat render flies through them.";
       details.hidden = keyframes.length < 2;
       preview.textContent = playing ? "Stop" : "Preview";
       preview.disabled = poses.length < 2;

@@ -74,16 +74,33 @@ export function photosPage({ session, orbit, picture }) {
   const entry = (index) => {
     const { name, held_out } = session.layout.photos[index];
     const psnr = session.state.scores[name];
-    const made = button(el("span", {}, name), () => choose(index), { value: index, className: held_out ? "held-out" : "" });
+    const made = button(el("span", {}, name), () => choose(index), {
+      value: index,
+      className: held_out ? "held-out" : "",
+    });
     made.append(el("small", {}, typeof psnr === "number" ? `${psnr.toFixed(1)} dB` : ""));
     return made;
   };
   const everyCamera = button("All cameras", () => orbit.overview(session.layout.photos.map((x) => x.position)));
-  const key = el("p", { className: "hint key" }, el("span", {}, "trained on"), el("span", { className: "held-out" }, "kept for testing"));
+  const key = el(
+    "p",
+    { className: "hint key" },
+    el("span", {}, "trained on"),
+    el("span", { className: "held-out" }, "kept for testing"),
+  );
 
   return {
     label: "Photos",
-    parts: [buttons(everyCamera, button("Previous", () => step(-1), { "aria-label": "Previous photo", title: "Previous ([)" }), button("Next", () => step(1), { "aria-label": "Next photo", title: "Next (])" })), key, note, list],
+    parts: [
+      buttons(
+        everyCamera,
+        button("Previous", () => step(-1), { "aria-label": "Previous photo", title: "Previous ([)" }),
+        button("Next", () => step(1), { "aria-label": "Next photo", title: "Next (])" }),
+      ),
+      key,
+      note,
+      list,
+    ],
     offered: () => session.layout.photos.length > 0,
     keys: { "[": () => step(-1), "]": () => step(1) },
     escape: () => choose(null),
@@ -102,8 +119,14 @@ export function photosPage({ session, orbit, picture }) {
         const away = length(sub(photo.position, pen.eye.position));
         return away < radius / 20 ? [] : frustum(photo, Math.min(radius / 8, (LONGEST_PIXELS * away) / pen.eye.focal));
       };
-      for (const [held, colour] of [[false, ACCENT], [true, WARM]]) {
-        pen.lines(photos.filter((photo) => photo.held_out === held).flatMap(sized), colour, { width: 1, opacity: 0.85 });
+      for (const [held, colour] of [
+        [false, ACCENT],
+        [true, WARM],
+      ]) {
+        pen.lines(photos.filter((photo) => photo.held_out === held).flatMap(sized), colour, {
+          width: 1,
+          opacity: 0.85,
+        });
       }
     },
     update() {

@@ -11,7 +11,11 @@ export function viewPage({ session, orbit, picture }) {
   const background = choice("Background", colours, (background) => session.set({ background }));
   const drawing = choice("Drawn by", DRAWERS, (drawing) => session.set({ drawing }));
   const grid = check("Show the floor grid", (grid) => session.set({ grid }));
-  const fov = slider("Field of view", { least: 10, most: 120, step: 1 }, (fov) => (orbit.set({ fov }), session.changed()));
+  const fov = slider(
+    "Field of view",
+    { least: 10, most: 120, step: 1 },
+    (fov) => (orbit.set({ fov }), session.changed()),
+  );
   const [key, drawer] = [el("div"), hint()];
   return {
     label: "View",
@@ -31,7 +35,11 @@ export function viewPage({ session, orbit, picture }) {
     update() {
       const { settings, state, layout } = session;
       const shown = picture.look.mode;
-      const ends = { depth: ["near", "far"], alpha: ["clear", "solid"], coverage: ["1 photo", `${layout.full_coverage}+`] };
+      const ends = {
+        depth: ["near", "far"],
+        alpha: ["clear", "solid"],
+        coverage: ["1 photo", `${layout.full_coverage}+`],
+      };
       mode.show(shown);
       mode.option("coverage").hidden = !state.model.has_degrees;
       fill(key, shown, () => (ends[shown] ? [legend(layout.ramps[shown], ...ends[shown])] : []));

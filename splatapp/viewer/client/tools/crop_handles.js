@@ -11,7 +11,12 @@ const APART = 26; // pixels between handles
 const END_ON = 0.97; // A face that looks at the camera more squarely than this has no direction to drag in.
 
 export function outline(crop) {
-  const at = (...shares) => along(crop.centre, axesOf(crop), shares.map((share, i) => (share * crop.size[i]) / 2));
+  const at = (...shares) =>
+    along(
+      crop.centre,
+      axesOf(crop),
+      shares.map((share, i) => (share * crop.size[i]) / 2),
+    );
   const ring = (sides, point) =>
     Array.from({ length: sides + 1 }, (_, i) => (2 * Math.PI * i) / sides).map((a) => point(Math.cos(a), Math.sin(a)));
   if (crop.shape === "sphere") {
@@ -23,7 +28,8 @@ export function outline(crop) {
 }
 
 /** The axes whose size follows that of `axis`, which keeps a sphere or a cylinder round. */
-export const tiedTo = (shape, axis) => (shape === "sphere" ? [0, 1, 2] : shape === "box" || axis === 2 ? [axis] : [0, 1]);
+export const tiedTo = (shape, axis) =>
+  shape === "sphere" ? [0, 1, 2] : shape === "box" || axis === 2 ? [axis] : [0, 1];
 
 /** The crop with one face moved out by `amount`. A flat face leaves the opposite one where it is. */
 function withFaceMoved(crop, [axis, sign], amount, least) {
@@ -55,7 +61,8 @@ export function cropHandles(session, picture) {
       const [{ crop }, { eye }, gesture] = [session.edits, picture, newGesture()];
       const from = pixelOf(event, $("stage"));
       handle.setPointerCapture(event.pointerId);
-      handle.onpointermove = (move) => session.edit({ crop: dragged(crop, face, eye, from, pixelOf(move, $("stage"))) }, gesture);
+      handle.onpointermove = (move) =>
+        session.edit({ crop: dragged(crop, face, eye, from, pixelOf(move, $("stage"))) }, gesture);
       handle.onlostpointercapture = () => (handle.onpointermove = null);
     };
     return Object.assign(handle, { face });
@@ -71,7 +78,8 @@ export function cropHandles(session, picture) {
     const inView = pixel && pixel[0] > 0 && pixel[0] < eye.width && pixel[1] > 0 && pixel[1] < eye.height;
     const shifted = inView && [0, 1].map((i) => pixel[i] + to[i] - from[i]);
     let amount = inView ? placeOnLine(eye, shifted, point, outward) : dot(moved, outward);
-    if (Math.abs(dot(unit(sub(point, eye.position)), outward)) > END_ON) amount = ((from[1] - to[1]) * depth) / eye.focal;
+    if (Math.abs(dot(unit(sub(point, eye.position)), outward)) > END_ON)
+      amount = ((from[1] - to[1]) * depth) / eye.focal;
     return withFaceMoved(crop, face, amount, session.layout.radius / 1000);
   }
 

@@ -21,7 +21,11 @@ export function gizmo(session, orbit) {
     const [axes, middle] = [axesOf(session.alignment), offsetWidth / 2];
     Object.entries(SIDES).forEach(([side, [axis, sign]], i) => {
       const [x, y, depth] = eye.axes.map((own) => sign * ARM * dot(own, axes[axis]));
-      Object.assign(ends[i].style, { left: `${middle + x}px`, top: `${middle + y}px`, zIndex: Math.round(ARM - depth) });
+      Object.assign(ends[i].style, {
+        left: `${middle + x}px`,
+        top: `${middle + y}px`,
+        zIndex: Math.round(ARM - depth),
+      });
       if (!LETTERS[side]) return;
       context.beginPath();
       context.moveTo(offsetLeft + middle, offsetTop + middle);
