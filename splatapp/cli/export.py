@@ -10,17 +10,21 @@ from splatapp.cli.common.outputs import (
     NoEditsFlag,
     SourceArgument,
     UpFlag,
-    open_source,
+    protect_source,
+    require_number,
     say_origin,
     tidy_on_sigterm,
 )
-from splatapp.cli.common.terminal import say, size_in_words, warn
-from splatapp.formats.registry import SPLAT_FORMATS, one_of
+from splatapp.cli.common.terminal import Bars, say, size_in_words, warn
+from splatapp.core.errors import InputError
+from splatapp.formats.registry import SPLAT_FORMATS, WEB_PAGE, one_of
 
 
 def export(
     source: SourceArgument,
-    out: Annotated[Path, typer.Argument(metavar="OUT", help=f"The file to write: {one_of(SPLAT_FORMATS)}.")],
+    out: Annotated[
+        Path, typer.Argument(metavar="OUT", help=f"The file to write: {one_of([*SPLAT_FORMATS, WEB_PAGE])}.")
+    ],
     crop: CropFlag = None,
     min_opacity: Annotated[
         float,
@@ -71,27 +75,44 @@ def export(
             "4 labels its axes, for Niantic's library.",
         ),
     ] = None,
+    max_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Keep as many of the most visible Gaussians as fit, as in 20MB.")
+    ] = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="A web page's title. Default: its name.")] = None,
     no_edits: NoEditsFlag = False,
 ) -> None:
-    """Write a model as a splat file for another tool."""
-    from splatapp.export.splats import chosen_format, export_splats
+    """Write a model as a splat file for another tool, or as a web page."""
+    from splatapp.export.choices import Choices
+    from splatapp.export.edits import parse_direction, with_up
+    from splatapp.export.saved.chunked import open_chunks
+    from splatapp.export.sizing import parse_size
+    from splatapp.export.splats import chosen_format, export_chunks
+    from splatapp.export.web.page import Staging, saved_flight
 
-    chosen_format(out, spz_version)
-    model = open_source(source, out, up, no_edits).model
-    with tidy_on_sigterm():
-        count = export_splats(
-            model,
-            out,
-            crop=crop,
-            min_opacity=min_opacity,
-            min_views=min_views,
-            remove_floaters=remove_floaters,
-            max_gaussians=max_gaussians,
-            sh_degree=sh_degree,
-            upright=upright,
-            spz_version=spz_version,
-            warn=warn,
-        )
-    of_all = f" of {len(model.gaussians):,}" if count < len(model.gaussians) else ""
+    is_page = chosen_format(out, spz_version) is None
+    if title is not None and not is_page:
+        raise InputError(f"--title is for a web page, but {out} does not end in {WEB_PAGE}.")
+    require_number("--min-opacity", min_opacity)
+    choices = Choices(
+        crop=crop,
+        min_opacity=min_opacity,
+        min_views=min_views,
+        remove_floaters=remove_floaters,
+        max_gaussians=max_gaussians,
+        sh_degree=sh_degree,
+        upright=upright,
+        up=None if up is None else parse_direction("--up", up),
+        max_bytes=None if max_size is None else parse_size("--max-size", max_size),
+    )
+    protect_source(source, out)
+    with tidy_on_sigterm(), Bars() as bars:
+        opened = open_chunks(source, warn, bars, use_edits=not no_edits)
+        if opened.note:
+            say(f"{opened.note} --no-edits ignores them.")
+        model, total = with_up(opened.chunks.sample, choices.up), opened.chunks.count
+        staging = Staging(title or out.stem, saved_flight(model, opened.edits) if is_page else None)
+        count = export_chunks(opened.chunks, out, choices, spz_version, staging, warn)
+    of_all = f" of {total:,}" if count < total else ""
     say(f"Wrote {out}: {count:,}{of_all} Gaussians, {size_in_words(out.stat().st_size)}")
-    say_origin(model)
+    if not is_page:
+        say_origin(model)

@@ -8,11 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from splatapp.cli.common.terminal import say, size_in_words, warn
-from splatapp.formats.registry import SPLAT_FORMATS
+from splatapp.formats.registry import SPLAT_FORMATS, UNREAD_FORMATS
 
 _MOST_LISTED = 10
-# Other tools' splat files, which should be refused as splat files and not be tried as videos.
-_FOREIGN_SPLAT_SUFFIXES = (".gltf", ".sog", ".ksplat")
 
 
 def inspect(
@@ -33,7 +31,7 @@ def inspect(
 
         report = {"kind": "run", **describe_run(path, warn)}
         lines = _run_lines(report) + _verdict_lines(report)
-    elif path.name.lower().endswith((*SPLAT_FORMATS, *_FOREIGN_SPLAT_SUFFIXES)) and not path.is_dir():
+    elif _is_splats(path):
         from splatapp.export.describe import describe_splat_file, splat_file_lines
 
         report = describe_splat_file(path, warn)
@@ -42,6 +40,15 @@ def inspect(
         report = _capture_report(path, assignments or [])
         lines = _capture_lines(report)
     say(json.dumps(report, indent=2) if as_json else "\n".join(lines))
+
+
+def _is_splats(path: Path) -> bool:
+    """Formats that are not read count too, so that they are refused by name and not tried as videos."""
+    if path.name == "meta.json" or (path / "meta.json").is_file():
+        from splatapp.formats.splat_files import is_sog_folder
+
+        return is_sog_folder(path)
+    return path.name.lower().endswith((*SPLAT_FORMATS, *UNREAD_FORMATS, "lod-meta.json")) and not path.is_dir()
 
 
 def _holds_a_capture(folder: Path) -> bool:

@@ -23,7 +23,7 @@ def describe_splat_file(path: Path, warn: Warn) -> dict[str, Any]:
         "kind": "splats",
         "path": str(path),
         "format": format_name,
-        "bytes": path.stat().st_size,
+        "bytes": sum(x.stat().st_size for x in (path.iterdir() if path.is_dir() else [path])),
         "gaussians": len(g),
         "sh_degree": g.sh_degree,
         "antialiased": model.antialiased,

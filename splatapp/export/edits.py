@@ -12,21 +12,21 @@ from torch import Tensor
 from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
 from splatapp.core.framing import FILE_UP
+from splatapp.core.harmonics import sh_basis
 from splatapp.core.model import Model, Vector, as_vector, or_sky, selected
 from splatapp.core.params import sh_count
 from splatapp.export.regions import Crop, region_of
 from splatapp.render.cpu.engine import CpuEngine
 from splatapp.render.free_space import are_floaters, witnesses
-from splatapp.render.harmonics import sh_basis
 from splatapp.render.renderer import Renderer
 from splatapp.render.surfaces import centre_depth
 
 _WIDEST_OF_SKY = 600
 
 
-def cropped(model: Model, crop: Crop) -> Model:
+def cropped(model: Model, crop: Crop, framed_by: Model | None = None) -> Model:
     """The Gaussians whose centres lie in a box, in the subject, or in the scene less its far outliers."""
-    inside = torch.from_numpy(region_of(model, crop).holds(model.gaussians.means.numpy()))
+    inside = torch.from_numpy(region_of(framed_by or model, crop).holds(model.gaussians.means.numpy()))
     return selected(model, or_sky(model, inside) if isinstance(crop, str) and crop == "scene" else inside)
 
 

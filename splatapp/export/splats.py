@@ -3,21 +3,28 @@
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
+import torch
+
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import Gaussians
-from splatapp.core.model import Model
+from splatapp.core.model import Model, Viewpoint, selected
 from splatapp.core.params import MAX_SH_DEGREE
 from splatapp.core.progress import Warn
 from splatapp.export import edits
+from splatapp.export.choices import Choices, chosen
+from splatapp.export.chunks import Chunks
 from splatapp.export.regions import Crop, count_outliers
+from splatapp.export.sizing import fitted_to, parse_size
+from splatapp.export.web.page import Staging, encode_page
 from splatapp.formats.guards import drawable
-from splatapp.formats.registry import SplatFormat, splat_formats
+from splatapp.formats.registry import WEB_PAGE, SplatFormat, splat_formats
 from splatapp.formats.splat_files import splat_suffix, write_splat_file
 from splatapp.formats.spz.writer import SPZ_VERSIONS
+from splatapp.system.atomic import atomic_file
 from splatapp.system.claims import claimed
 
 
@@ -34,10 +41,13 @@ def export_splats(
     upright: bool = False,
     up: str | Sequence[float] | None = None,
     spz_version: int | None = None,
+    max_size: int | str | None = None,
     min_degree: int = 0,
     warn: Warn | None = None,
 ) -> int:
-    """Write a .ply, .compressed.ply, .spz, .splat or .glb, whole or not at all. Returns how many Gaussians it holds.
+    """Write a .ply, .compressed.ply, .spz, .splat, .glb, .sog or .html, whole or not at all.
+
+    Returns how many Gaussians it holds.
 
     The edits apply in this order:
         remove_floaters: leave out what hangs in space that the training photos see through. This needs a run's model.
@@ -47,14 +57,15 @@ def export_splats(
         max_gaussians: keep this many of the most visible.
         sh_degree: leave out the spherical harmonics above this SH degree, from 0 to 3.
         upright: turn the scene, and its harmonics, so that other viewers show it standing. A model that was
-            levelled in the viewer is always stood on its floor.
+            levelled in the viewer is always stood on its floor, and so is a web page's.
+        max_size: keep as many of the most visible as fit in this many bytes, or in a size such as "20MB".
 
     `up` says which way is up in the model, as an axis such as "z" or "-y", or as three numbers. It replaces the model's
     own, and is stored in every format but .splat. `spz_version` is 3, the default, which the most readers open, or 4.
     `min_degree` is another name for `min_views`. Warnings go to `warn`, or else to `warnings.warn`.
     """
     path = Path(path)
-    splat_format = chosen_format(path, spz_version)
+    chosen_format(path, spz_version)
     stated_up = None if up is None else edits.parse_direction("up", up)
     _check_range("min_opacity", min_opacity, 0, 1)
     _check_range("min_views", min_views, 0)
@@ -66,36 +77,67 @@ def export_splats(
     _check_range("sh_degree", sh_degree, 0, MAX_SH_DEGREE)
     held: list[str] = []
     warn = warn or held.append
-    model = drawable(_on_cpu(model), path, warn)
-    model = edits.with_up(model, stated_up)
-    if remove_floaters:
-        model = edits.without_floaters(model)
-    if crop is not None:
-        model = _not_empty(edits.cropped(model, crop), "lies inside the crop; `splat inspect` shows where they are")
-    if min_opacity:
-        model = _not_empty(edits.with_min_opacity(model, min_opacity), f"has an opacity of {min_opacity} or more")
-    if min_views:
-        model = _not_empty(edits.with_min_views(model, min_views), f"is seen by {min_views} photos or more")
-    if max_gaussians is not None:
-        model = edits.most_visible(model, max_gaussians)
-    if sh_degree is not None:
-        model = edits.with_sh_degree(model, sh_degree)
-    if upright or model.placement:
-        model = edits.stood_upright(model)
-    if crop is None and (outliers := count_outliers(model)):
-        warn(f"{outliers:,} Gaussians lie far outside the scene, which upsets some viewers. --crop scene drops them.")
-    with claimed(path):
-        count = write_splat_file(path, model, warn, splat_format)
+    choices = Choices(
+        crop=crop,
+        min_opacity=min_opacity,
+        min_views=min_views,
+        remove_floaters=remove_floaters,
+        max_gaussians=max_gaussians,
+        sh_degree=sh_degree,
+        upright=upright,
+        up=stated_up,
+        max_bytes=parse_size("max_size", max_size) if isinstance(max_size, str) else max_size,
+    )
+    chunks = Chunks.of(drawable(_on_cpu(model), path, warn))
+    count = export_chunks(chunks, path, choices, spz_version, Staging(path.stem), warn)
     for text in held:
         warnings.warn(text, stacklevel=2)
     return count
 
 
-def chosen_format(path: Path, spz_version: int | None) -> SplatFormat:
-    """The format that an export to `path` has. A name or a version that chooses none is an InputError."""
-    suffix = splat_suffix(path)
+def export_chunks(
+    chunks: Chunks, path: Path, choices: Choices, spz_version: int | None, staging: Staging, warn: Warn
+) -> int:
+    """Only a format that cannot be written in chunks holds the whole model."""
+    splat_format, chunks = chosen_format(path, spz_version), chosen(chunks, choices)
+    if choices.upright or chunks.sample.placement or splat_format is None:
+        staging, chunks = _stood_upright(staging, chunks.sample), chunks.mapped(edits.stood_upright)
+
+    def encoded(part: Chunks) -> Iterable[bytes]:
+        if splat_format is None:
+            return encode_page(part, staging)
+        if splat_format.encode_chunks:
+            return splat_format.encode_chunks(part.sample, part.reported("Writing"), part.count)
+        assert splat_format.encode, f"{splat_format.name} cannot be fitted to a size"
+        model = splat_format.fit(part.whole(), lambda _: None) if splat_format.fit else part.whole()
+        return splat_format.encode(model, lambda _: None)
+
+    with claimed(path):
+        if choices.max_bytes is not None:
+            chunks = fitted_to(chunks, choices.max_bytes, lambda part: sum(map(len, encoded(part))))
+        if choices.crop is None and (outliers := count_outliers(chunks.sample)):
+            number = f"{'' if chunks.held else 'about '}{outliers * chunks.count // len(chunks.sample.gaussians):,}"
+            warn(f"{number} Gaussians lie far outside the scene, which upsets some viewers. --crop scene drops them.")
+        if splat_format and not splat_format.encode_chunks:
+            return write_splat_file(path, chunks.whole(), warn, splat_format)
+        with atomic_file(path) as file:
+            file.writelines(encoded(chunks))
+    return chunks.count
+
+
+def _stood_upright(staging: Staging, model: Model) -> Staging:
+    if (flight := staging.flight) is None:
+        return staging
+    views = tuple(Viewpoint(name="", camera=camera, held_out=False) for camera in flight.cameras)
+    moved = edits.stood_upright(replace(selected(model, torch.arange(1)), views=views))
+    return replace(staging, flight=replace(flight, cameras=[view.camera for view in moved.views]))
+
+
+def chosen_format(path: Path, spz_version: int | None) -> SplatFormat | None:
+    """The format of an export to `path`, or None for a web page. A name or version that chooses none is refused."""
+    suffix = WEB_PAGE if path.suffix.lower() == WEB_PAGE else splat_suffix(path, also=WEB_PAGE)
     if spz_version is None:
-        return splat_formats()[suffix]
+        return splat_formats().get(suffix)
     if suffix != ".spz":
         raise InputError(f"{path}: an SPZ version is given, but the name does not end in .spz.")
     if spz_version not in SPZ_VERSIONS:
@@ -113,9 +155,3 @@ def _on_cpu(source: Model | Gaussians) -> Model:
     model = source if isinstance(source, Model) else Model(gaussians=source)
     tensors = {field.name: getattr(model.gaussians, field.name).detach().cpu().float() for field in fields(Gaussians)}
     return replace(model, gaussians=Gaussians(**tensors))
-
-
-def _not_empty(model: Model, condition: str) -> Model:
-    if len(model.gaussians) == 0:
-        raise InputError(f"nothing is left to export: no Gaussian {condition}.")
-    return model

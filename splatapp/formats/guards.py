@@ -71,7 +71,16 @@ def usable_sh_count(stored: float, path: Path, warn: Warn) -> int:
 
 
 def drawable(model: Model, source: object, warn: Warn) -> Model:
-    """The model without Gaussians that hold a NaN or an infinity. Warns of those, and refuses if none is left."""
+    """Warns of Gaussians that hold a NaN or an infinity, leaves them out, and refuses if none is left."""
+    total, count = len(model.gaussians), len((model := finite_only(model)).gaussians)
+    if count == 0:
+        raise InputError(f"{source}: there are no Gaussians{' with finite values' if total else ''}.")
+    if count < total:
+        warn(f"{source}: left out {total - count:,} of {total:,} Gaussians, whose values are NaN or infinite.")
+    return model
+
+
+def finite_only(model: Model) -> Model:
     g = model.gaussians
     logits, log_scales = g.logit_opacities, g.log_scales
     if not (logits.sum() + log_scales.sum()).isfinite():
@@ -81,10 +90,4 @@ def drawable(model: Model, source: object, warn: Warn) -> Model:
     # A sum is finite only if its terms are, and takes one pass.
     finite = (g.means.sum(1) + g.quats.sum(1) + logits + g.sh.sum((1, 2))).isfinite()
     finite &= log_scales.amax(1) < _LARGEST_LOG_SCALE
-    count = int(finite.sum())
-    if count == 0:
-        raise InputError(f"{source}: there are no Gaussians{' with finite values' if len(g) else ''}.")
-    if count == len(g):
-        return model
-    warn(f"{source}: left out {len(g) - count:,} of {len(g):,} Gaussians, whose values are NaN or infinite.")
-    return selected(model, finite)
+    return model if finite.all() else selected(model, finite)

@@ -1,10 +1,13 @@
 """Conversions that the compact formats share."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from splatapp.formats.guards import LOGIT_LIMIT
+from splatapp.simd.threads import thread_count
 
 _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
 
@@ -48,3 +51,15 @@ def join_bits(fields: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:  # [N,
 def split_bits(words: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:  # [N] -> [N, F] uint32
     shifts = 32 - np.cumsum(widths)
     return words[:, None] >> shifts.astype(np.uint32) & (2 ** np.array(widths) - 1).astype(np.uint32)
+
+
+def morton_order(points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N]
+    """Neighbours in space become neighbours in memory, which helps both caches and compression."""
+    # Cells go by rank, which ignores strays. Each cell's ten bits are spread out to every third place.
+    spread = sum((np.arange(1024) >> bit & 1) << 3 * bit for bit in range(10))
+    by_rank = np.take(spread, np.arange(len(points)) * 1024 // len(points))
+    codes = np.zeros(len(points), np.int64)
+    with ThreadPoolExecutor(thread_count()) as pool:
+        for axis, order in enumerate(pool.map(lambda values: values.argsort(kind="stable"), points.T.copy())):
+            codes[order] += by_rank << axis
+    return codes.argsort(kind="stable")

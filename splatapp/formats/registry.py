@@ -22,7 +22,11 @@ SPLAT_FORMATS = {
     ".spz": "splatapp.formats.spz.writer:SPZ",
     ".splat": "splatapp.formats.dot_splat:DOT_SPLAT",
     ".glb": "splatapp.formats.glb.writer:GLB",
+    ".sog": "splatapp.formats.sog.writer:SOG",
 }
+# Other tools' formats, which are refused by name.
+UNREAD_FORMATS = {".ksplat": "KSPLAT", ".rad": "Spark's RAD", ".lcc": "LCC", ".lcc2": "LCC", ".gltf": "glTF as text"}
+WEB_PAGE = ".html"
 
 # From a file's suffix, in lower case, to a function that takes a Mesh and yields the file's bytes.
 MESH_FORMATS = {
@@ -39,6 +43,8 @@ class SplatFormat:
     name: str  # what `splat inspect` and error messages call it
     # Yields the bytes of one self-contained file. The viewer offers the formats that have this as downloads.
     encode: Callable[[Model, Warn], Iterator[bytes]] | None = None
+    # The same from a sample of the model, its chunks and their total count, for a model that is too large to hold.
+    encode_chunks: Callable[[Model, Iterable[Model], int], Iterator[bytes]] | None = None
     # Writes to a path in place of `encode`, for a format of several files. It must do so atomically itself.
     write: Callable[[Path, Model, Warn], None] | None = None
     # Runs before writing, and leaves out the Gaussians that the format cannot hold.

@@ -6,18 +6,26 @@ from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.formats.guards import drawable
-from splatapp.formats.registry import SPLAT_FORMATS, SplatFormat, one_of, splat_formats
+from splatapp.formats.registry import SPLAT_FORMATS, UNREAD_FORMATS, SplatFormat, one_of, splat_formats
+from splatapp.formats.sog.reader import META
 from splatapp.system.atomic import atomic_file
 
 # The suffixes of the formats that are one file, which are those that `splat_file_bytes` takes.
 SUFFIXES = tuple(suffix for suffix, splat_format in splat_formats().items() if splat_format.encode)
 
 
-def splat_suffix(path: Path) -> str:
+def splat_suffix(path: Path, also: str = "") -> str:
     """The registered suffix that `path` ends in. Any other name is an InputError."""
     if suffix := _registered_suffix(path):
         return suffix
-    raise InputError(f"{path}: the extension chooses the format. Use one of {', '.join(SPLAT_FORMATS)}.")
+    others = f" Or {also}." if also else ""
+    raise InputError(f"{path}: the extension chooses the format. Use one of {', '.join(SPLAT_FORMATS)}.{others}")
+
+
+def is_sog_folder(path: Path) -> bool:
+    """Or the meta.json of one."""
+    folder = path.parent if path.name == META else path
+    return (folder / META).is_file() and any(folder.glob("means*.webp"))
 
 
 def read_splat_file(path: Path, warn: Warn) -> Model:
@@ -26,9 +34,14 @@ def read_splat_file(path: Path, warn: Warn) -> Model:
 
 def read_with_format(path: Path, warn: Warn) -> tuple[Model, str]:
     """The file's model, without Gaussians that cannot be drawn, and the name of the file's format."""
+    path = path / META if path.is_dir() else path
     readable = one_of(each.name for each in splat_formats().values() if each.read)
     try:
         if (splat_format := _recognise(path)) is None:
+            if name := UNREAD_FORMATS.get(path.suffix.lower()):
+                raise InputError(f"{path}: {name} is not read. Save it as {readable} from the tool that made it.")
+            if path.name == "lod-meta.json":
+                raise InputError(f"{path}: streamed SOG is not read whole. Give one of the folders beside it.")
             raise InputError(f"{path}: not a splat file: its content is not {readable}.")
         if splat_format.read is None:
             raise InputError(

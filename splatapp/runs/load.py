@@ -1,6 +1,7 @@
 """Opens what a path holds as a model: a run, a checkpoint, a snapshot or a splat file. It runs no user code."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from splatapp.core.params import MEANS
 from splatapp.core.progress import Warn
 from splatapp.formats import snapshots
 from splatapp.formats.checkpoint import MANIFEST
-from splatapp.formats.splat_files import read_splat_file
+from splatapp.formats.splat_files import is_sog_folder, read_splat_file
 from splatapp.runs.checkpoint import Checkpoint, read_checkpoint
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.manifest import Phase, ViewRecord
@@ -22,7 +23,7 @@ from splatapp.runs.manifest import Phase, ViewRecord
 def open_model(path: Path, warn: Warn) -> Model:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Give a run folder or a splat file.")
-    if path.is_file():
+    if path.is_file() or is_sog_folder(path):
         return snapshots.read_snapshot(path) if path.suffix == snapshots.SUFFIX else read_splat_file(path, warn)
     if (path / MANIFEST).exists() or path.parent.name == "checkpoints":
         return checkpoint_model(read_checkpoint(path))
@@ -36,14 +37,26 @@ def open_model(path: Path, warn: Warn) -> Model:
             raise
         warn(f"{str(error).splitlines()[0]} Using {folder.splats.name} instead.")
         checkpoint = None
-    if checkpoint and (
-        checkpoint.manifest.phase == Phase.SURVEYED or not folder.splats.is_file() or folder.splats_are_init()
-    ):
+    if checkpoint and _is_the_model(checkpoint, folder):
         return checkpoint_model(checkpoint)
     if not folder.splats.is_file():
         raise InputError(f"{path}: this run has no checkpoint yet.")
     model = read_splat_file(folder.splats, warn)  # the last checkpoint is gone, and this is newer than the others
     return with_views(model, checkpoint.manifest.refined_views()) if checkpoint else model
+
+
+def checkpoint_of(path: Path, warn: Warn) -> Checkpoint | None:
+    """The one that `open_model` would read, if it would read one."""
+    with suppress(InputError, OSError):  # `open_model` says what is wrong.
+        if (path / MANIFEST).exists():
+            return read_checkpoint(path)
+        if path.is_dir() and (checkpoint := (folder := RunFolder(path)).newest_checkpoint(warn)):
+            return checkpoint if _is_the_model(checkpoint, folder) else None
+    return None
+
+
+def _is_the_model(checkpoint: Checkpoint, folder: RunFolder) -> bool:
+    return checkpoint.manifest.phase == Phase.SURVEYED or not folder.splats.is_file() or folder.splats_are_init()
 
 
 def run_of(path: Path) -> RunFolder | None:

@@ -99,7 +99,7 @@ def test_a_truncated_file_exits_2_and_leaves_nothing(tmp_path, capfd, command, o
 @pytest.mark.parametrize(
     ("source", "out", "flags", "cause"),
     [
-        ("run", "a.sog", [], "Use one of .ply, .compressed.ply"),
+        ("run", "a.ksplat", [], "Use one of .ply, .compressed.ply"),
         ("run", "run/splats.ply", [], "a run's own model"),
         ("run/splats.ply", "run/../run/splats.ply", [], "this is the input"),
         ("run", "run/config.yaml/a.ply", [], "cannot be written"),

@@ -109,7 +109,11 @@ def test_training_gives_the_report_what_it_would_otherwise_load(tmp_path, monkey
     def parts(run):
         text = (run / "report.html").read_text(encoding="utf-8")
         pictures = [Image.open(io.BytesIO(base64.b64decode(x))) for x in re.findall(r'base64,([^"]+)"', text)]
-        return re.sub(r'base64,[^"]+"', "", text), np.array(pictures, float)
+        return (
+            re.sub(r'base64,[^"]+"', "", text),
+            np.concatenate([np.ravel(x) for x in pictures]).astype(float),
+            len(pictures),
+        )
 
     with monkeypatch.context() as patch:
         for loader in ("page._stored_model", "gallery.open_run_capture", "gallery.draw_pairs"):
@@ -117,7 +121,7 @@ def test_training_gives_the_report_what_it_would_otherwise_load(tmp_path, monkey
         run = recorded_run(tmp_path / "run", steps=20, capture=moved_sample(tmp_path / "capture", 3.0, (5e5, 5e6, 9)))
     held = parts(run)
     write_report(run, pytest.fail)
-    assert held[0] == parts(run)[0] and len(held[1]) == 9 and np.abs(held[1] - parts(run)[1]).mean() < 0.5
+    assert held[0] == parts(run)[0] and held[2] == 10 and np.abs(held[1] - parts(run)[1]).mean() < 0.5
     assert f"<b>{metrics_of(run)['loop_seconds']:.1f} s</b><span>start-up " in held[0]
 
 
@@ -157,6 +161,7 @@ def test_the_report_stands_alone_in_a_browser(run, page, tmp_path):
 
     assert min(rise("psnr"), rise("ssim"), -rise("loss"), rise("gaussians")) > 20
     assert (page.locator(".camera").count(), page.locator(".camera.held-out").count()) == (48, 6)
+    page.get_by_label("Colour by how many photos see it").check()
     assert page.locator(".dots.band4").bounding_box()["width"] > 100
     assert "5" in page.locator("#config dd mark").all_inner_texts()
     assert metrics["versions"]["torch"] in page.inner_text("#machine")

@@ -63,10 +63,8 @@ def require_number(flag: str, value: float | None) -> None:
         raise InputError(f"{flag} is {value}. Give a number.")
 
 
-def open_source(source: Path, out: Path, up: str | None, no_edits: bool) -> "Edited":
-    """Open the model, with its edits and `up`. Refuses an `out` that would replace the source or a run's splats.ply."""
-    from splatapp.export.edits import parse_direction, with_up
-    from splatapp.export.saved.opening import open_edited
+def protect_source(source: Path, out: Path) -> None:
+    """Refuses an `out` that would replace the source or a run's splats.ply."""
     from splatapp.runs.load import run_of
 
     if out.is_file() and source.exists() and out.samefile(source):
@@ -74,6 +72,14 @@ def open_source(source: Path, out: Path, up: str | None, no_edits: bool) -> "Edi
     # The name is refused even before the run has written it, or the export would pass for the run's model.
     if out.resolve().name.lower() == "splats.ply" and run_of(out.resolve().with_name("splats.ply")):
         raise InputError(f"{out}: this name is kept for a run's own model. Give another name.")
+
+
+def open_source(source: Path, out: Path, up: str | None, no_edits: bool) -> "Edited":
+    """Open the model, with its edits and `up`."""
+    from splatapp.export.edits import parse_direction, with_up
+    from splatapp.export.saved.opening import open_edited
+
+    protect_source(source, out)
     stated = None if up is None else parse_direction("--up", up)
     opened = open_edited(source, warn, use_edits=not no_edits)
     if opened.note:

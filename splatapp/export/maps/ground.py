@@ -9,9 +9,9 @@ from pyproj import CRS, Transformer
 from splatapp.core.camera import locate, spread_over
 from splatapp.core.errors import InputError
 from splatapp.core.gaussians import rotation_matrices
+from splatapp.core.harmonics import sh_basis
 from splatapp.core.model import Model
 from splatapp.export.aligning.geodesy import WGS84, LocalFrame, height_unit, is_outside, utm_of
-from splatapp.render.harmonics import sh_basis
 from splatapp.runs.edits import Alignment, Place
 
 _CHUNK, _SAMPLED_POINTS, _SAMPLED_VIEWS = 500_000, 20_000, 64

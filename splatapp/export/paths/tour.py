@@ -7,9 +7,9 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation, Slerp
 
-from splatapp.core.camera import Camera, locate
+from splatapp.core.camera import Camera, locate, spread_over
 from splatapp.core.errors import InputError
-from splatapp.core.framing import frame_model, lone_object
+from splatapp.core.framing import around_focus, frame_model, lone_object
 from splatapp.core.model import Model
 from splatapp.export.paths.open_space import OpenSpace
 from splatapp.export.paths.path import CameraPath, by_name, interpolated, looking, unit
@@ -50,7 +50,9 @@ def through_cameras(model: Model) -> CameraPath:
     shares = gaussian_filter1d(maximum_filter1d(cuts, int(2 * sigma)).astype(float), sigma / 3)[:, None]
     poses[:, :3] += shares * (gaussian_filter1d(rough[:, :3], sigma / 6, axis=0, mode="nearest") - poses[:, :3])
     rotations = Rotation.from_quat(poses[:, 3:])
-    if alone := lone_object(model):  # photos are seldom aimed at its very middle
+    if (alone := lone_object(model)) and around_focus(
+        spread_over(cameras, _SAMPLED_VIEWS)
+    ):  # photos are seldom aimed at its very middle
         rotations = looking(unit(alone[0] - poses[:, :3]), rotations.as_matrix()[:, 1])
     seconds = float(np.clip(efforts[-1] / _EFFORT_PER_SECOND, *_SECONDS_RANGE))
     return CameraPath(poses[:, :3], _levelled(rotations, framing.up), seconds, loops=False)

@@ -31,15 +31,20 @@ class Edited:
 def open_edited(source: Path, warn: Warn, *, use_edits: bool = True) -> Edited:
     file = EditsFile.of(source)
     edits, whole = file.read() if use_edits and source.exists() else Edits(), open_model(source, warn)
-    if not (phrases := edits.in_words()):
+    if not edits.in_words():
         return Edited(whole, whole, edits)
     if (edits.min_views and whole.degrees is None) or (edits.remove_floaters and not whole.views):
         warn(f"{source}: this does not say what the photos saw, so the filters that need them are not applied.")
-    model = aligned(selected(whole, Selector(whole).kept(edits)), edits)
-    if not (count := len(model.gaussians)):
+    model = selected(whole, Selector(whole).kept(edits))
+    note = edits_note(file, edits, len(model.gaussians), len(whole.gaussians))
+    return Edited(aligned(model, edits), whole, edits, note)
+
+
+def edits_note(file: EditsFile, edits: Edits, count: int, total: int) -> str:
+    if not count:
         raise InputError(f"{file.path}: these edits leave nothing. Loosen them in the viewer, or add --no-edits.")
-    kept = f", which keeps {count:,} of {len(whole.gaussians):,} Gaussians" if count < len(whole.gaussians) else ""
-    return Edited(model, whole, edits, f"Using the edits in {file.path}: {', '.join(phrases)}{kept}.")
+    kept = f", which keeps {count:,} of {total:,} Gaussians" if count < total else ""
+    return f"Using the edits in {file.path}: {', '.join(edits.in_words())}{kept}."
 
 
 def aligned(model: Model, edits: Edits) -> Model:

@@ -51,9 +51,13 @@ def write_ply(
 
 
 def encode_ply(model: Model, warn: Warn) -> Iterator[bytes]:
-    count = len(model.gaussians)
-    parts = (selected(model, rows).gaussians for rows in torch.arange(count).split(_PART))
-    return _pieces(parts, count, model.gaussians.sh_degree, splat_comments(model.origin, model.antialiased, model.up))
+    return encode_ply_chunks(model, [model], len(model.gaussians))
+
+
+def encode_ply_chunks(sample: Model, chunks: Iterable[Model], count: int) -> Iterator[bytes]:
+    parts = (selected(x, rows).gaussians for x in chunks for rows in torch.arange(len(x.gaussians)).split(_PART))
+    comments = splat_comments(sample.origin, sample.antialiased, sample.up)
+    return _pieces(parts, count, sample.gaussians.sh_degree, comments)
 
 
 def _pieces(parts: Iterable[Gaussians], count: int, sh_degree: int, comments: list[str]) -> Iterator[bytes]:
@@ -161,6 +165,7 @@ def _near_zero(means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:  # [N, 3] fl
 PLY = SplatFormat(
     name="PLY",
     encode=encode_ply,
+    encode_chunks=encode_ply_chunks,
     read=partial(read_splat_ply, read_ply),
     recognise=lambda path, start: is_ply(start) and not is_compressed(path),
 )

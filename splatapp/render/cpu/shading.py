@@ -1,9 +1,9 @@
 """The view-dependent colour of a vector of Gaussians, and its derivatives."""
 
+from splatapp.core.harmonics import K1, K20, K21, K22, K30, K31, K32, K33, sh_basis
 from splatapp.core.params import MEAN, SH
 from splatapp.render.conventions import BLUE, GREEN, RED
 from splatapp.render.cpu.footprint import POSITION, Vector, dot
-from splatapp.render.harmonics import K1, K20, K21, K22, K30, K31, K32, K33, sh_basis
 from splatapp.simd import wide
 from splatapp.simd.jit import inlined
 from splatapp.simd.lanes import Lanes, sqrt, where

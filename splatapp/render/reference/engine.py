@@ -9,10 +9,10 @@ from torch import Tensor
 
 from splatapp.core.camera import Camera
 from splatapp.core.gaussians import Gaussians, from_params, rotation_matrices
+from splatapp.core.harmonics import sh_basis
 from splatapp.render import conventions as c
 from splatapp.render.engine import BLACK, IN_FULL, RGBA, Channel, Color, Economy, Frame
 from splatapp.render.extras import extra_columns, frame_of, grad_extra_planes
-from splatapp.render.harmonics import sh_basis
 from splatapp.render.reference.autograd_engine import AutogradEngine, Geometry
 
 _PATCH = 16  # pixels a side, which only bounds memory

@@ -17,7 +17,7 @@ from splatapp.core.params import LOG_SCALES, LOGIT_OPACITY, params_width, sh_col
 from splatapp.core.progress import Warn
 from splatapp.core.tensors.rng import uniform
 from splatapp.formats.registry import splat_formats
-from splatapp.formats.splat_files import read_splat_file
+from splatapp.formats.splat_files import is_sog_folder, read_splat_file
 from splatapp.runs.load import open_model
 from splatapp.system.open3d_loader import import_open3d
 
@@ -32,7 +32,7 @@ _FARTHEST = 1e4  # likewise; Open3D numbers voxels in 32 bits
 def read_init(path: Path, warn: Warn) -> Cloud | Model:
     suffix = path.suffix.lower()
     with file_errors_explained(path):
-        if path.is_dir():
+        if path.is_dir() or is_sog_folder(path):
             return open_model(path, warn)
         if suffix not in CLOUD_SUFFIXES + _SPLAT_SUFFIXES:
             raise InputError(

@@ -1,7 +1,6 @@
 """This rank's first shard: the capture's points or those of `--init`, and points from stereo where it has none."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -18,6 +17,7 @@ from splatapp.core.params import MEANS, params_width
 from splatapp.core.progress import Warn
 from splatapp.core.tensors.indices import index_dtype
 from splatapp.core.tensors.rng import shuffled
+from splatapp.formats.packing import morton_order
 from splatapp.parallel.balance import deal_by_load
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import chunked_all_reduce
@@ -76,7 +76,7 @@ def _given_params(model: Model, scene: Scene, config: ResolvedConfig, warn: Warn
             f"{config.init}: {len(params):,} of its {len(model.gaussians):,} Gaussians are used. "
             "Raise --max-gaussians to keep them all."
         )
-    return params[torch.from_numpy(_morton_order(params[:, MEANS].numpy()))]
+    return params[torch.from_numpy(morton_order(params[:, MEANS].numpy()))]
 
 
 def _isotropic_params(
@@ -124,7 +124,7 @@ def _seed_points(
         points, colors = points[inside], colors[inside]
     if len(points) == 0:
         raise InputError(f"{capture.root}: stereo found nothing that the photos agree on. Check the poses and masks.")
-    order = _morton_order(points)
+    order = morton_order(points)
     return points[order], colors[order]
 
 
@@ -149,15 +149,3 @@ def _frustum_counts(scene: Scene, config: ResolvedConfig, points: np.ndarray, gr
     """How many training views hold each point. Each rank counts for a share of the views."""
     view_degrees = count_frusta([scene.cameras[view] for view in scene.train_views[group.rank :: group.size]], points)
     return chunked_all_reduce(group, torch.from_numpy(view_degrees), "sum", config.slice_bytes).numpy()
-
-
-def _morton_order(points: np.ndarray) -> np.ndarray:  # [N, 3] -> [N]
-    """Neighbours in space become neighbours in memory, so a view reads long runs of the params."""
-    # Cells go by rank, which ignores strays. Each cell's ten bits are spread out to every third place.
-    spread = sum((np.arange(1024) >> bit & 1) << 3 * bit for bit in range(10))
-    by_rank = np.take(spread, np.arange(len(points)) * 1024 // len(points))
-    codes = np.zeros(len(points), np.int64)
-    with ThreadPoolExecutor(thread_count()) as pool:
-        for axis, order in enumerate(pool.map(lambda values: values.argsort(kind="stable"), points.T.copy())):
-            codes[order] += by_rank << axis
-    return codes.argsort(kind="stable")

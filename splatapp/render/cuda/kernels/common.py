@@ -12,8 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from splatapp.core import densify_stats
-from splatapp.render import conventions, harmonics
+from splatapp.core import densify_stats, harmonics
+from splatapp.render import conventions
 
 THREADS = 128  # of a program, at Triton's default of four warps
 _NUMBERS = [

@@ -11,11 +11,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from splatapp.core import harmonics as h
 from splatapp.core.params import params_width, sh_columns
 from splatapp.core.tensors.indices import index_dtype
 from splatapp.core.tensors.jagged import Jagged, Offsets
 from splatapp.render import conventions as c
-from splatapp.render import harmonics as h
 from splatapp.render.cuda.kernels.common import THREADS, eighths, launch, load_quad, program_rows, programs, store_quad
 from splatapp.render.cuda.kernels.ellipse import CAMERA_WIDTH, ellipse, ellipse_backward, load_geometry
 from splatapp.render.cuda.kernels.shading import (

@@ -8,7 +8,7 @@ zero, and so does its gradient.
 import triton
 import triton.language as tl
 
-from splatapp.render import harmonics as h
+from splatapp.core import harmonics as h
 from splatapp.render.cuda.kernels.common import load_quad, store_quad
 from splatapp.render.cuda.kernels.ellipse import POSITION, camera_row, dot
 

@@ -5,6 +5,7 @@ import { button, buttons, count, el, fill, heading, hint, row, saveFile, select,
 const FORMATS = {
   ".ply": "PLY, full quality",
   ".compressed.ply": "Compressed PLY",
+  ".sog": "SOG, smallest",
   ".spz": "SPZ, small",
   ".splat": ".splat, one colour from all sides",
 };

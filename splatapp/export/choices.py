@@ -1,0 +1,71 @@
+"""What an export's flags leave of a model, a chunk at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+
+from splatapp.core.errors import InputError
+from splatapp.core.gaussians import Gaussians
+from splatapp.core.model import Model, Vector, concatenated
+from splatapp.export import edits
+from splatapp.export.chunks import Chunks
+from splatapp.export.regions import Crop
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """As `export_splats` describes them."""
+
+    crop: Crop | None = None
+    min_opacity: float = 0.0
+    min_views: int = 0
+    remove_floaters: bool = False
+    max_gaussians: int | None = None
+    sh_degree: int | None = None
+    upright: bool = False
+    up: Vector | None = None
+    max_bytes: int | None = None
+
+
+def chosen(chunks: Chunks, choices: Choices) -> Chunks:
+    """Still in the model's own coordinates."""
+    crop, opacity, views, sh_degree = choices.crop, choices.min_opacity, choices.min_views, choices.sh_degree
+    if choices.up:
+        chunks = chunks.mapped(lambda chunk: edits.with_up(chunk, choices.up))
+    if choices.remove_floaters:  # It draws the model, and so needs all of it.
+        chunks = Chunks.of(edits.without_floaters(chunks.whole()), chunks.progress)
+    if crop is not None:
+        sample, where = chunks.sample, "lies inside the crop; `splat inspect` shows where they are"
+        chunks = _filtered(chunks, lambda chunk: edits.cropped(chunk, crop, sample), where)
+    if opacity:
+        chunks = _filtered(chunks, lambda x: edits.with_min_opacity(x, opacity), f"has an opacity of {opacity} or more")
+    if views:
+        chunks = _filtered(chunks, lambda x: edits.with_min_views(x, views), f"is seen by {views} photos or more")
+    if choices.max_gaussians is not None:
+        chunks = most_visible(chunks, choices.max_gaussians)
+    return chunks if sh_degree is None else chunks.mapped(lambda chunk: edits.with_sh_degree(chunk, sh_degree))
+
+
+def most_visible(chunks: Chunks, count: int) -> Chunks:
+    if count >= chunks.most:
+        return chunks
+    outline = chunks.held or concatenated([_outline(chunk) for chunk in chunks])
+    kept = torch.zeros(len(outline.gaussians), dtype=torch.bool)
+    return chunks.masked(kept.index_fill_(0, edits.most_visible_rows(outline, count), True))
+
+
+def _outline(model: Model) -> Model:
+    """Only what says how visible each Gaussian is."""
+    g = model.gaussians
+    zeros = {
+        name: torch.zeros(1).expand(len(g), *shape) for name, shape in (("means", [3]), ("quats", [4]), ("sh", [1, 3]))
+    }
+    light = Gaussians(**zeros, log_scales=g.log_scales.clone(), logit_opacities=g.logit_opacities.clone())
+    return replace(model, gaussians=light, degrees=None)
+
+
+def _filtered(chunks: Chunks, keep: Callable[[Model], Model], condition: str) -> Chunks:
+    if not (chunks := chunks.mapped(keep)).count:
+        raise InputError(f"nothing is left to export: no Gaussian {condition}.")
+    return chunks
