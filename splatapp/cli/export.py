@@ -17,14 +17,14 @@ from splatapp.cli.common.outputs import (
 )
 from splatapp.cli.common.terminal import Bars, say, size_in_words, warn
 from splatapp.core.errors import InputError
-from splatapp.formats.registry import SPLAT_FORMATS, WEB_PAGE, one_of
+from splatapp.formats.registry import SPLAT_FORMATS, STREAMED, TILESET, WEB_PAGE, one_of
+
+_ENDINGS = (*SPLAT_FORMATS, WEB_PAGE, f"DIR/{STREAMED}", f"DIR/{TILESET}")
 
 
 def export(
     source: SourceArgument,
-    out: Annotated[
-        Path, typer.Argument(metavar="OUT", help=f"The file to write: {one_of([*SPLAT_FORMATS, WEB_PAGE])}.")
-    ],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help=f"The file to write: {one_of(_ENDINGS)}.")],
     crop: CropFlag = None,
     min_opacity: Annotated[
         float,
@@ -79,6 +79,10 @@ def export(
         str | None, typer.Option(metavar="SIZE", help="Keep as many of the most visible Gaussians as fit, as in 20MB.")
     ] = None,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="A web page's title. Default: its name.")] = None,
+    height_offset: Annotated[
+        float | None,
+        typer.Option(metavar="METRES", min=-1e4, max=1e4, help="Raise 3D Tiles, as from sea level to the ellipsoid."),
+    ] = None,
     no_edits: NoEditsFlag = False,
 ) -> None:
     """Write a model as a splat file for another tool, or as a web page."""
@@ -86,10 +90,16 @@ def export(
     from splatapp.export.edits import parse_direction, with_up
     from splatapp.export.saved.chunked import open_chunks
     from splatapp.export.sizing import parse_size
-    from splatapp.export.splats import chosen_format, export_chunks
+    from splatapp.export.splats import chosen_format, export_chunks, is_folder
+    from splatapp.export.web.folders import written_size
     from splatapp.export.web.page import Staging, saved_flight
+    from splatapp.export.web.tiles import earth_transform
 
-    is_page = chosen_format(out, spz_version) is None
+    is_for_web, is_tiles = chosen_format(out, spz_version) is None, out.name == TILESET
+    is_page = is_for_web and not is_tiles
+    if height_offset is not None and not is_tiles:
+        raise InputError(f"--height-offset is for 3D Tiles, but {out} is not called {TILESET}.")
+    require_number("--height-offset", height_offset)
     if title is not None and not is_page:
         raise InputError(f"--title is for a web page, but {out} does not end in {WEB_PAGE}.")
     require_number("--min-opacity", min_opacity)
@@ -110,9 +120,16 @@ def export(
         if opened.note:
             say(f"{opened.note} --no-edits ignores them.")
         model, total = with_up(opened.chunks.sample, choices.up), opened.chunks.count
-        staging = Staging(title or out.stem, saved_flight(model, opened.edits) if is_page else None)
+        if is_tiles and opened.edits.place and choices.up:
+            raise InputError("--up would turn tiles that have a place on Earth. Level them in `splat view`.")
+        on_earth = earth_transform(opened.edits, height_offset or 0.0) if is_tiles else None
+        if is_tiles and on_earth is None:
+            warn("the scene has no place on Earth, so Cesium needs a modelMatrix for it. `splat align` gives it one.")
+        name = out.resolve().parent.name if is_folder(out) else out.stem
+        staging = Staging(title or name, saved_flight(model, opened.edits) if is_page else None, on_earth)
         count = export_chunks(opened.chunks, out, choices, spz_version, staging, warn)
     of_all = f" of {total:,}" if count < total else ""
-    say(f"Wrote {out}: {count:,}{of_all} Gaussians, {size_in_words(out.stat().st_size)}")
-    if not is_page:
+    size = written_size(out) if is_folder(out) else out.stat().st_size
+    say(f"Wrote {out}: {count:,}{of_all} Gaussians, {size_in_words(size)}")
+    if not is_for_web:
         say_origin(model)

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from splatapp.core.errors import InputError
+from splatapp.core.framing import FILE_UP
 from splatapp.core.gaussians import Gaussians
 from splatapp.core.model import Model, Viewpoint, selected
 from splatapp.core.params import MAX_SH_DEGREE
@@ -19,9 +20,10 @@ from splatapp.export.choices import Choices, chosen
 from splatapp.export.chunks import Chunks
 from splatapp.export.regions import Crop, count_outliers
 from splatapp.export.sizing import fitted_to, parse_size
+from splatapp.export.web.folders import refuse_foreign_page, trial_size, write_folder
 from splatapp.export.web.page import Staging, encode_page
 from splatapp.formats.guards import drawable
-from splatapp.formats.registry import WEB_PAGE, SplatFormat, splat_formats
+from splatapp.formats.registry import STREAMED, TILESET, WEB_PAGE, SplatFormat, one_of, splat_formats
 from splatapp.formats.splat_files import splat_suffix, write_splat_file
 from splatapp.formats.spz.writer import SPZ_VERSIONS
 from splatapp.system.atomic import atomic_file
@@ -47,7 +49,7 @@ def export_splats(
 ) -> int:
     """Write a .ply, .compressed.ply, .spz, .splat, .glb, .sog or .html, whole or not at all.
 
-    Returns how many Gaussians it holds.
+    The name lod-meta.json writes streamed SOG, and tileset.json 3D Tiles. Returns how many Gaussians it holds.
 
     The edits apply in this order:
         remove_floaters: leave out what hangs in space that the training photos see through. This needs a run's model.
@@ -100,6 +102,8 @@ def export_chunks(
 ) -> int:
     """Only a format that cannot be written in chunks holds the whole model."""
     splat_format, chunks = chosen_format(path, spz_version), chosen(chunks, choices)
+    if splat_format is None and chunks.sample.up is None:  # as the viewer takes it
+        chunks = chunks.mapped(lambda chunk: replace(chunk, up=FILE_UP))
     if choices.upright or chunks.sample.placement or splat_format is None:
         staging, chunks = _stood_upright(staging, chunks.sample), chunks.mapped(edits.stood_upright)
 
@@ -112,17 +116,29 @@ def export_chunks(
         model = splat_format.fit(part.whole(), lambda _: None) if splat_format.fit else part.whole()
         return splat_format.encode(model, lambda _: None)
 
+    def size_of(part: Chunks) -> int:
+        return trial_size(part, path, staging) if is_folder(path) else sum(map(len, encoded(part)))
+
+    refuse_foreign_page(path)
     with claimed(path):
         if choices.max_bytes is not None:
-            chunks = fitted_to(chunks, choices.max_bytes, lambda part: sum(map(len, encoded(part))))
+            chunks = fitted_to(chunks, choices.max_bytes, size_of)
         if choices.crop is None and (outliers := count_outliers(chunks.sample)):
             number = f"{'' if chunks.held else 'about '}{outliers * chunks.count // len(chunks.sample.gaussians):,}"
             warn(f"{number} Gaussians lie far outside the scene, which upsets some viewers. --crop scene drops them.")
         if splat_format and not splat_format.encode_chunks:
             return write_splat_file(path, chunks.whole(), warn, splat_format)
-        with atomic_file(path) as file:
-            file.writelines(encoded(chunks))
+        if is_folder(path):
+            write_folder(chunks, path, staging, warn)
+        else:
+            with atomic_file(path) as file:
+                file.writelines(encoded(chunks))
     return chunks.count
+
+
+def is_folder(path: Path) -> bool:
+    """Whether an export to `path` is an index with a folder of data beside it."""
+    return path.name in (STREAMED, TILESET)
 
 
 def _stood_upright(staging: Staging, model: Model) -> Staging:
@@ -134,8 +150,9 @@ def _stood_upright(staging: Staging, model: Model) -> Staging:
 
 
 def chosen_format(path: Path, spz_version: int | None) -> SplatFormat | None:
-    """The format of an export to `path`, or None for a web page. A name or version that chooses none is refused."""
-    suffix = WEB_PAGE if path.suffix.lower() == WEB_PAGE else splat_suffix(path, also=WEB_PAGE)
+    """The format of an export to `path`, or None for the web. A name or version that chooses none is refused."""
+    is_for_web = path.suffix.lower() == WEB_PAGE or is_folder(path)
+    suffix = "" if is_for_web else splat_suffix(path, also=one_of([WEB_PAGE, f"DIR/{STREAMED}", f"DIR/{TILESET}"]))
     if spz_version is None:
         return splat_formats().get(suffix)
     if suffix != ".spz":

@@ -26,7 +26,7 @@ SPLAT_FORMATS = {
 }
 # Other tools' formats, which are refused by name.
 UNREAD_FORMATS = {".ksplat": "KSPLAT", ".rad": "Spark's RAD", ".lcc": "LCC", ".lcc2": "LCC", ".gltf": "glTF as text"}
-WEB_PAGE = ".html"
+WEB_PAGE, STREAMED, TILESET = ".html", "lod-meta.json", "tileset.json"
 
 # From a file's suffix, in lower case, to a function that takes a Mesh and yields the file's bytes.
 MESH_FORMATS = {

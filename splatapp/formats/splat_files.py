@@ -6,7 +6,7 @@ from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.formats.guards import drawable
-from splatapp.formats.registry import SPLAT_FORMATS, UNREAD_FORMATS, SplatFormat, one_of, splat_formats
+from splatapp.formats.registry import SPLAT_FORMATS, STREAMED, UNREAD_FORMATS, SplatFormat, one_of, splat_formats
 from splatapp.formats.sog.reader import META
 from splatapp.system.atomic import atomic_file
 
@@ -40,7 +40,7 @@ def read_with_format(path: Path, warn: Warn) -> tuple[Model, str]:
         if (splat_format := _recognise(path)) is None:
             if name := UNREAD_FORMATS.get(path.suffix.lower()):
                 raise InputError(f"{path}: {name} is not read. Save it as {readable} from the tool that made it.")
-            if path.name == "lod-meta.json":
+            if path.name == STREAMED:
                 raise InputError(f"{path}: streamed SOG is not read whole. Give one of the folders beside it.")
             raise InputError(f"{path}: not a splat file: its content is not {readable}.")
         if splat_format.read is None:

@@ -45,6 +45,6 @@ def test_the_page_shows_our_picture_upright_from_the_start_of_the_saved_path(tmp
         page.goto((tmp_path / "host.html").as_uri() if framed else f"{out.as_uri()}?noui&noanim")
         frame = page.frames[-1]
         frame.wait_for_function("window.viewer?.state.loaded")
-        wait_until(lambda: difference(decoded(page.screenshot()), expected) < difference(flat, expected), 30)
+        wait_until(lambda: difference(decoded(page.screenshot()), expected) < difference(flat, expected))
         assert frame.title() == TITLE and frame.evaluate("viewer.state.animationDuration") == 10
         assert "PlayCanvas Ltd" in frame.evaluate("licences.innerHTML") and page.errors == []

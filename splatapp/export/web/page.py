@@ -46,6 +46,7 @@ class Flight:
 class Staging:
     title: str
     flight: Flight | None = None  # in the model's coordinates
+    on_earth: np.ndarray | None = None  # [4, 4] where 3D Tiles are placed
 
 
 def saved_flight(model: Model, edits: Edits) -> Flight | None:

@@ -4,7 +4,7 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -40,8 +40,8 @@ def encode_sog_chunks(sample: Model, chunks: Iterable[Model], count: int) -> Ite
     yield bundle.getvalue()
 
 
-def sog_files(sample: Model, chunks: Iterable[Model], count: int) -> dict[str, bytes]:
-    """By name. `chunks` hold `count` Gaussians in all, of which 32 bytes each are held."""
+def sog_files(sample: Model, chunks: Iterable[Model], count: int, runs: Sequence[int] = ()) -> dict[str, bytes]:
+    """By name. `chunks` hold `count` Gaussians in all. Given the lengths of `runs`, each run keeps its place."""
     if count > MOST_GAUSSIANS:
         raise InputError(f"SOG holds at most {MOST_GAUSSIANS:,} Gaussians. Lower --max-gaussians.")
     g, weights = sample.gaussians, _weights(sample)
@@ -66,6 +66,8 @@ def sog_files(sample: Model, chunks: Iterable[Model], count: int) -> dict[str, b
         texels[2, rows, :3] = colors.indices(base.numpy())
 
     low, order = logs.min(0), morton_order(logs)
+    if runs:
+        order = order[np.repeat(np.arange(len(runs)), runs)[order].argsort(kind="stable")]
     high = np.maximum(logs.max(0), low + np.float32(1e-5))
     words = np.rint((logs - low) * (65535 / (high - low))).astype(np.uint16)
     images = {"means_l": words.astype(np.uint8), "means_u": (words >> 8).astype(np.uint8)}
