@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import torch
-from plyfile import PlyData
+from plyfile import PlyData, PlyElement
 
 from benchmarks.scorer import score_ply
 from splatapp.capture.capture import open_capture
@@ -23,6 +23,12 @@ def convert(source: Path, target: Path, *flags: str) -> None:
         raise RuntimeError(done.stdout + done.stderr)
     if target.suffix == ".ply":  # it writes opacities of 0 and 1 as infinite logits, which the scorer would drop
         ply = PlyData.read(target, mmap=False)
+        if "opacity_linear" in (
+            names := (rows := ply["vertex"].data).dtype.names
+        ):  # It may be over 1, which no PLY holds.
+            rows["opacity_linear"] = torch.tensor(rows["opacity_linear"]).logit(1e-6).numpy()
+            rows.dtype.names = [name.removesuffix("_linear") for name in names]
+            ply = PlyData([PlyElement.describe(rows, "vertex")])
         ply["vertex"]["opacity"] = ply["vertex"]["opacity"].clip(-30, 30)
         ply.write(target)
 

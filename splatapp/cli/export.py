@@ -91,7 +91,7 @@ def export(
     from splatapp.export.saved.chunked import open_chunks
     from splatapp.export.sizing import parse_size
     from splatapp.export.splats import chosen_format, export_chunks, is_folder
-    from splatapp.export.web.folders import written_size
+    from splatapp.export.web.folders import refuse_own_data, written_size
     from splatapp.export.web.page import Staging, saved_flight
     from splatapp.export.web.tiles import earth_transform
 
@@ -115,6 +115,8 @@ def export(
         max_bytes=None if max_size is None else parse_size("--max-size", max_size),
     )
     protect_source(source, out)
+    if is_folder(out):
+        refuse_own_data(source, out)
     with tidy_on_sigterm(), Bars() as bars:
         opened = open_chunks(source, warn, bars, use_edits=not no_edits)
         if opened.note:

@@ -1,13 +1,12 @@
 """What an export's flags leave of a model, a chunk at a time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
 from splatapp.core.errors import InputError
-from splatapp.core.gaussians import Gaussians
-from splatapp.core.model import Model, Vector, concatenated
+from splatapp.core.model import Model, Vector
 from splatapp.export import edits
 from splatapp.export.chunks import Chunks
 from splatapp.export.regions import Crop
@@ -50,19 +49,10 @@ def chosen(chunks: Chunks, choices: Choices) -> Chunks:
 def most_visible(chunks: Chunks, count: int) -> Chunks:
     if count >= chunks.most:
         return chunks
-    outline = chunks.held or concatenated([_outline(chunk) for chunk in chunks])
-    kept = torch.zeros(len(outline.gaussians), dtype=torch.bool)
-    return chunks.masked(kept.index_fill_(0, edits.most_visible_rows(outline, count), True))
-
-
-def _outline(model: Model) -> Model:
-    """Only what says how visible each Gaussian is."""
-    g = model.gaussians
-    zeros = {
-        name: torch.zeros(1).expand(len(g), *shape) for name, shape in (("means", [3]), ("quats", [4]), ("sh", [1, 3]))
-    }
-    light = Gaussians(**zeros, log_scales=g.log_scales.clone(), logit_opacities=g.logit_opacities.clone())
-    return replace(model, gaussians=light, degrees=None)
+    ranked = torch.cat([edits.rankings(chunk) for chunk in chunks], dim=1)
+    return chunks.masked(
+        torch.zeros(ranked.shape[1], dtype=torch.bool).index_fill_(0, edits.top_rows(ranked, count), True)
+    )
 
 
 def _filtered(chunks: Chunks, keep: Callable[[Model], Model], condition: str) -> Chunks:

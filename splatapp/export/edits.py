@@ -61,15 +61,26 @@ def most_visible(model: Model, count: int) -> Model:
 
 def most_visible_rows(model: Model, count: int) -> Tensor:  # [min(N, count)], ascending
     """The Gaussians with the most blend weight in the training photos, or else most opacity times area."""
-    g, weights = model.gaussians, model.visibilities
-    if count >= len(g):
-        return torch.arange(len(g))
-    if weights is None or not weights.any():
-        weights = torch.nn.functional.logsigmoid(g.logit_opacities) + g.log_scales.topk(2, dim=1).values.sum(1)
-    elif model.sky is not None:  # the sky's widest include its backdrop, and one that is left out is a hole
-        widest = g.log_scales.amin(1).masked_fill(~model.sky, -math.inf).topk(min(_WIDEST_OF_SKY, count // 2)).indices
-        weights = weights.index_fill(0, widest[model.sky[widest]], math.inf)
-    return weights.argsort(descending=True, stable=True)[:count].sort().values
+    if count >= len(model.gaussians):
+        return torch.arange(len(model.gaussians))
+    return top_rows(rankings(model), count)
+
+
+def rankings(model: Model) -> Tensor:  # [3, N]
+    """Blend weight, log of opacity times area, and for the sky its log size. Those of chunks can be joined."""
+    g = model.gaussians
+    painted = torch.nn.functional.logsigmoid(g.logit_opacities) + g.log_scales.topk(2, dim=1).values.sum(1)
+    seen = torch.zeros(len(g)) if model.visibilities is None else model.visibilities.float()
+    sky = torch.zeros(len(g), dtype=torch.bool) if model.sky is None else model.sky
+    return torch.stack([seen, painted, g.log_scales.amin(1).masked_fill(~sky, -math.inf)])
+
+
+def top_rows(ranked: Tensor, count: int) -> Tensor:  # [3, N] -> [min(N, count)], ascending
+    weights, painted, sky_sizes = ranked
+    if weights.any():  # The sky's widest include its backdrop, and one that is left out is a hole.
+        widest = sky_sizes.topk(min(_WIDEST_OF_SKY, count // 2, len(weights))).indices
+        weights = weights.index_fill(0, widest[sky_sizes[widest].isfinite()], math.inf)
+    return (weights if weights.any() else painted).argsort(descending=True, stable=True)[:count].sort().values
 
 
 def with_sh_degree(model: Model, sh_degree: int) -> Model:

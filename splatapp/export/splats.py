@@ -22,6 +22,7 @@ from splatapp.export.regions import Crop, count_outliers
 from splatapp.export.sizing import fitted_to, parse_size
 from splatapp.export.web.folders import refuse_foreign_page, trial_size, write_folder
 from splatapp.export.web.page import Staging, encode_page
+from splatapp.export.web.tiles import without_sky_or_outliers
 from splatapp.formats.guards import drawable
 from splatapp.formats.registry import STREAMED, TILESET, WEB_PAGE, SplatFormat, one_of, splat_formats
 from splatapp.formats.splat_files import splat_suffix, write_splat_file
@@ -101,7 +102,8 @@ def export_chunks(
     chunks: Chunks, path: Path, choices: Choices, spz_version: int | None, staging: Staging, warn: Warn
 ) -> int:
     """Only a format that cannot be written in chunks holds the whole model."""
-    splat_format, chunks = chosen_format(path, spz_version), chosen(chunks, choices)
+    splat_format = chosen_format(path, spz_version)
+    chunks = chosen(without_sky_or_outliers(chunks, warn) if path.name == TILESET else chunks, choices)
     if splat_format is None and chunks.sample.up is None:  # as the viewer takes it
         chunks = chunks.mapped(lambda chunk: replace(chunk, up=FILE_UP))
     if choices.upright or chunks.sample.placement or splat_format is None:

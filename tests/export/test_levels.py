@@ -159,3 +159,20 @@ def test_cesium_draws_the_tiles_in_their_place_on_earth(tmp_path, capfd):
         )
         wait_until(lambda: difference(decoded(page.screenshot()), drawn(SCENE, CAMERA)) < 2)
         assert page.errors == []
+
+
+def test_tiles_count_neither_the_sky_nor_far_strays(tmp_path):
+    model, warnings = concatenated([SCENE, moved(ball(7), (1e6, 0, 0))]), []
+    model = replace(model, sky=torch.arange(3107) < 100)
+    assert export_splats(model, tmp_path / "tileset.json", warn=warnings.append) == 3000
+    assert warnings == ["left out 7 Gaussians that lie far outside the scene."]
+
+
+def test_the_input_and_a_page_with_its_scene_are_kept_and_a_killed_exports_scratch_goes(tmp_path, capfd):
+    (tmp_path / ".lod-meta.json.levels.partial" / "0").mkdir(parents=True)
+    export_splats(SCENE, index := tmp_path / "lod-meta.json")
+    assert not list(tmp_path.glob(".*"))
+    status, _, warned = run_splat(capfd, "export", part := next(tmp_path.glob("splats-*/0_0")), index)
+    assert status == 2 and "would be deleted" in warned and part.exists()
+    export_splats(SCENE, tmp_path / "index.html")
+    assert run_splat(capfd, "export", shutil.copytree(part, tmp_path / "copy"), index)[0] == 2

@@ -15,7 +15,7 @@ from PIL import Image
 from benchmarks.exports import convert
 from splatapp.core.errors import InputError
 from splatapp.formats.splat_files import read_splat_file, write_splat_file
-from tests.export.models import UTM, ignore, pictures, psnr, random_model, ring, round_trip, run_splat
+from tests.export.models import UTM, ignore, moved, pictures, psnr, random_model, ring, round_trip, run_splat
 from tests.support import SAMPLE
 
 needs_splat_transform = pytest.mark.skipif(not shutil.which("splat-transform"), reason="needs splat-transform")
@@ -120,3 +120,9 @@ def test_a_cut_bundle_and_formats_that_are_not_read_are_named(folder, tmp_path, 
     for name, cause in (("a.sog", "cut short"), ("a.ksplat", "KSPLAT is not read")):
         status, _, warned = run_splat(capfd, "inspect", tmp_path / name)
         assert status == 2 and cause in warned
+
+
+def test_positions_far_from_zero_are_kept(tmp_path):
+    model = moved(random_model(50), (1e5, -1e5, 0))
+    back = round_trip(model, tmp_path / "a.sog").gaussians.means
+    assert (back[:, None] - model.gaussians.means).norm(dim=2).amin(0).max() < 0.01

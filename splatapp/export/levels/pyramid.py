@@ -1,12 +1,12 @@
 """Builds the levels of detail of a model that comes in chunks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from splatapp.core.errors import InputError
 from splatapp.core.model import Model, concatenated, or_sky, selected
 from splatapp.export.chunks import Chunks
 from splatapp.export.levels.merging import merged_to
@@ -23,8 +23,9 @@ class Pyramid:
 
     def __init__(self, chunks: Chunks, scratch: Path) -> None:
         self.facts, self._scratch, self._progress = selected(chunks.sample, torch.arange(0)), scratch, chunks.progress
-        if not len(points := chunks.sample.gaussians.means[~_is_sky(chunks.sample)].numpy()):
-            raise InputError("nothing is left to export but the sky.")
+        if _is_sky(chunks.sample).all():  # Then there is no scene for it to be the background of.
+            chunks = chunks.mapped(lambda chunk: replace(chunk, sky=None))
+        points = chunks.sample.gaussians.means[~_is_sky(chunks.sample)].numpy()
         self.tree = partition(points, CELL * len(chunks.sample.gaussians) / chunks.count)
         self._finest, skies = Level(scratch / "0", self.tree, self.facts), []
         for chunk in chunks.reported("Sorting into cells"):

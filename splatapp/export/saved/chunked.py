@@ -35,11 +35,16 @@ def open_chunks(source: Path, warn: Warn, progress: Progress, *, use_edits: bool
     count = checkpoint.manifest.counters.gaussians
     facts = with_views(next(checkpoint_chunks(checkpoint)), checkpoint.manifest.refined_views())
 
+    dropped: dict[int, int] = {}
+
     def read() -> Iterator[Model]:
-        for chunk in map(finite_only, checkpoint_chunks(checkpoint)):
+        for number, stored in enumerate(checkpoint_chunks(checkpoint)):
+            dropped[number] = len(stored.gaussians) - len((chunk := finite_only(stored)).gaussians)
             yield replace(selected(chunk, Selector(chunk).kept(edits)), views=facts.views, up=facts.up)
 
     chunks = Chunks(read, count, progress=progress)
+    if chunks.count < count and (bad := sum(dropped.values())):
+        warn(f"{source}: left out {bad:,} of {count:,} Gaussians, whose values are NaN or infinite.")
     note = edits_note(file, edits, chunks.count, count) if edits.in_words() else ""
     if note and (placed := aligned(chunks.sample, edits)).placement:
         chunks = chunks.mapped(lambda chunk: replace(chunk, up=placed.up, placement=placed.placement))

@@ -3,9 +3,8 @@
 import re
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from splatapp.core.errors import InputError
@@ -17,8 +16,9 @@ from splatapp.export.web.streamed import write_streamed
 from splatapp.export.web.tiles import write_tiles
 from splatapp.formats.registry import STREAMED
 from splatapp.system.atomic import PARTIAL_SUFFIX, failures_naming, write_atomically
+from splatapp.system.folders import is_inside
 
-_PAGE, _OUR_PAGE = "index.html", b'<template id="licences">'
+_PAGE, _OUR_PAGE = "index.html", b'<script type="text/plain" id="scene"></script>'  # One that holds its scene is kept.
 
 
 def write_folder(chunks: Chunks, index: Path, staging: Staging, warn: Warn) -> None:
@@ -45,14 +45,24 @@ def written_size(index: Path) -> int:
 
 def refuse_foreign_page(index: Path) -> None:
     if index.name == STREAMED and (path := index.with_name(_PAGE)).exists() and _OUR_PAGE not in path.read_bytes():
-        raise InputError(f"{path}: the export would replace this, which splatapp did not write. Give another folder.")
+        raise InputError(
+            f"{path}: the export would replace this, which splatapp did not write for it. Give another folder."
+        )
+
+
+def refuse_own_data(source: Path, index: Path) -> None:
+    if any(is_inside(source, folder) for folder in _data_folders(index)):
+        raise InputError(f"{source}: this belongs to {index}, and would be deleted with it. Give another folder.")
 
 
 @contextmanager
 def _built(chunks: Chunks, index: Path, staging: Staging, warn: Warn) -> Iterator[Path]:
-    with failures_naming(index), tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".levels-", index.parent) as scratch:
-        (built := Path(scratch, "built")).mkdir()
-        pyramid, data = Pyramid(chunks, Path(scratch)), built / f"splats-{secrets.token_hex(4)}"
+    scratch = index.with_name(f".{index.name}.levels{PARTIAL_SUFFIX}")
+    with failures_naming(index), ExitStack() as stack:
+        shutil.rmtree(scratch, ignore_errors=True)  # An export that was killed leaves it.
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        (built := scratch / "built").mkdir(parents=True)
+        pyramid, data = Pyramid(chunks, scratch), built / f"splats-{secrets.token_hex(4)}"
         if index.name == STREAMED:
             content = write_streamed(pyramid, data, chunks.progress)
             (built / _PAGE).write_bytes(page(chunks.sample, staging, STREAMED))

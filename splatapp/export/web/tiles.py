@@ -1,15 +1,18 @@
 """3D Tiles 1.1, as CesiumJS draws splats: each tile is a GLB that holds an SPZ, and its children replace it."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pyproj import Transformer
 
-from splatapp.core.model import Model
+from splatapp.core.errors import InputError
+from splatapp.core.model import Model, selected
 from splatapp.core.progress import Progress, Warn
-from splatapp.export.edits import rotated
+from splatapp.export.chunks import Chunks
+from splatapp.export.edits import cropped, rotated
 from splatapp.export.levels.bounds import bounds_of, union
 from splatapp.export.levels.partition import Node
 from splatapp.export.levels.pyramid import Pyramid
@@ -56,6 +59,17 @@ def write_tiles(pyramid: Pyramid, data: Path, transform: np.ndarray | None, prog
         "root": root,
     }
     return json.dumps(tileset).encode()
+
+
+def without_sky_or_outliers(chunks: Chunks, warn: Warn) -> Chunks:
+    """A globe has a sky of its own, and a far stray would coarsen the positions of its whole tile."""
+    grounded = chunks.mapped(lambda x: x if x.sky is None else selected(x, ~x.sky))
+    if not grounded.count:
+        raise InputError("nothing is left to export but the sky.")
+    near = grounded.mapped(partial(cropped, crop="scene", framed_by=grounded.sample))
+    if strays := grounded.count - near.count:
+        warn(f"left out {strays:,} Gaussians that lie far outside the scene.")
+    return near
 
 
 def earth_transform(edits: Edits, raised: float) -> np.ndarray | None:  # [4, 4]

@@ -5,15 +5,15 @@ import json
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.formats.glb.reader import CHUNK, HEADER, SPLATS, sh_attributes
-from splatapp.formats.spz.writer import encode_version_3, within_range
+from splatapp.formats.spz.writer import encode_version_3
 
 EXTENSIONS = [SPLATS, f"{SPLATS}_compression_spz_2"]
 _FLOAT, _BYTE = 5126, 5121
 
 
 def encode_spz_glb(model: Model, warn: Warn) -> bytes:
-    """`model` is in glTF's axes. The accessors have counts, and the SPZ has their data."""
-    g = (model := within_range(model, warn)).gaussians
+    """`model` is in glTF's axes, and has no far outliers. The accessors have counts, and the SPZ has their data."""
+    g = model.gaussians
     spz = b"".join(encode_version_3(model, warn))
     widths = {"POSITION": 3, "COLOR_0": 4, f"{SPLATS}:SCALE": 3, f"{SPLATS}:ROTATION": 4}
     widths |= dict.fromkeys(sh_attributes(g.sh_degree)[1:], 3)

@@ -51,10 +51,10 @@ def sog_files(sample: Model, chunks: Iterable[Model], count: int, runs: Sequence
     size = min(_LARGEST_PALETTE, max(256, count // _GAUSSIANS_PER_ENTRY))
     harmonics = _Harmonics(sample, weights, size) if g.sh_degree else None
 
-    logs, texels, done = np.empty((count, 3), np.float32), np.full((4, count, 4), 255, np.uint8), 0
+    logs, texels, done = np.empty((count, 3)), np.full((4, count, 4), 255, np.uint8), 0
     for chunk in chunks:
         part, rows = chunk.gaussians, slice(done, done := done + len(chunk.gaussians))
-        logs[rows] = (part.means.sign() * part.means.abs().log1p()).numpy()
+        logs[rows] = (part.means.sign() * part.means.double().abs().log1p()).numpy()
         largest, others = smallest_three(unit_quats(part.quats).numpy())
         texels[0, rows, :3], texels[0, rows, 3] = to_bytes(127.5 * (others + 1)), 252 + largest
         texels[1, rows, :3] = scales.indices(part.log_scales.numpy())
@@ -68,8 +68,9 @@ def sog_files(sample: Model, chunks: Iterable[Model], count: int, runs: Sequence
     low, order = logs.min(0), morton_order(logs)
     if runs:
         order = order[np.repeat(np.arange(len(runs)), runs)[order].argsort(kind="stable")]
-    high = np.maximum(logs.max(0), low + np.float32(1e-5))
-    words = np.rint((logs - low) * (65535 / (high - low))).astype(np.uint16)
+    high = np.maximum(logs.max(0), low + 1e-9)
+    logs -= low
+    words = np.rint(np.multiply(logs, 65535 / (high - low), out=logs), out=logs).astype(np.uint16)
     images = {"means_l": words.astype(np.uint8), "means_u": (words >> 8).astype(np.uint8)}
     images |= dict(zip(("quats", "scales", "sh0", "shN_labels"), texels[: 4 if harmonics else 3], strict=False))
     width = 4 * math.ceil(math.sqrt(count) / 4)
