@@ -28,7 +28,7 @@ SPLAT_FORMATS = {
 UNREAD_FORMATS = {".ksplat": "KSPLAT", ".rad": "Spark's RAD", ".lcc": "LCC", ".lcc2": "LCC", ".gltf": "glTF as text"}
 WEB_PAGE, STREAMED, TILESET = ".html", "lod-meta.json", "tileset.json"
 
-# From a file's suffix, in lower case, to a function that takes a Mesh and yields the file's bytes.
+# From a file's suffix, in lower case, to a function that takes a Mesh and its path, and yields the file's bytes.
 MESH_FORMATS = {
     ".ply": "splatapp.formats.mesh_files:encode_ply_mesh",
     ".obj": "splatapp.formats.mesh_files:encode_obj_mesh",

@@ -121,11 +121,11 @@ def test_mistakes_change_nothing(tmp_path, capfd, source, out, flags, cause):
 
 
 def test_a_full_disk_keeps_the_earlier_file(tmp_path, capfd, monkeypatch):
-    def filling(model, warn):
+    def filling(*_):
         yield b"ply"
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(standard, "PLY", replace(standard.PLY, encode=filling))
+    monkeypatch.setattr(standard, "PLY", replace(standard.PLY, encode_chunks=filling))
     (out := tmp_path / "a.ply").write_bytes(b"earlier")
     status, _, errors = run_splat(capfd, "export", RUN, out)
     assert status == 1 and f"{out}: No space left" in errors

@@ -6,14 +6,13 @@ from plyfile import PlyData
 
 from splatapp.export.mesh import own_views
 from splatapp.formats.splat_files import write_splat_file
-from splatapp.runs import load
 from tests.export.models import RUN, ball, ring, run_splat
 from tests.support import SAMPLE, train
 
 
 def test_a_mesh_is_decimated_and_stood_up(tmp_path, capfd, monkeypatch):
     model = ball(views=ring(8, width=96, height=72), up=(0.0, 0.0, 1.0))
-    monkeypatch.setattr(load, "open_model", lambda *_: model)
+    monkeypatch.setattr("splatapp.export.saved.opening.open_model", lambda *_: model)
     flags = "--max-triangles", 400, "--upright", "--memory", 0.1, "--device", "cpu"
     status, said, errors = run_splat(capfd, "mesh", RUN, tmp_path / "a.ply", *flags)
     ply = PlyData.read(tmp_path / "a.ply")
@@ -27,7 +26,7 @@ def test_a_mesh_is_decimated_and_stood_up(tmp_path, capfd, monkeypatch):
     [
         ("b.ply", ["--texture"], "holds a texture"),
         ("b.obj", ["--texture-size", 512], "Add --texture"),
-        ("b.obj", ["--texture", "--capture", "."], "not in a run"),
+        ("b.obj", ["--texture", "--capture", "."], "without a checkpoint"),
         ("b.obj", ["--crop", "5,5,5,6,6,6"], "inside the crop"),
         ("b.stl", [], ".ply, .obj, .glb"),
         ("b.obj", ["--memory", "nan"], "--memory"),

@@ -73,7 +73,7 @@ from splatapp.formats.splat_files import SUFFIXES
 print("downloads end with", SUFFIXES[-1])
 """
     said = " ".join(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split())
-    assert ".toy or levels.json." in said and " or .tri." in said and said.endswith("downloads end with .toy")
+    assert ".toy, levels.json, .html" in said and " or .tri." in said and said.endswith("downloads end with .toy")
 
 
 def test_every_format_can_be_written_and_is_documented():

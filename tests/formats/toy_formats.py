@@ -30,7 +30,7 @@ def write_two_files(path, model, warn):
     path.write_text('["level-0.toy"]')
 
 
-def encode_mesh(mesh):
+def encode_mesh(mesh, path):
     yield b"%d triangles" % len(mesh.triangles)
 
 

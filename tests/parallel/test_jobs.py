@@ -69,7 +69,7 @@ def test_begun_on_two_ranks_stopped_by_ctrl_c_and_finished_on_three_and_on_one(t
         assert_same_model(copy, alone)
         assert metrics_of(copy)["ranks"] == ranks
     sharded, lone = (re.findall(rb'base64,[^"]+', (tmp_path / x / "report.html").read_bytes()) for x in "31")
-    assert len(lone) == 9 and sharded == lone
+    assert len(lone) == 10 and sharded == lone
 
 
 def test_two_torchrun_agents_train_one_model_with_no_shared_folder(tmp_path, alone, monkeypatch):

@@ -73,6 +73,8 @@ def test_nothing_kept_for_backward_is_int64(engine):
         projection = engine.project(params, cameras, 3)
         rows = next(iter(projection.splats2d))
         kept += [projection, engine.rasterise(rows, projection.index.ids[: len(rows)], cameras[0])[1]]
-        kept.append(render_params(engine, params.requires_grad_(), cameras[0]).alpha.grad_fn.stages)
+        kept.append(
+            render_params(engine, params.requires_grad_(), cameras[0]).alpha.grad_fn.next_functions[0][0].stages
+        )
     types = _integer_types(kept, set())
     assert "int32" in types and not types & {"int64", "uint64"}

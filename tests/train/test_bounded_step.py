@@ -83,7 +83,11 @@ def test_overflows_and_replays_change_no_bit(recipe, overflows, tmp_path, monkey
     monkeypatch.setattr(Counting, "replays", 0)
     assert warnings_of(train(tmp_path / "bounded", **options)) == []
     assert same_model(tmp_path / "plain", tmp_path / "bounded")
-    assert len(overflows) >= 2 and Counting.replays > options["steps"] / 3
+    assert len(overflows) >= 2
+    if options.get("surfaces"):  # Its losses wait for the device, so no step of it can be recorded.
+        assert Counting.replays == 0
+    else:
+        assert Counting.replays > options["steps"] / 3
     assert metrics_of(tmp_path / "bounded")["skipped_steps"] == 0
 
 

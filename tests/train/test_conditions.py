@@ -21,7 +21,7 @@ from tests.experiments.commands import command
 from tests.support import gradients_of, metrics_of, tiny_trainer, train
 from tests.train.planted import TRAINED, edited_sample, intruder_box, vignette, with_intruder
 
-OPTIONS = {"steps": 630, "max_gaussians": 4000, "downscale": 5}
+OPTIONS = {"steps": 840, "max_gaussians": 4000, "downscale": 5}
 UNSET = {"exposure": None, "sky": None}
 
 

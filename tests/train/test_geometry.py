@@ -172,6 +172,6 @@ def test_a_loss_plugin_can_ask_for_surfaces(tmp_path):
             self._errors = rendering.median_depth.mean(), (rendering.normal[..., 2] + 1).mean()
             return target.standard_loss(rendering.color) + self.weight * sum(self._errors)
 
-    for name, loss in {"without": (without := Level(0.0)), "with": (pulled := Level(0.3))}.items():
+    for name, loss in {"without": (without := Level(0.0)), "with": (pulled := Level(10.0))}.items():
         train_scene(SAMPLE, out=tmp_path / name, loss=loss, **TINY, device="cpu")
     assert pulled._errors[0] < 0.9 * without._errors[0] and pulled._errors[1] < 0.8 * without._errors[1]

@@ -65,7 +65,8 @@ def test_the_masks_are_the_vases_and_the_model_is_the_vase_alone(capture, run):
 
 def test_eval_scores_the_cut_out_photos(run, tmp_path, capfd):
     shutil.copytree(run, tmp_path / "run")
-    assert run_splat(capfd, "eval", tmp_path / "run", "--device", "cpu")[0] == 0
+    status, _, errors = run_splat(capfd, "eval", tmp_path / "run", "--device", "cpu")
+    assert status == 0, errors
     (scores,) = (tmp_path / "run/eval").glob("*.json")
     assert json.loads(scores.read_text())["psnr"] == pytest.approx(metrics_of(run)["psnr"], abs=0.01)
 

@@ -138,7 +138,7 @@ def test_votes_are_counted_as_cameras_locate_points():
     points[::50] = np.nan
     for camera in (view.camera.resized(20, 15) for view in open_capture(SAMPLE).views[::8]):
         inverse_depth, empty = rng.choice([0.2, 0.3, np.nan], (15, 20)), rng.random((15, 20)) < 0.1
-        maps.append(DepthMap(camera, None, inverse_depth, 0.03, None, empty))
+        maps.append(DepthMap(camera, None, inverse_depth, 0.03, None, empty, np.zeros((15, 20))))
         pixels, depths, inside = locate(camera, points)
         columns, rows = pixels[inside].astype(int).T
         in_front = (1 / depths[inside] - inverse_depth[rows, columns]) / 0.03

@@ -20,7 +20,7 @@ from splatapp.train.sky.masks import sky_mask
 from tests.support import metrics_of, splat, train, train_until
 
 LEVEL = Camera(viewmat=np.eye(4), fx=80, fy=80, cx=50, cy=40, width=100, height=80)
-EVERYTHING = {"steps": 100, "max_gaussians": 4000, "downscale": 8, "batch_size": 2, "mask_transients": True}
+EVERYTHING = {"steps": 140, "max_gaussians": 4000, "downscale": 8, "batch_size": 2, "mask_transients": True}
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from splatapp.runs.load import open_model, run_of
 from splatapp.runs.subject_masks import open_run_capture
 
 # A run is scored with its own values of these options. Its device and threads are not reused.
-_FROM_THE_RUN = (*CaptureOptions.model_fields, *PhotoOptions.model_fields, "isolate")
+_FROM_THE_RUN = (*CaptureOptions.model_fields, *PhotoOptions.model_fields, "isolate", "subject")
 _SETTABLE = (*_FROM_THE_RUN, "antialiased", "device", "threads")
 
 
