@@ -10,7 +10,6 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.scorer import score_ply
 from splatapp.capture.capture import open_capture
-from splatapp.render.look import with_look
 from splatapp.render.reference.engine import ReferenceEngine
 from splatapp.runs.folder import RunFolder
 from splatapp.runs.load import open_model
@@ -40,14 +39,8 @@ def test_exposure_and_white_balance(tmp_path):
         path = capture / "images" / f"{number:03d}.jpg"
         pixels = np.asarray(Image.open(path)) * np.exp(log_gains)
         Image.fromarray(pixels.clip(0, 255).round().astype(np.uint8)).save(path, quality=95)
-    gain, _ = with_and_without(tmp_path, capture, "exposure")
-    # A look's gains and its tone curve both brighten, so what counts is their joint effect on the clean photo.
-    views, learnt = open_model(tmp_path / "True", pytest.fail).views, []
-    for number in TRAINED:
-        clean = torch.tensor(np.array(Image.open(SAMPLE / "images" / f"{number:03d}.jpg"))).permute(2, 0, 1) / 255
-        shown = with_look(clean, torch.tensor(views[number].look))
-        learnt.append((shown.mean((1, 2)) / clean.mean((1, 2))).log().numpy())
-    assert gain > 1 and np.linalg.norm(learnt - planted) < 0.25 * np.linalg.norm(planted)
+    gain, learnt = with_and_without(tmp_path, capture, "exposure")
+    assert gain > 1 and np.linalg.norm(learnt[:, GAINS] - planted) < 0.25 * np.linalg.norm(planted)
 
 
 def test_poses(tmp_path):

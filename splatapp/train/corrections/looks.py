@@ -17,6 +17,7 @@ from splatapp.train.scene import Scene
 _PARTS = {"exposure": GAINS, "tone": TONE, "vignetting": VIGNETTING}
 _SAME_ZOOM = 1.05  # SfM often gives each photo of one camera a focal length of its own
 _RATE, _RATE_AFTER_EXIF = 0.1, 0.03
+_TONE_RATE = 0.015  # A quicker curve takes on part of what is only a change of exposure.
 _NEAREST = 4
 _SIGNIFICANT = 8  # photos times the share of their variance that a prediction explains; chance gives about 1
 
@@ -31,7 +32,7 @@ def look_corrections(scene: Scene, config: Config) -> list[Correction]:
 
     # From a good start, quick rates only let the gains drift against view-dependent colour.
     rate = _RATE_AFTER_EXIF if scene.log_exposures.any() else _RATE
-    per_photo = [Correction("exposure", 3, rate), Correction("tone", 2, rate / 2)] if config.exposure else []
+    per_photo = [Correction("exposure", 3, rate), Correction("tone", 2, _TONE_RATE)] if config.exposure else []
     return per_photo + ([Correction("vignetting", 2, 0.03, share_within_cameras)] if config.vignetting else [])
 
 
