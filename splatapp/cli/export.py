@@ -17,14 +17,14 @@ from splatapp.cli.common.outputs import (
 )
 from splatapp.cli.common.terminal import Bars, say, size_in_words, warn
 from splatapp.core.errors import InputError
-from splatapp.formats.registry import SPLAT_FORMATS, STREAMED, TILESET, WEB_PAGE, one_of
-
-_ENDINGS = (*SPLAT_FORMATS, WEB_PAGE, f"DIR/{STREAMED}", f"DIR/{TILESET}")
+from splatapp.formats.registry import SPLAT_FORMATS, TILESET, WEB_ENDINGS, WEB_PAGE, one_of
 
 
 def export(
     source: SourceArgument,
-    out: Annotated[Path, typer.Argument(metavar="OUT", help=f"The file to write: {one_of(_ENDINGS)}.")],
+    out: Annotated[
+        Path, typer.Argument(metavar="OUT", help=f"The file to write: {one_of([*SPLAT_FORMATS, *WEB_ENDINGS])}.")
+    ],
     crop: CropFlag = None,
     min_opacity: Annotated[
         float,

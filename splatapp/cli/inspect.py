@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from splatapp.cli.common.terminal import say, size_in_words, warn
-from splatapp.formats.registry import SPLAT_FORMATS, UNREAD_FORMATS
+from splatapp.formats.registry import SPLAT_FORMATS, STREAMED, UNREAD_FORMATS
 
 _MOST_LISTED = 10
 
@@ -48,7 +48,7 @@ def _is_splats(path: Path) -> bool:
         from splatapp.formats.splat_files import is_sog_folder
 
         return is_sog_folder(path)
-    return path.name.lower().endswith((*SPLAT_FORMATS, *UNREAD_FORMATS, "lod-meta.json")) and not path.is_dir()
+    return path.name.lower().endswith((*SPLAT_FORMATS, *UNREAD_FORMATS, STREAMED)) and not path.is_dir()
 
 
 def _holds_a_capture(folder: Path) -> bool:

@@ -1,24 +1,9 @@
-"""Helpers for the HTML of the report and of the viewer."""
+"""Pictures that a page of the report or of the viewer holds within itself."""
 
 import base64
-import functools
 import io
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
-
-
-@functools.cache
-def templates(package: str, folder: str = ".") -> Environment:
-    """The Jinja templates in a folder of `package`. They escape every value, so users' text cannot become markup."""
-    return Environment(
-        loader=PackageLoader(package, folder),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
 
 
 def jpeg_data_url(image: Image.Image, longest_side: int, quality: int) -> str:

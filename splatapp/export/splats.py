@@ -24,7 +24,7 @@ from splatapp.export.web.folders import refuse_foreign_page, trial_size, write_f
 from splatapp.export.web.page import Staging, encode_page
 from splatapp.export.web.tiles import without_sky_or_outliers
 from splatapp.formats.guards import drawable
-from splatapp.formats.registry import STREAMED, TILESET, WEB_PAGE, SplatFormat, one_of, splat_formats
+from splatapp.formats.registry import STREAMED, TILESET, WEB_ENDINGS, WEB_PAGE, SplatFormat, one_of, splat_formats
 from splatapp.formats.splat_files import splat_suffix, write_splat_file
 from splatapp.formats.spz.writer import SPZ_VERSIONS
 from splatapp.system.atomic import atomic_file
@@ -154,7 +154,7 @@ def _stood_upright(staging: Staging, model: Model) -> Staging:
 def chosen_format(path: Path, spz_version: int | None) -> SplatFormat | None:
     """The format of an export to `path`, or None for the web. A name or version that chooses none is refused."""
     is_for_web = path.suffix.lower() == WEB_PAGE or is_folder(path)
-    suffix = "" if is_for_web else splat_suffix(path, also=one_of([WEB_PAGE, f"DIR/{STREAMED}", f"DIR/{TILESET}"]))
+    suffix = "" if is_for_web else splat_suffix(path, also=one_of(WEB_ENDINGS))
     if spz_version is None:
         return splat_formats().get(suffix)
     if suffix != ".spz":

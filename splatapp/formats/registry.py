@@ -27,6 +27,7 @@ SPLAT_FORMATS = {
 # Other tools' formats, which are refused by name.
 UNREAD_FORMATS = {".ksplat": "KSPLAT", ".rad": "Spark's RAD", ".lcc": "LCC", ".lcc2": "LCC", ".gltf": "glTF as text"}
 WEB_PAGE, STREAMED, TILESET = ".html", "lod-meta.json", "tileset.json"
+WEB_ENDINGS = (WEB_PAGE, f"DIR/{STREAMED}", f"DIR/{TILESET}")  # as help and messages give them
 
 # From a file's suffix, in lower case, to a function that takes a Mesh and its path, and yields the file's bytes.
 MESH_FORMATS = {

@@ -9,7 +9,6 @@ from splatapp.core.errors import InputError
 from splatapp.core.model import Model
 from splatapp.core.progress import Warn
 from splatapp.experiments.names import as_text
-from splatapp.experiments.pages import templates
 from splatapp.experiments.report import charts, coverage
 from splatapp.experiments.report.gallery import draw_pictures, gallery_items, masked_pictures, subject_pictures
 from splatapp.experiments.report.top_view import top_view
@@ -23,6 +22,7 @@ from splatapp.runs.manifest import Phase
 from splatapp.runs.metrics import Metrics
 from splatapp.runs.verdict import judge
 from splatapp.system.atomic import write_atomically
+from splatapp.system.templates import templates
 from splatapp.train.events import Findings
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from splatapp.core.camera import Camera
 from splatapp.core.errors import InputError
@@ -21,6 +20,7 @@ from splatapp.export.paths.path import video_lens
 from splatapp.export.saved.levelling import opening_camera
 from splatapp.formats.sog.writer import encode_sog_chunks
 from splatapp.runs.edits import Edits
+from splatapp.system.templates import templates
 
 _VIEWER = Path(__file__).parent / "supersplat-viewer"
 _TURNED = np.array([-1.0, -1.0, 1.0])  # The viewer shows a file turned half a turn about z.
@@ -66,7 +66,6 @@ def encode_page(chunks: Chunks, staging: Staging) -> Iterator[bytes]:
 
 def page(model: Model, staging: Staging, name: str, content: str = "") -> bytes:
     """Without `content` in base64, the page fetches the scene called `name` from beside itself."""
-    templates = Environment(loader=FileSystemLoader(_VIEWER.parent), autoescape=True, undefined=StrictUndefined)
     script, style, *notices = (
         (_VIEWER / file).read_text(encoding="utf-8")
         for file in ("index.js", "index.css", "LICENSE", "THIRD_PARTY_NOTICES.md")
@@ -74,7 +73,8 @@ def page(model: Model, staging: Staging, name: str, content: str = "") -> bytes:
     options = {"contentFilename": name, "aa": model.antialiased, "settings": _settings(model, staging.flight)}
     parts = {"script": script, "style": style, "notices": "\n\n".join(notices), "content": content}
     return (
-        templates.get_template("page.html")
+        templates(__package__)
+        .get_template("page.html")
         .render(title=staging.title, options=options, **parts)
         .encode(errors="replace")
     )
