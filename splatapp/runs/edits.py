@@ -67,6 +67,10 @@ class Place(Alignment):
     latitude: Annotated[float, Field(ge=-90, le=90)]
     height: Annotated[float, Field(gt=-1e5, lt=1e6)] | None = None  # metres, in the datum of what it was aligned by
 
+    def east_north_up(self, alignment: Alignment) -> np.ndarray:  # [3, 3]
+        """As rows. Up is the alignment's, so that levelling a scene again corrects its maps and tiles too."""
+        return self.model_copy(update={"up": alignment.up}).axes()
+
 
 class CropShape(Upright):
     shape: Literal["box", "sphere", "cylinder"] = "box"

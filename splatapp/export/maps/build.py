@@ -1,7 +1,6 @@
 """Makes a map's files from a model that has a scale."""
 
 import math
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from splatapp.export.maps.ground import Georeference, ground_of, photo_pixel
 from splatapp.export.maps.preview import preview_of
 from splatapp.export.maps.raster import TILE, Grid, drawn, tiles
 from splatapp.render.engine import Engine
-from splatapp.system.atomic import PARTIAL_SUFFIX, prepare_output
+from splatapp.system.atomic import prepare_output, scratch_beside
 from splatapp.system.claims import claimed
 
 PREVIEW = "preview.jpg"
@@ -51,8 +50,7 @@ def write_map(
         )
     grid, cells = Grid.over(low, high, metres / unit), 0
     count = math.ceil(grid.width / TILE) * math.ceil(grid.height / TILE)
-    with claimed(folder / files.ORTHO), tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".map-", folder) as scratch:
-        work = Path(scratch).absolute()
+    with claimed(folder / files.ORTHO), scratch_beside(folder / "map") as work:
         with files.gdal_failures(folder):
             with files.MapFiles(work, grid, reference.crs, max(1, round(natural / metres))) as writer:
                 for done, (column, row, tile) in enumerate(tiles(ground, grid, engine), 1):

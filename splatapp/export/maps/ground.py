@@ -35,7 +35,7 @@ class Georeference:
         if place is None:
             return Georeference(alignment.axes(), np.subtract(alignment.zero, model.origin), scale, None, None)
         frame = LocalFrame(place.longitude, place.latitude, place.height or 0.0)
-        axes = place.model_copy(update={"up": alignment.up}).axes()  # Levelling it again corrects the map too.
+        axes = place.east_north_up(alignment)
         crs = crs or utm_of(place.longitude, place.latitude)
         reference = Georeference(axes, np.subtract(place.zero, model.origin), scale, frame, crs)
         if not crs.is_projected:

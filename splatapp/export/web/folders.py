@@ -4,7 +4,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from splatapp.core.errors import InputError
@@ -15,7 +15,7 @@ from splatapp.export.web.page import Staging, page
 from splatapp.export.web.streamed import write_streamed
 from splatapp.export.web.tiles import write_tiles
 from splatapp.formats.registry import STREAMED
-from splatapp.system.atomic import PARTIAL_SUFFIX, failures_naming, write_atomically
+from splatapp.system.atomic import failures_naming, scratch_beside, write_atomically
 from splatapp.system.folders import is_inside
 
 _PAGE, _OUR_PAGE = "index.html", b'<script type="text/plain" id="scene"></script>'  # One that holds its scene is kept.
@@ -57,11 +57,8 @@ def refuse_own_data(source: Path, index: Path) -> None:
 
 @contextmanager
 def _built(chunks: Chunks, index: Path, staging: Staging, warn: Warn) -> Iterator[Path]:
-    scratch = index.with_name(f".{index.name}.levels{PARTIAL_SUFFIX}")
-    with failures_naming(index), ExitStack() as stack:
-        shutil.rmtree(scratch, ignore_errors=True)  # An export that was killed leaves it.
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        (built := scratch / "built").mkdir(parents=True)
+    with failures_naming(index), scratch_beside(index.with_name(f"{index.name}.levels")) as scratch:
+        (built := scratch / "built").mkdir()
         pyramid, data = Pyramid(chunks, scratch), built / f"splats-{secrets.token_hex(4)}"
         if index.name == STREAMED:
             content = write_streamed(pyramid, data, chunks.progress)

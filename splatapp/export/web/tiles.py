@@ -77,7 +77,7 @@ def earth_transform(edits: Edits, raised: float) -> np.ndarray | None:  # [4, 4]
     if (place := edits.place) is None:
         return None
     alignment = edits.alignment or place
-    to_enu = place.model_copy(update={"up": alignment.up}).axes()
+    to_enu = place.east_north_up(alignment)
     longitude, latitude = np.radians([place.longitude, place.latitude])
     east = np.array([-np.sin(longitude), np.cos(longitude), 0])
     up = np.array([np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)])
