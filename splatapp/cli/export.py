@@ -125,8 +125,6 @@ def export(
         if is_tiles and opened.edits.place and choices.up:
             raise InputError("--up would turn tiles that have a place on Earth. Level them in `splat view`.")
         on_earth = earth_transform(opened.edits, height_offset or 0.0) if is_tiles else None
-        if is_tiles and on_earth is None:
-            warn("the scene has no place on Earth, so Cesium needs a modelMatrix for it. `splat align` gives it one.")
         name = out.resolve().parent.name if is_folder(out) else out.stem
         staging = Staging(title or name, saved_flight(model, opened.edits) if is_page else None, on_earth)
         count = export_chunks(opened.chunks, out, choices, spz_version, staging, warn)

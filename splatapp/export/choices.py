@@ -56,6 +56,6 @@ def most_visible(chunks: Chunks, count: int) -> Chunks:
 
 
 def _filtered(chunks: Chunks, keep: Callable[[Model], Model], condition: str) -> Chunks:
-    if not (chunks := chunks.mapped(keep)).count:
+    if not (chunks := chunks.filtered(keep)).count:
         raise InputError(f"nothing is left to export: no Gaussian {condition}.")
     return chunks

@@ -42,10 +42,17 @@ class Chunks:
     def whole(self) -> Model:
         return self.held or concatenated(list(self))
 
-    def mapped(self, change: Callable[[Model], Model]) -> "Chunks":
+    def filtered(self, keep: Callable[[Model], Model]) -> "Chunks":
         if self.held:
-            return Chunks.of(change(self.held), self.progress)
-        return replace(self, read=lambda: map(change, self))
+            return Chunks.of(keep(self.held), self.progress)
+        return replace(self, read=lambda: map(keep, self))
+
+    def mapped(self, change: Callable[[Model], Model]) -> "Chunks":
+        """`change` keeps every Gaussian, so a model that has been counted is not read again to count it."""
+        changed = self.filtered(change)
+        if not self.held and "_survey" in vars(self):
+            vars(changed)["_survey"] = self.count, change(self.sample)
+        return changed
 
     def masked(self, kept: Tensor) -> "Chunks":  # [count] bool
         def read() -> Iterator[Model]:

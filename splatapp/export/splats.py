@@ -103,6 +103,8 @@ def export_chunks(
 ) -> int:
     """Only a format that cannot be written in chunks holds the whole model."""
     splat_format = chosen_format(path, spz_version)
+    if path.name == TILESET and staging.on_earth is None:
+        warn("the scene has no place on Earth, so Cesium needs a modelMatrix for it. `splat align` gives it one.")
     chunks = chosen(without_sky_or_outliers(chunks, warn) if path.name == TILESET else chunks, choices)
     if splat_format is None and chunks.sample.up is None:  # as the viewer takes it
         chunks = chunks.mapped(lambda chunk: replace(chunk, up=FILE_UP))

@@ -8,6 +8,7 @@ import torch
 
 from splatapp.core.model import selected
 from splatapp.export.chunks import Chunks
+from splatapp.export.edits import with_sh_degree
 from splatapp.export.splats import export_splats
 from splatapp.formats.splat_files import SUFFIXES, read_splat_file
 from splatapp.runs import load
@@ -69,3 +70,11 @@ def test_every_format_fits_a_size_and_nearly_fills_it(tmp_path, suffix):
 def test_a_size_that_cannot_be_met_is_refused(tmp_path, capfd, size, cause):
     status, _, warned = run_splat(capfd, "export", RUN, tmp_path / "a.html", "--max-size", size)
     assert status == 2 and cause in warned and not list(tmp_path.iterdir())
+
+
+def test_a_counted_model_is_not_read_again_after_a_change_that_keeps_every_gaussian():
+    model, reads = random_model(50), []
+    chunks = Chunks(lambda: reads.append(1) or iter([model, model]), 100)
+    assert chunks.count == 100
+    flat = chunks.mapped(lambda chunk: with_sh_degree(chunk, 0))
+    assert (flat.count, flat.sample.gaussians.sh_degree, len(reads)) == (100, 0, 1)

@@ -63,10 +63,10 @@ def write_tiles(pyramid: Pyramid, data: Path, transform: np.ndarray | None, prog
 
 def without_sky_or_outliers(chunks: Chunks, warn: Warn) -> Chunks:
     """A globe has a sky of its own, and a far stray would coarsen the positions of its whole tile."""
-    grounded = chunks.mapped(lambda x: x if x.sky is None else selected(x, ~x.sky))
+    grounded = chunks.filtered(lambda x: x if x.sky is None else selected(x, ~x.sky))
     if not grounded.count:
         raise InputError("nothing is left to export but the sky.")
-    near = grounded.mapped(partial(cropped, crop="scene", framed_by=grounded.sample))
+    near = grounded.filtered(partial(cropped, crop="scene", framed_by=grounded.sample))
     if strays := grounded.count - near.count:
         warn(f"left out {strays:,} Gaussians that lie far outside the scene.")
     return near
