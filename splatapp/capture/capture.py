@@ -1,25 +1,31 @@
-"""Opens a capture of any kind, giving its posed views and sparse points. A posed capture's pixels are not decoded."""
+"""Opens a capture of any kind, giving its posed views and sparse points."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from splatapp.capture.archives import unpacked
 from splatapp.capture.colmap.reader import read_colmap_capture
+from splatapp.capture.facing import refuse_wrong_convention
 from splatapp.capture.fingerprint import fingerprint
 from splatapp.capture.images.depth_maps import find_depth_files
+from splatapp.capture.images.masks import with_common
+from splatapp.capture.images.matching import MissingPhotosError
 from splatapp.capture.pose_formats import FoundPoses, find_poses
 from splatapp.capture.posed import PosedCapture
 from splatapp.capture.reconstruction import Skipped
 from splatapp.capture.sfm.footage import Footage
-from splatapp.capture.sfm.record import is_prepared
-from splatapp.capture.source import identify
+from splatapp.capture.sfm.record import is_prepared, read_record
+from splatapp.capture.source import find_footage
+from splatapp.capture.unused import MASKS, POINTS, SPLIT, unused_in
 from splatapp.capture.views import View, make_views
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
-from splatapp.core.progress import Progress, unreported
+from splatapp.core.faces import photo_name
+from splatapp.core.progress import Progress, Warn, unreported
 
 __all__ = ["Capture", "View", "file_errors_explained", "open_capture"]
 
@@ -29,7 +35,7 @@ class Capture:
     """An opened capture, in its own coordinates."""
 
     root: Path  # the path as the user gave it
-    views: tuple[View, ...]  # sorted by name
+    views: tuple[View, ...]  # sorted by name, except that the faces of photos are sorted by their direction first
     points: np.ndarray  # [P, 3] float64
     colors: np.ndarray  # [P, 3] uint8
     fingerprint: str
@@ -40,27 +46,42 @@ class Capture:
     kind: str = "colmap"  # a pose format's name, or "photos" or "video" where the poses come from SfM
     poses: Path | None = None  # the file or folder that holds the poses
     in_metres: bool = False  # whether the poses are known to be
+    is_recovered: bool = False  # whether the poses are from our own SfM
+
+
+class UnposedError(InputError):
+    def __init__(self, message: str, footage: Footage) -> None:
+        super().__init__(message)
+        self.footage = footage
 
 
 def open_capture(
-    path: Path, config: Config | None = None, progress: Progress = unreported, *, prepare: bool = True
+    path: Path,
+    config: Config | None = None,
+    progress: Progress = unreported,
+    *,
+    prepare: bool = True,
+    warn_early: Warn = lambda _: None,
 ) -> Capture:
     """Read the poses and the photos' headers. Anything missing or damaged is an InputError.
 
     Plain photos or a video get their poses from the cache. If it has none, structure from motion (SfM) runs now, which
-    takes minutes. With `prepare` false, that case is an InputError instead.
+    takes minutes, so `warn_early` first hears the warnings that are known. With `prepare` false it is an UnposedError.
     """
     config = config or Config()
     with file_errors_explained(path):
-        source = identify(path, config)
-        if isinstance(source, Footage):
-            kind, (poses, posed) = source.kind, _read_sfm_poses(path, source, config, progress, prepare)
+        root = unpacked(path, progress)
+        if isinstance(source := _read_given_poses(root, config), Footage):
+            poses, posed = _read_sfm_poses(root, source, config, progress, prepare, warn_early)
+            kind, is_recovered = source.kind, True
         else:
-            kind, poses, posed = source.format.name, source.path, _read_given_poses(path, source, config)
+            (found, posed), is_recovered = source, root.is_dir() and is_prepared(root)
+            kind, poses = found.format.name, found.path
         # Masks that are off still count in the fingerprint, so that runs with and without them can be compared.
-        used = replace(posed, masks={}) if config.masks == "off" else posed
-        views, warnings, notes = make_views(used, config.exif_rotation)
+        views, warnings, notes = make_views(replace(posed, masks={}) if config.masks == "off" else posed, config)
         reconstruction, photos = posed.reconstruction, posed.photos
+        if config.capture_rules > 1 and not is_recovered:
+            refuse_wrong_convention(poses, views, reconstruction.points)
         return Capture(
             root=path,
             views=views,
@@ -68,12 +89,13 @@ def open_capture(
             colors=reconstruction.colors,
             fingerprint=fingerprint(reconstruction, photos.found, posed.masks),
             warnings=(*reconstruction.warnings, *photos.warnings, *posed.warnings, *warnings),
-            test_views=tuple(number for number, view in enumerate(views) if view.name in posed.test_names),
-            notes=(*posed.notes, *notes),
+            test_views=tuple(number for number, x in enumerate(views) if photo_name(x.name) in posed.test_names),
+            notes=(*posed.notes, *notes, *[f"It is unpacked in {root}."] * (root != path)),
             skipped=(*(Skipped(name, "the photo is missing") for name in photos.missing), *posed.skipped),
             kind=kind,
             poses=poses,
             in_metres=posed.in_metres,
+            is_recovered=is_recovered,
         )
 
 
@@ -88,24 +110,50 @@ def file_errors_explained(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _read_given_poses(given: Path, source: FoundPoses, config: Config) -> PosedCapture:
-    """Read poses in their own format, and add a note for each pose file of another format in the same folder."""
-    posed = source.format.read(source.root, source.path, config)
-    others = [found for found in find_poses(given) if found.path != source.path]
-    notes = [
-        f"The poses come from {source.format.title}. "
-        + (
-            f"To use {other.path.name} instead, give that file."
-            if other.format.accepts_file(other.path)
-            else f"Those in {other.path} are not used."
-        )
-        for other in others
-    ]
-    return replace(posed, notes=(*posed.notes, *notes))
+def _read_given_poses(given: Path, config: Config) -> tuple[FoundPoses, PosedCapture] | Footage:
+    """The first poses at `given` that find their photos, or else its footage."""
+    if given.is_dir() and (record := read_record(given)) and not record.mapper:
+        raise InputError(f"{given}: preparing this capture did not finish.\nRun the same `splat prepare` again.")
+    failures: list[tuple[FoundPoses, MissingPhotosError]] = []
+    for found in find_poses(given, config.capture_rules):
+        try:
+            posed = found.format.read(found.root, found.path, config)
+        except MissingPhotosError as error:
+            failures.append((found, error))
+            continue
+        passed = [f"{x.path} is not used, since {str(error).splitlines()[0]}" for x, error in failures]
+        masks = with_common(posed.masks, posed.photos.found, config.common_mask, config.masks == "empty")
+        return found, _with_unused(given, found, replace(posed, masks=masks, notes=(*passed, *posed.notes)), config)
+    # Another tool's export may be of other photos, and the first release posed such a folder itself.
+    if failures and (given.is_file() or any(found.format.since == 1 for found, _ in failures)):
+        raise failures[0][1]
+    try:
+        footage = find_footage(given, config)
+    except InputError as error:
+        raise (failures[0][1] if failures else error) from None
+    passed = [f"{x.path} is not used, since {str(error).splitlines()[0]}" for x, error in failures]
+    return replace(footage, warnings=(*passed, *footage.warnings))
+
+
+def _with_unused(given: Path, found: FoundPoses, posed: PosedCapture, config: Config) -> PosedCapture:
+    """With a word on all else that the capture's folder holds. It is a warning where that may change the result."""
+    others, notes, warnings = list[FoundPoses](), list(posed.notes), list(posed.warnings)
+    with suppress(InputError):  # Damage to poses that are not used does no harm.
+        others.extend(x for x in find_poses(given) if x.path != found.path)
+    for other in others:
+        advice = f"To use {other.path.name} instead, give that file." if other.format.accepts_file(other.path) else None
+        notes.append(f"The poses come from {found.format.title}. {advice or f'Those in {other.path} are not used.'}")
+    masks = [each.path for mask in posed.masks.values() for each in (mask, mask.common) if each]
+    used = [found.path, *(x.path for x in others), *posed.sources, *masks, *posed.photos.found.values()]
+    with_masks = config.masks != "off" and not any("mask" in text for text in warnings)
+    matters = {MASKS, SPLIT} | (set() if len(posed.reconstruction.points) else {POINTS})
+    for kind, text in unused_in(found.root, [*used, *filter(None, [config.init])], with_masks=with_masks).items():
+        (warnings if kind in matters else notes).append(text)
+    return replace(posed, notes=tuple(notes), warnings=tuple(warnings))
 
 
 def _read_sfm_poses(
-    given: Path, footage: Footage, config: Config, progress: Progress, prepare: bool
+    given: Path, footage: Footage, config: Config, progress: Progress, prepare: bool, warn: Warn
 ) -> tuple[Path, PosedCapture]:
     """The folder of the COLMAP model that the cache holds for this footage, and its contents."""
     from splatapp.capture.sfm.prepare import cached_capture, prepare_capture  # late, because it loads FFmpeg
@@ -113,11 +161,16 @@ def _read_sfm_poses(
     folder = cached_capture(footage, config)
     if not is_prepared(folder):
         if not prepare:
-            raise InputError(
+            raise UnposedError(
                 f"{given}: this has no poses yet, and the cache, {folder.parent}, holds none for it.\n"
-                "`splat train` or `splat prepare` recovers them. If a run has done so, set SPLATAPP_CACHE to its cache."
+                "`splat train` or `splat prepare` recovers them. If a run has, set SPLATAPP_CACHE to its cache.",
+                footage,
             )
-        prepare_capture(given, footage, folder, config, progress)
+        for text in footage.warnings:
+            warn(text)
+        if config.init:
+            warn(f"{config.init}: poses that are recovered now have new coordinates, so this is unlikely to fit them.")
+        prepare_capture(given, footage, folder, config, progress, warn)
     model_folder = folder / "sparse" / "0"
     posed = read_colmap_capture(folder, model_folder, config.model_copy(update={"images": None}))
     return model_folder, replace(

@@ -33,7 +33,7 @@ def fingerprint(reconstruction: Reconstruction, photos: Mapping[str, Path], mask
             add(np.array(image.as_read or [*image.quaternion, *image.translation, *intrinsics], "<f8").tobytes())
             add(file_sample(photos[image.name]))
             if image.name in masks:
-                add(b"mask" + file_sample(masks[image.name].path))
+                add(mask_sample(masks[image.name]))
     add(reconstruction.points.astype("<f8", copy=False).tobytes())
     add(reconstruction.colors.tobytes())
     return digest.hexdigest()
@@ -48,3 +48,7 @@ def file_sample(path: Path) -> bytes:
             file.seek(start)
             sample += file.read(_SLICE_BYTES)
     return sample
+
+
+def mask_sample(mask: Mask) -> bytes:
+    return b"mask" + file_sample(mask.path) + (mask_sample(mask.common) if mask.common else b"")

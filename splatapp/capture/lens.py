@@ -74,11 +74,19 @@ def _division(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
     return x * gain, y * gain
 
 
-def _enhanced_unified(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
+def _enhanced_unified(x: np.ndarray, y: np.ndarray, k: Coefficients, z: np.ndarray | float = 1.0) -> Plane:
     alpha, beta = k
-    depth = alpha * np.sqrt(beta * (x * x + y * y) + 1) + 1 - alpha
+    depth = alpha * np.sqrt(beta * (x * x + y * y) + z * z) + (1 - alpha) * z
     depth = np.where(depth > 0, depth, np.nan)
     return x / depth, y / depth
+
+
+def _brown(x: np.ndarray, y: np.ndarray, k: Coefficients) -> Plane:
+    """`k` is six radial terms, p1 p2, four prism terms, and the skew as a share of the focal length."""
+    r2 = x * x + y * y
+    gain, (dx, dy) = 1 + _series(r2, k[:6]), _tangential(x, y, k[6], k[7])
+    y = y * gain + dy + _series(r2, k[10:12])
+    return x * gain + dx + _series(r2, k[8:10]) + k[12] * y, y
 
 
 @dataclass(frozen=True)
@@ -118,6 +126,10 @@ LENS_MODELS = (
 )
 # nerfstudio's OPENCV model, in which k3 and k4 multiply r^6 and r^8. COLMAP has no such model.
 EIGHTH_ORDER = LensModel("OPENCV_K4", 2, 6, lambda x, y, k: _thin_prism(x, y, (*k, 0.0, 0.0)))
+# These hold every term of RealityScan's, Metashape's and OpenSfM's models.
+BROWN, BROWN_FISHEYE = LensModel("BROWN", 2, 13, _brown), LensModel("BROWN_FISHEYE", 2, 13, _brown, fisheye=True)
+# COLMAP's parameters for it are only its size. Its focal lengths here are pixels per radian.
+EQUIRECTANGULAR = LensModel("EQUIRECTANGULAR", 0, 0, _radial)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +147,23 @@ class Lens:
 
     @property
     def is_pinhole(self) -> bool:
-        return not self.model.fisheye and not any(self.coefficients)
+        return not (self.model.fisheye or self.model is EQUIRECTANGULAR or any(self.coefficients))
+
+    def project_rays(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> Plane:
+        """As `project`, for rays in any direction. Only a fisheye or a panorama has pixels for those behind it."""
+        with np.errstate(all="ignore"):
+            if self.model is EQUIRECTANGULAR:
+                x, y = np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))
+            elif self.model.fisheye:
+                radius = np.maximum(np.hypot(x, y), 1e-12)
+                gain = np.arctan2(radius, z) / radius
+                x, y = self.model.distort(x * gain, y * gain, self.coefficients)
+            elif self.model.distort is _enhanced_unified:
+                x, y = _enhanced_unified(x, y, self.coefficients, z)
+            else:
+                depth = np.where(z > 0, z, np.nan)
+                x, y = self.model.distort(x / depth, y / depth, self.coefficients)
+            return self.fx * x + self.cx, self.fy * y + self.cy
 
     def project(self, x: np.ndarray, y: np.ndarray) -> Plane:
         """The pixel coordinates of the rays (x, y, 1). They are not finite for rays that the model cannot project."""

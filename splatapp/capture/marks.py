@@ -1,7 +1,7 @@
 """Photos and pixels that a user names."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -12,6 +12,9 @@ from splatapp.capture.images.orientation import oriented_box, oriented_size, sto
 from splatapp.capture.undistort import ray_through
 from splatapp.capture.views import View
 from splatapp.core.errors import InputError
+from splatapp.core.faces import photo_name
+
+_GRID = 128
 
 
 class PhotoNames:
@@ -45,15 +48,36 @@ class PhotoNames:
         return found[0]
 
 
-def rays_through(where: str, view: View, pixels: np.ndarray) -> np.ndarray:  # [1 or 2, 2] -> the same, x/z and y/z
-    """Of a pixel, or of a box's two corners, as an image viewer shows the photo.
+def views_by_photo(views: Iterable[View]) -> dict[str, list[View]]:
+    photos = defaultdict(list)
+    for view in views:
+        photos[photo_name(view.name)].append(view)
+    return dict(photos)
 
-    That follows its EXIF, and the poses may be of the photo as it is stored.
+
+def rays_through(where: str, views: Sequence[View], pixels: np.ndarray) -> tuple[View, np.ndarray]:  # [1 or 2, 2]
+    """Which of one photo's views shows a pixel or a box's two corners, and their x/z and y/z [1 or 2, 2] in it.
+
+    The pixels are as an image viewer shows the photo. That follows its EXIF, and the poses may be of the stored photo.
     """
+    view = views[0]
     header = read_header(view.path)
     width, height = oriented_size(header.size, header.orientation)
     if not ((pixels >= 0) & (pixels <= (width, height))).all():
-        raise InputError(f"{where}: that is outside {view.name}, which is {width}x{height}.")
+        raise InputError(f"{where}: that is outside {photo_name(view.name)}, which is {width}x{height}.")
     stored = stored_box((*pixels[0], *pixels[-1]), header.size, header.orientation)
     posed = np.reshape(oriented_box(stored, header.size, view.orientation), (2, 2))[: len(pixels)]
-    return np.array([ray_through(view.lens, pixel) for pixel in posed])
+    if not view.face:
+        return view, np.array([ray_through(view.project, pixel) for pixel in posed])
+    view = min(views, key=lambda each: _nearest_ray(each, posed.mean(0))[0])
+    rays = np.array([_nearest_ray(view, pixel)[1] for pixel in posed])
+    if len(rays) == 1:  # A box may reach beyond the face, and is cut at its edge.
+        return view, ray_through(view.project, posed[0], rays[0])[None]
+    return view, np.sort(rays, axis=0)
+
+
+def _nearest_ray(view: View, pixel: np.ndarray) -> tuple[float, np.ndarray]:  # [2] -> pixels, [2]
+    """Of a grid over a face: the ray that lands nearest to a pixel of the photo, and how near."""
+    rays = (np.indices((_GRID, _GRID)).reshape(2, -1) + 0.5) * 2 / _GRID - 1
+    misses = np.nan_to_num(np.linalg.norm(np.transpose(view.project(*rays)) - pixel, axis=1), nan=np.inf)
+    return float(misses.min()), rays[:, misses.argmin()]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from splatapp.capture.images.depth_maps import DepthFile, find_depth_files
-from splatapp.capture.images.masks import Mask, find_masks, mask_folder, unmatched_masks
+from splatapp.capture.images.masks import Mask, masks_of, unmatched_masks
 from splatapp.capture.images.matching import PhotoFiles, match_photos
 from splatapp.capture.reconstruction import Reconstruction, Skipped
 from splatapp.config.options import Config
@@ -21,6 +21,8 @@ class PosedCapture:
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     in_metres: bool = False  # whether the poses are known to be
+    border: float = 0.0  # of each photo's longer side: how much along its edges is not to be used
+    sources: tuple[Path, ...] = ()  # what else was read, besides the poses' own file or folder
 
 
 def with_photos(reconstruction: Reconstruction, folder: Path, config: Config) -> PosedCapture:
@@ -28,7 +30,12 @@ def with_photos(reconstruction: Reconstruction, folder: Path, config: Config) ->
     names = [image.name for image in reconstruction.images]
     photos = match_photos(folder, names)
     photos.require_enough(names)
-    masks = find_masks(mask_folder(folder), photos.found)
+    return with_files(reconstruction, photos, config)
+
+
+def with_files(reconstruction: Reconstruction, photos: PhotoFiles, config: Config) -> PosedCapture:
+    folder = photos.folder
+    masks = masks_of(folder, photos.found, config.capture_rules)
     return PosedCapture(
         reconstruction=reconstruction,
         photos=photos,

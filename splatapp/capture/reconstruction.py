@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splatapp.capture.lens import LENS_MODELS, Lens, LensModel
+from splatapp.capture.lens import BROWN, BROWN_FISHEYE, EQUIRECTANGULAR, LENS_MODELS, Lens, LensModel
 from splatapp.core.errors import InputError
 
 # Far beyond any survey's coordinates, and small enough that squares are finite in float32.
@@ -92,10 +92,7 @@ def find_lens_model(where: str, key: int | str) -> LensModel:
         if key in (model_id, model.name):
             return model
     if key in (17, "EQUIRECTANGULAR"):
-        raise InputError(
-            f"{where}: EQUIRECTANGULAR cameras are not supported.\n"
-            "Cut the panoramas into perspective views and run COLMAP on those."
-        )
+        return EQUIRECTANGULAR
     raise InputError(
         f"{where}: unknown camera model {key!r}.\n"
         "Export the model again with one of COLMAP's perspective or fisheye cameras, such as OPENCV."
@@ -109,11 +106,35 @@ def make_lens(where: str, model: LensModel, width: int, height: int, parameters:
     if not (0 < width <= _MAX_SIDE and 0 < height <= _MAX_SIDE):
         raise damaged(where, f"the camera's size, {width}x{height}, is impossible")
     check_finite(where, "the camera's parameters", parameters)
+    if model is EQUIRECTANGULAR:
+        k = {"fx": width / (2 * math.pi), "fy": height / math.pi, "cx": width / 2, "cy": height / 2}
+        return Lens(model=model, width=width, height=height, coefficients=(), **k)
     fx, fy = parameters[0], parameters[model.focal_count - 1]
     if min(fx, fy) < 1 / MAX_MAGNITUDE:
         raise damaged(where, f"the focal length must be positive, but is {min(fx, fy):g}")
     cx, cy, *rest = parameters[model.focal_count :]
     return Lens(model=model, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy, coefficients=tuple(rest))
+
+
+def sphere_lens(where: str, width: int, height: int) -> Lens:
+    return make_lens(where, EQUIRECTANGULAR, width, height, [width, height])
+
+
+def brown_lens(
+    where: str,
+    size: tuple[int, int],
+    k: Sequence[float],  # fx fy cx cy
+    radial: Sequence[float] = (),
+    tangential: Sequence[float] = (0.0, 0.0),  # in OpenCV's order
+    *,
+    prism: Sequence[float] = (0.0,) * 4,
+    skew: float = 0.0,  # in pixels
+    fisheye: bool = False,
+) -> Lens:
+    terms = [*radial, *[0.0] * (6 - len(radial)), *tangential, *prism, skew / (k[0] or 1)]
+    if fisheye or any(terms):
+        return make_lens(where, BROWN_FISHEYE if fisheye else BROWN, *size, [*k, *terms])
+    return make_lens(where, find_lens_model(where, "PINHOLE"), *size, k)
 
 
 def check_finite(where: str, what: str, values: Sequence[float]) -> None:

@@ -1,8 +1,11 @@
-"""Works out what kind of capture a path is."""
+"""Finds the photos or videos of a capture that has no poses."""
 
 import re
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
+from splatapp.capture.images.companions import MASK, companions_among
 from splatapp.capture.images.listing import (
     RAW_SUFFIXES,
     VIDEO_SUFFIXES,
@@ -10,87 +13,122 @@ from splatapp.capture.images.listing import (
     images_folder,
     is_photo,
     list_files,
+    natural_order,
     some_of,
     subfolders,
 )
-from splatapp.capture.images.masks import find_masks, mask_folder, unmatched_masks
-from splatapp.capture.pose_formats import FoundPoses, find_poses, has_poses, pose_formats
+from splatapp.capture.images.masks import Mask, masks_of, unmatched_masks, with_common
+from splatapp.capture.pose_formats import has_poses
 from splatapp.capture.reconstruction import Skipped
-from splatapp.capture.sfm.footage import FEWEST_PHOTOS, MOST_PHOTOS, Footage
-from splatapp.capture.sfm.record import read_record
+from splatapp.capture.sfm.footage import FEWEST_PHOTOS, HOW_TO_STITCH, MOST_PHOTOS, Footage
+from splatapp.capture.unused import unused_in
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 
 
-def identify(path: Path, config: Config) -> FoundPoses | Footage:
-    """The poses at `path` that take precedence; if there are none, its photos or video."""
-    if path.is_dir() and (record := read_record(path)) and not record.mapper:
-        raise InputError(f"{path}: preparing this capture did not finish.\nRun the same `splat prepare` again.")
-    return next(find_poses(path), None) or find_footage(path, config)
-
-
 def find_footage(path: Path, config: Config) -> Footage:
-    """The photos or the video at `path`, whether or not it has poses too."""
+    """The photos or the videos at `path`, whether or not it has poses too."""
+    common = None if config.masks == "off" else config.common_mask
     if path.is_file():
         if is_photo(path.name):
             raise InputError(f"{path}: one photo is not a capture.\nGive the folder that holds them all.")
-        if path.suffix.lower() in (".zip", ".gz", ".tar", ".7z", ".rar"):
-            raise InputError(f"{path}: this is an archive.\nUnpack it, and give the folder.")
-        if path.suffix.lower() in (".bin", ".txt", ".yaml", ".ply"):
+        if path.suffix.lower() in (".gz", ".tgz", ".tar", ".7z", ".rar"):
+            raise InputError(f"{path}: this is an archive, and only a zip is read.\nUnpack it, and give the folder.")
+        if path.suffix.lower() in (
+            ".bin",
+            ".txt",
+            ".yaml",
+            ".ply",
+            ".psx",
+            ".psz",
+            ".rcproj",
+            ".rsproj",
+            ".nvm",
+            ".npy",
+        ):
             raise InputError(f"{path}: this file is not a capture.\nGive {_kinds_of_capture()}.")
-        return Footage(path)
+        return Footage(path, common_mask=with_common({}, [""], common, False).get(""))
     if not path.is_dir():
         raise InputError(f"{path}: no such folder or file.\nGive {_kinds_of_capture()}.")
     folder = images_folder(path, config.images) or path
     if not config.images and not has_contents(folder):  # an empty images/, made for frames that were never extracted
         folder = path
-    if folder == path and (inside := _captures_inside(path)):
+    if folder == path and (inside := _captures_inside(path, config.capture_rules)):
         raise InputError(f"{path}: this is not a capture, but it holds {some_of(inside)}.\nGive the capture itself.")
     files = list_files(folder)
     names = [file for file in files if is_photo(file)]
-    videos, raw = ([f for f in files if f.lower().endswith(suffixes)] for suffixes in (VIDEO_SUFFIXES, RAW_SUFFIXES))
-    if len(names) < FEWEST_PHOTOS:
-        if len(videos) == 1 and not raw:
-            return Footage(folder / videos[0])
-        raise InputError(_too_few_photos_message(folder, names, videos, raw))
     if len(names) > MOST_PHOTOS:
         raise InputError(f"{folder}: {len(names):,} photos, and the limit is {MOST_PHOTOS:,}.\nGive a part of them.")
-    if odd := [name for name in names if re.search(r"[\\\0-\x1f\ud800-\udfff\ufffd]|^.:", name)]:
-        raise InputError(f"{folder}: a COLMAP model cannot hold the name {odd[0]!a}.\nRename the photo.")
-    skipped = [Skipped(file, "a video among photos") for file in videos]
-    skipped += [Skipped(file, "raw and HDR files are not read") for file in raw]
-    masks = {} if config.masks == "off" else find_masks(mask_folder(folder), names)
-    warnings = [] if masks or config.masks == "off" else unmatched_masks(folder, names)
-    return Footage(folder, tuple(names), masks, tuple(skipped), _parent_poses_note(path), tuple(warnings))
+    companions = companions_among(folder, names) if config.capture_rules > 1 and len(names) >= FEWEST_PHOTOS else {}
+    companions |= {name: MASK for name in names if common and (folder / name).resolve() == common.resolve()}
+    names = [name for name in names if name not in companions]
+    videos, raw = ([f for f in files if f.lower().endswith(suffixes)] for suffixes in (VIDEO_SUFFIXES, RAW_SUFFIXES))
+    if config.capture_rules == 1:
+        videos = [file for file in videos if not file.lower().endswith((".insv", ".360", ".osv"))]
+    if odd := [x for x in names + videos * (len(videos) > 1) if re.search(r"[\\\0-\x1f\ud800-\udfff\ufffd]|^.:", x)]:
+        raise InputError(f"{folder}: a COLMAP model cannot hold the name {odd[0]!a}.\nRename the file.")
+    if len(names) >= FEWEST_PHOTOS:
+        skipped = [Skipped(file, "a video among photos") for file in videos]
+        skipped += [Skipped(file, "raw and HDR files are not read") for file in raw]
+        footage = _photos(folder, names, companions, skipped, config)
+    elif videos and not raw:
+        several = tuple(sorted(videos, key=natural_order)) if len(videos) > 1 else ()
+        footage = replace(
+            find_footage(folder / videos[0], config), skipped=tuple(Skipped(x, "a photo among videos") for x in names)
+        )
+        footage = replace(footage, path=folder, videos=several) if several else footage
+    else:
+        raise InputError(_too_few_photos_message(folder, files, names, raw))
+    used = [*footage.video_paths.values()] if footage.is_video else [mask.path for mask in footage.masks.values()]
+    used += [*[folder / name for name in names], *filter(None, [common, config.init])]
+    unused = unused_in(path, used, with_masks=config.masks != "off" and not footage.warnings)
+    return replace(footage, warnings=(*footage.warnings, *_parent_poses_warning(path), *unused.values()))
+
+
+def _photos(
+    folder: Path, names: list[str], companions: dict[str, str], skipped: list[Skipped], config: Config
+) -> Footage:
+    masks, warnings, by_reason = {}, [], defaultdict(list)
+    if config.masks != "off":
+        masks = {name: Mask(path) for name, path in masks_of(folder, names, config.capture_rules).items()}
+        warnings = [] if masks else unmatched_masks(folder, names)
+    used = {mask.path for mask in masks.values()}
+    skipped += [Skipped(name, reason) for name, reason in sorted(companions.items()) if folder / name not in used]
+    for name, reason in skipped:
+        by_reason[reason].append(name)
+    notes = tuple(f"Not used as photos: {some_of(files)} ({reason})." for reason, files in by_reason.items())
+    masks = with_common(masks, names, None if config.masks == "off" else config.common_mask, False)
+    return Footage(folder, tuple(names), masks, tuple(skipped), notes, tuple(warnings))
 
 
 def _kinds_of_capture() -> str:
-    return f"a folder of photos, a video, or a folder with {' or '.join(each.title for each in pose_formats())}"
+    titles = list(dict.fromkeys(each.title for each in pose_formats()))
+    return f"a folder of photos, a video, or a folder with poses: {', '.join(titles[:-1])} or {titles[-1]}"
 
 
-def _captures_inside(folder: Path) -> list[str]:
+def _captures_inside(folder: Path, rules: int) -> list[str]:
     """Posed captures one or two levels down, as when an archive unpacks into a folder of its own."""
     near = [each for child in subfolders(folder) for each in (child, *subfolders(child))]
-    return [each.relative_to(folder).as_posix() for each in near if has_poses(each, skip_leftovers=True)]
+    return [each.relative_to(folder).as_posix() for each in near if has_poses(each, rules, skip_leftovers=True)]
 
 
-def _parent_poses_note(path: Path) -> tuple[str, ...]:
-    """The note for someone who gave a posed capture's images/ folder instead of the capture."""
+def _parent_poses_warning(path: Path) -> tuple[str, ...]:
+    """For someone who gave a posed capture's images/ folder instead of the capture."""
     folder = path.resolve()
     if folder.name.lower().startswith("images") and has_poses(folder.parent):
         return (f"{folder.parent} has poses for these photos. Give that folder to use them.",)
     return ()
 
 
-def _too_few_photos_message(folder: Path, names: list[str], videos: list[str], raw: list[str]) -> str:
+def _too_few_photos_message(folder: Path, files: list[str], names: list[str], raw: list[str]) -> str:
     """The error message for a folder with too few photos."""
     if raw:
         return (
             f"{folder}: raw and HDR files ({some_of(raw)}) hold linear light, and are not read.\n"
             "Export them as sRGB JPEG, PNG or TIFF, all with the same settings."
         )
-    if videos:
-        return f"{folder}: there are {len(videos)} videos here ({some_of(videos)}).\nGive one of them."
+    if unstitched := [file for file in files if file.lower().endswith(".insp")]:
+        return f"{folder}: {some_of(unstitched)} hold two fisheye circles each.\n{HOW_TO_STITCH}"
     if names:
         return (
             f"{folder}: only {some_of(names)} here, and at least {FEWEST_PHOTOS} photos are needed.\nTake 30 or more."

@@ -1,11 +1,12 @@
 """Chooses the pinhole camera that a distorted photo is resampled to."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from splatapp.capture.lens import LENS_MODELS, Lens
+from splatapp.capture.lens import LENS_MODELS, Lens, Plane
 
 # A wider pinhole spends most of its pixels on the stretched edges, and leaves few for the centre.
 MAX_FIELD_OF_VIEW_DEGREES = 110.0
@@ -68,15 +69,17 @@ def _anchor(lens: Lens) -> tuple[np.ndarray, np.ndarray]:  # [2] pixel, [2] ray
     size, principal = np.array([lens.width, lens.height]), np.array([lens.cx, lens.cy])
     if (np.abs(principal / size - 0.5) <= 0.4).all():
         return principal, np.zeros(2)
-    return size / 2, ray_through(lens, size / 2)
+    return size / 2, ray_through(lens.project, size / 2)
 
 
-def ray_through(lens: Lens, pixel: np.ndarray) -> np.ndarray:  # [2] -> [2]
-    """Invert the lens by Newton's method."""
+def ray_through(
+    project: Callable[[np.ndarray, np.ndarray], Plane], pixel: np.ndarray, start: np.ndarray | None = None
+) -> np.ndarray:  # [2], [2] -> [2]
+    """Invert a projection by Newton's method."""
     step = 1e-6
-    ray = np.zeros(2)
+    ray = np.zeros(2) if start is None else start
     for _ in range(20):
-        x, y = lens.project(ray[0] + np.array([0, step, 0]), ray[1] + np.array([0, 0, step]))
+        x, y = project(ray[0] + np.array([0, step, 0]), ray[1] + np.array([0, 0, step]))
         (a, b), (c, d) = (x[1:] - x[0]) / step, (y[1:] - y[0]) / step
         ray = ray + np.array([[d, -b], [-c, a]]) @ (pixel - [x[0], y[0]]) / (a * d - b * c)
     return ray

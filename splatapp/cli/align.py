@@ -104,14 +104,17 @@ def align(
 
 
 def _geotags(source: Path, model: "Model", file: Path | None, moved: Path | None) -> "Geotags":
+    from splatapp.capture.archives import unpacked
     from splatapp.capture.marks import PhotoNames
+    from splatapp.core.faces import photo_name
     from splatapp.export.aligning.geotags import geotags_of, read_geotags
     from splatapp.runs.captures import capture_of
 
-    names = PhotoNames(view.name for view in model.views)
+    names = PhotoNames(dict.fromkeys(photo_name(view.name) for view in model.views))
     if file:
         return read_geotags(file, names)
     capture, _ = capture_of(source, moved)
     # A photo that was turned or converted for SfM has lost its EXIF, but its original has it.
-    originals = read_geotags(capture.root, names) if capture.kind == "photos" else {}
-    return originals | geotags_of({view.name: view.path for view in capture.views if view.name not in originals})
+    originals = read_geotags(unpacked(capture.root), names) if capture.kind == "photos" else {}
+    paths = {photo_name(view.name): view.path for view in capture.views}
+    return originals | geotags_of({name: path for name, path in paths.items() if name not in originals})

@@ -87,9 +87,10 @@ def _capture_lines(report: dict[str, Any]) -> list[str]:
     sizes = [f"{size['width']}x{size['height']}" for size in report["sizes"]]
     others = f" and {len(sizes) - 3} other sizes" if len(sizes) > 3 else ""
     alpha = f", {report['transparent']:,} with alpha" if report["transparent"] else ""
+    cut = f", as {report['views']:,} views" if report["views"] > report["photos"] else ""
     lines = [
         f"Capture   {report['path']}: {format_title(report['format'])}",
-        f"Photos    {report['views']:,} usable{alpha}, of {', '.join(sizes[:3])}{others}; "
+        f"Photos    {report['photos']:,} usable{alpha}{cut or ','} of {', '.join(sizes[:3])}{others}; "
         f"{report['train_views']:,} to train on, {report['test_views']:,} held out",
     ]
     if report["poses"]:

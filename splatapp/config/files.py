@@ -18,7 +18,7 @@ from splatapp.system.shell import quoted
 __all__ = ["Options", "keyword_options", "merge_options", "parse_assignments", "read_options", "to_yaml"]
 
 EXPECTED = "lines of `option: value`, such as `steps: 2000`"
-_PATH_OPTIONS = ("capture", "init")
+_PATH_OPTIONS = ("capture", "init", "common_mask")
 _MAX_EXTENDS_DEPTH = 32
 
 

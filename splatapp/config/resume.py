@@ -15,7 +15,7 @@ OPERATIONAL = frozenset(name for name, rule in RESUME_RULES.items() if rule is O
 # What a run did that was stored before these options existed.
 _EARLIER_OPTIMISER = {"lr_means_axes": "world", "lr_schedule": "exponential", "momentum": 0.9}
 _BEFORE_THE_OPTION = _EARLIER_OPTIMISER | dict.fromkeys(("vignetting", "sky", "remove_floaters", "opaque"), False)
-_BEFORE_THE_OPTION |= {"depth_from": "off"}
+_BEFORE_THE_OPTION |= {"depth_from": "off", "capture_rules": 1}
 # The first release's defaults, where they differ from today's.
 _EARLIER_DEFAULTS = _EARLIER_OPTIMISER | {
     "stereo_seeds": 0.3,
@@ -56,12 +56,18 @@ def earlier_defaults(stored: Config, given: Config) -> dict[str, Any]:
     return unstated if all(getattr(stored, name) == value for name, value in unstated.items()) else {}
 
 
+def earlier_rules(stored: Config, given: Config) -> dict[str, Any]:
+    """A run goes on reading its capture as it began to, unless `given` says otherwise."""
+    is_open = "capture_rules" not in given.model_fields_set and stored.capture_rules != given.capture_rules
+    return {"capture_rules": stored.capture_rules} if is_open else {}
+
+
 def earlier_choices(stored: Config, given: Config, resolve: Callable[[Config, Sizing], Config]) -> dict[str, Any]:
     """`earlier_defaults`, and the first release's length, budget and photo size if only those make `given` `stored`.
 
     `resolve` fills in a config's open options.
     """
-    defaults = earlier_defaults(stored, given)
+    defaults = earlier_defaults(stored, given) | earlier_rules(stored, given)
     given = given.model_copy(update=defaults)
     if recipe_differences(stored, resolve(given, SIZING)):
         earlier = resolve(given, EARLIER_SIZING)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from splatapp.core.model import Model, concatenated, selected
 from splatapp.core.progress import Progress, unreported
+from splatapp.system.memory import release_freed_memory
 
 MOST_HELD = 1_000_000  # Gaussians: a smaller model is one chunk, and its own sample
 _SAMPLED = 500_000
@@ -28,7 +29,9 @@ class Chunks:
         return Chunks(lambda: iter([model]), len(model.gaussians), model, progress)
 
     def __iter__(self) -> Iterator[Model]:
-        return self.read()
+        for chunk in self.read():
+            yield chunk
+            release_freed_memory()
 
     @property
     def count(self) -> int:

@@ -1,11 +1,14 @@
 """How much memory the machine offers, and the most that this process has held."""
 
+import ctypes
 import re
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+_SLACK_BYTES, _last_trimmed = 300_000_000, [0]
 
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
@@ -34,3 +37,16 @@ def peak_memory_bytes() -> int:
 def gigabytes(count: float) -> int:
     """In bytes. More than any machine has is cut to an exabyte, which int64 holds."""
     return round(1e9 * min(count, 1e9))
+
+
+def release_freed_memory() -> None:
+    """Hands freed memory back to the system, if there is much.
+
+    A small block that is kept can stop glibc from using a large freed one again, so a loop over chunks would hold all.
+    """
+    if (trim := getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None) is None:
+        return
+    if (held := psutil.Process().memory_info().rss) > _last_trimmed[0] + _SLACK_BYTES:
+        trim(0)
+        _last_trimmed[0] = held = psutil.Process().memory_info().rss
+    _last_trimmed[0] = min(_last_trimmed[0], held)

@@ -91,6 +91,7 @@ def make_plan(config: Config, capture: Capture, device_kind: str, ranks: int, si
     chosen = {
         "capture": located(capture.root),
         "init": config.init and located(config.init),
+        "common_mask": config.common_mask and located(config.common_mask),
         "steps": steps,
         "max_gaussians": max_gaussians,
         "downscale": downscale,

@@ -1,6 +1,7 @@
 """A capture's cameras as training sees them. The scene is the same on every rank, and never changes."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -12,6 +13,7 @@ from splatapp.capture.capture import Capture
 from splatapp.capture.images.exposure import log_exposure
 from splatapp.core.camera import Camera
 from splatapp.core.coordinates import Coordinates
+from splatapp.core.faces import photo_name
 from splatapp.runs.manifest import ViewRecord
 from splatapp.simd.threads import thread_count
 
@@ -52,6 +54,14 @@ class Scene:
     def view_records(self) -> list[ViewRecord]:
         held_out = set(self.test_views)
         return [ViewRecord.of(self.name(view), k, view in held_out) for view, k in enumerate(self.capture_cameras)]
+
+    @cached_property
+    def siblings(self) -> list[list[int]]:
+        """For each view, all views of its photo."""
+        photos = defaultdict(list)
+        for number, view in enumerate(self.capture.views):
+            photos[photo_name(view.name)].append(number)
+        return [photos[photo_name(view.name)] for view in self.capture.views]
 
     @cached_property
     def log_exposures(self) -> np.ndarray:  # [V]

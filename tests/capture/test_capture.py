@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from splatapp.capture.capture import open_capture
+from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from tests.capture.builders import (
     CAMERAS,
@@ -123,9 +124,9 @@ def test_another_aspect_is_refused(tmp_path, size, cause):
         open_capture(tmp_path)
 
 
-def test_a_wide_fisheye_warns_once(tmp_path):
+def test_a_wide_fisheye_that_the_first_rules_crop_warns_once(tmp_path):
     write_capture(tmp_path, [CameraSpec(1, "SIMPLE_FISHEYE", 48, 48, (15, 24, 24))])
-    (warning,) = open_capture(tmp_path).warnings
+    (warning,) = open_capture(tmp_path, Config(capture_rules=1)).warnings
     assert "4 wide-angle photos loses up to 6" in warning and "110 degrees" in warning
 
 

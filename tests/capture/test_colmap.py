@@ -113,7 +113,6 @@ WRONG = [
     ("cameras", changed(CAMERAS, 0, params=(50, 50, 1)), "takes 4 parameters|cut short"),
     ("cameras", changed(CAMERAS, 0, width=0), "size, 0x32"),
     ("cameras", changed(CAMERAS, 0, model="BROWN"), "unknown camera model"),
-    ("cameras", [CameraSpec(model="EQUIRECTANGULAR", params=(48, 32))], "EQUIRECTANGULAR cameras are not"),
     ("cameras", CAMERAS * 2, "camera id 1 is used twice"),
     ("cameras", [], "no cameras"),
     ("images", [], "no images"),

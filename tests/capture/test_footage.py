@@ -10,10 +10,11 @@ from PIL import ExifTags, Image
 from splatapp.capture.capture import open_capture
 from splatapp.capture.sfm.exif import camera_from_exif
 from splatapp.capture.sfm.pairs import choose_matching, choose_pairs
-from splatapp.capture.sfm.staging import stage_photos
+from splatapp.capture.sfm.staging import Stager
+from splatapp.capture.sfm.survey import survey_footage
 from splatapp.capture.sfm.vetting import is_enough, unreliable_cameras
 from splatapp.capture.source import find_footage
-from splatapp.capture.video.frames import VideoInfo, probe_video, sharpest_frames
+from splatapp.capture.video.frames import VideoInfo, frames_to_take, probe_video, sharpest_frames
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from splatapp.core.progress import unreported
@@ -45,7 +46,7 @@ def test_only_photos_are_taken_from_a_folder_as_people_have_it(tmp_path):
         (["a.jpg", "b.jpg"], "", "at least 3 photos"),
         (["a.jpg"], "a.jpg", "one photo is not a capture"),
         (["a.dng", "b.dng", "c.dng"], "", "linear light"),
-        (["a.mp4", "b.mp4"], "", "2 videos here"),
+        (["a.mp4", "b.mp4"], "", r"a\.mp4: not a video"),
         (["a.mp4"], "", r"a\.mp4: not a video"),
         (["scan.zip"], "scan.zip", "Unpack it"),
         (["a.jpg", "b.jpg", "c.jpg"], "", r"a\.jpg: not a JPEG"),
@@ -63,7 +64,7 @@ def test_poses_nearby_are_pointed_out_before_minutes_are_spent(tmp_path):
     write_capture(tmp_path / "unpacked" / "garden")
     with pytest.raises(InputError, match="it holds unpacked/garden"):
         open_capture(tmp_path)
-    assert "has poses for these photos" in find_footage(tmp_path / "unpacked/garden/images", Config()).notes[0]
+    assert "has poses for these photos" in find_footage(tmp_path / "unpacked/garden/images", Config()).warnings[0]
 
 
 def test_the_cache_is_never_inside_the_input(tmp_path, monkeypatch):
@@ -92,7 +93,8 @@ def test_staged_photos_are_upright_in_order_and_unchanged_where_they_can_be(tmp_
     source, out = write_photos(tmp_path / "in", "10.jpg", "9.jpg"), tmp_path / "out"
     shutil.copyfile(sample.parents[1] / "tests" / "fixtures" / "quadrants.heic", source / "9.HEIC")
     Image.fromarray(np.rot90(noise(48, 32))).save(source / "11.tif", exif=tagged(6))
-    staged = stage_photos(find_footage(source, Config()), True, out, tmp_path / "work", 2, unreported)
+    footage = find_footage(source, Config())
+    staged = Stager(footage, survey_footage(footage, Config()), 0, out, tmp_path / "work").stage_photos(2, unreported)
     assert [photo.name for photo in staged] == ["9.HEIC.jpg", "9.jpg", "10.jpg", "11.png"]
     assert [photo.size for photo in staged] == [(64, 96), (48, 32), (48, 32), (48, 32)]
     assert len({photo.camera for photo in staged}) == 2
@@ -154,7 +156,7 @@ def test_frames_are_counted_where_the_header_does_not(tmp_path):
     ("seconds", "wanted", "taken"), [(1, None, 30), (5, None, 60), (40, None, 120), (900, None, 300), (40, 500, 500)]
 )
 def test_how_many_frames_are_taken(seconds, wanted, taken):
-    assert VideoInfo(30 * seconds, seconds, (64, 48), False).frames_to_take(wanted) == taken
+    assert frames_to_take([VideoInfo(30 * seconds, seconds, (64, 48))], wanted) == [taken]
 
 
 def test_matching_is_chosen_by_size_and_kind():

@@ -235,9 +235,9 @@ def write_photos(root):
 @pytest.mark.parametrize("write", [write_capture, write_transforms, write_photos])
 def test_masks_that_match_no_photo_get_a_warning(tmp_path, write):
     (write(tmp_path) / "masks").mkdir()
-    Image.fromarray(shape()).save(tmp_path / "masks" / "a_mask.png")
+    Image.fromarray(shape()).save(tmp_path / "masks" / "a_cut.png")
     (warning,) = open_as_it_is(tmp_path, Config()).warnings
-    assert "a_mask.png" in warning and "should be a.png.png or a.png" in warning
+    assert "a_cut.png" in warning and "should be a.png.png or a.png" in warning
     assert open_as_it_is(tmp_path, Config(masks="off")).warnings == ()
 
 

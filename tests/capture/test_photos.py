@@ -88,8 +88,8 @@ def test_mixed_lenses_give_the_same_bytes_for_any_thread_count_with_one_grid_eac
     images = random_images([f"{index:02}.png" for index in range(15)], [spec.id for spec in specs])
     views = open_capture(write_capture(tmp_path, specs, images)).views
     alone = [load_photos([view], [view.camera], 1)[0].color for view in views]
-    built, build = [], loader._sampling_grids
-    monkeypatch.setattr(loader, "_sampling_grids", lambda mapping: built.append(mapping) or build(mapping))
+    built, build = [], loader._Undistorter._sampling_grids
+    monkeypatch.setattr(loader._Undistorter, "_sampling_grids", lambda *x: built.append(x) or build(*x))
     monkeypatch.setattr(loader, "_BAND_PIXELS", 1000)
     moved = [replace(view.camera, viewmat=np.eye(4)) for view in views]
     for threads in (4, 1):

@@ -31,7 +31,7 @@ def root(tmp_path):
 def test_every_entry_is_a_format_with_its_own_name():
     formats = pose_formats.pose_formats()
     assert all(isinstance(each, pose_formats.PoseFormat) for each in formats)
-    assert len({"photos", "video", *(each.name for each in formats)}) == len(formats) + 2
+    assert len({"photos", "video", *(each.name for each in formats)}) == len({each.read for each in formats}) + 2
 
 
 @pytest.mark.parametrize("given", [".", "poses.toy"])
@@ -73,5 +73,5 @@ def test_messages_know_a_registered_format(registry, root):
     shutil.rmtree(root / "sparse")
     with pytest.raises(InputError, match="this is not a capture, but it holds capture"):
         opened(root.parent)
-    with pytest.raises(InputError, match=r"a COLMAP model or transforms\.json or toy poses"):
+    with pytest.raises(InputError, match=r"a COLMAP model, .*transforms\.json, .* or toy poses"):
         opened(root / "absent")

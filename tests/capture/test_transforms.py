@@ -108,7 +108,7 @@ def test_what_pythons_json_writes_is_read_with_the_same_values(tmp_path):
     odd["source"] = "/home/jos\udce9/\\udce9/\ud800.mp4"  # a Latin-1 name, and text that only looks like one
     text = json.dumps({**odd, "w": 1, "frames": frames_of()})[:-1] + ', "w": 48}'
     (tmp_path / "transforms.json").write_text(text)
-    assert repr(transforms_files.read_frames(tmp_path / "transforms.json")[0].top_level) == repr(json.loads(text))
+    assert repr(transforms_files.read_frames(tmp_path / "transforms.json", 2)[0].top_level) == repr(json.loads(text))
 
 
 def test_links_into_a_store_of_nameless_files_stay_usable_in_a_run(tmp_path):
@@ -144,7 +144,7 @@ def matrix(rows):
         ({"fl_x": -5}, "focal length must be positive"),
         ({"camera_angle_x": 60}, "no field of view in radians"),
         ({"w": 1e12}, "size.*is impossible"),
-        ({"camera_model": "EQUIRECTANGULAR"}, "EQUIRECTANGULAR is not supported"),
+        ({"camera_model": "ORTHOPHOTO"}, "ORTHOPHOTO is not supported"),
         ({"latlong": True}, "LATLONG is not supported"),
         ({"distortion_params": [0.1]}, "k1 k2 k3 k4 p1 p2"),
         ({"file_path": "images/a.png"}, "listed twice"),

@@ -47,7 +47,8 @@ def spot_lands_at(root, spec, pixel):
     write_capture(root, [spec], random_images(["a.png", "b.png"], [spec.id]))
     Image.fromarray(spot.round().astype(np.uint8)).save(root / "images" / "a.png")
     weights = pixels(first_photo(root))[..., 0].ravel().astype(float)
-    return opened(root).views[0].camera, np.average(centres.reshape(-1, 2), axis=0, weights=weights)
+    k = opened(root).views[0].camera
+    return k, np.average(centres[: k.height, : k.width].reshape(-1, 2), axis=0, weights=weights)
 
 
 def test_01_every_distorted_camera_is_accepted_and_undistorted(tmp_path):
@@ -59,12 +60,12 @@ def test_01_every_distorted_camera_is_accepted_and_undistorted(tmp_path):
     assert len(capture.views) == 17
 
 
-def test_02_a_fisheye_follows_colmaps_maths_and_says_what_is_lost(pycolmap, tmp_path):
+def test_02_a_fisheye_follows_colmaps_maths_and_loses_nothing(pycolmap, tmp_path):
     spec = CameraSpec(1, "OPENCV_FISHEYE", 160, 160, (50, 50, 86, 75, 0.03, -0.01, 0, 0))
     oracle = pycolmap.Camera(model=spec.model, width=160, height=160, params=spec.params)
     k, landed = spot_lands_at(tmp_path, spec, oracle.img_from_cam(np.array([[0.3, -0.2, 1.0]]))[0])
     assert landed == pytest.approx([k.cx + 0.3 * k.fx, k.cy - 0.2 * k.fy], abs=0.15)
-    assert "110 degrees wide" in opened(tmp_path).warnings[0]
+    assert len(opened(tmp_path).views) == 2 * 5 and not opened(tmp_path).warnings
 
 
 def test_03_a_crops_render_is_the_crop_of_the_render(tmp_path):
@@ -199,7 +200,8 @@ def test_14_a_fragment_is_passed_over_or_refused(tmp_path):
     with pytest.raises(InputError, match=r"only 2 of 12 photos are registered.*fragment"):
         opened(tmp_path)
     write_model(tmp_path / "sparse" / "1", images=images[2:])
-    assert opened(tmp_path).notes == ("10 of 12 photos registered.",)
+    registered, unused = opened(tmp_path).notes
+    assert registered == "10 of 12 photos registered." and "poses that will not be used (sparse/0)" in unused
 
 
 @pytest.mark.parametrize("points", [0, None], ids=["none", "too many"])

@@ -106,6 +106,7 @@ def test_splat_transform_reads_the_finest_level(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["lod-meta.json", "tileset.json"])
+@pytest.mark.filterwarnings("ignore:the scene has no place")
 def test_an_export_replaces_the_last_whole_or_not_at_all_and_fits_a_size(tmp_path, name):
     export_splats(SCENE, tmp_path / name)
     before = contents(tmp_path)
@@ -165,7 +166,8 @@ def test_tiles_count_neither_the_sky_nor_far_strays(tmp_path):
     model, warnings = concatenated([SCENE, moved(ball(7), (1e6, 0, 0))]), []
     model = replace(model, sky=torch.arange(3107) < 100)
     assert export_splats(model, tmp_path / "tileset.json", warn=warnings.append) == 3000
-    assert warnings == ["left out 7 Gaussians that lie far outside the scene."]
+    assert warnings[0].startswith("the scene has no place on Earth")
+    assert warnings[1:] == ["left out 7 Gaussians that lie far outside the scene."]
 
 
 def test_the_input_and_a_page_with_its_scene_are_kept_and_a_killed_exports_scratch_goes(tmp_path, capfd):

@@ -1,6 +1,9 @@
 """Finds and reads a capture's COLMAP model. The rigs and frames files are not needed: each image has its own pose."""
 
+import re
 from pathlib import Path
+
+import numpy as np
 
 from splatapp.capture.colmap import binary, text
 from splatapp.capture.colmap.records import collect_images, collect_lenses
@@ -11,12 +14,26 @@ _STEMS = ("cameras", "images", "points3D")
 
 
 def find_model(root: Path) -> Path | None:
-    """The folder of the model with the most photos: COLMAP's first one is often a small fragment."""
     folders: list[Path] = []
     for parent in (root, root / "colmap"):
         if sparse := child_named(parent, "sparse"):
             folders += [*subfolders(sparse), sparse]
-    present = {folder: _count_present(_model_files(folder)) for folder in [*folders, root]}
+    return _largest(folders, root)
+
+
+def find_model_elsewhere(root: Path) -> Path | None:
+    """In InstantSplat's sparse_N/0, or in colmap/ itself."""
+    numbered = [folder for folder in subfolders(root) if re.fullmatch(r"sparse_\d+", folder.name, re.IGNORECASE)]
+    return _largest([folder / "0" for folder in numbered if holds_model(folder / "0")], child_named(root, "colmap"))
+
+
+def holds_model(folder: Path) -> bool:
+    return folder.is_dir() and _count_present(_model_files(folder)) > 1
+
+
+def _largest(folders: list[Path], other: Path | None) -> Path | None:
+    """The folder of the model with the most photos: COLMAP's first one is often a small fragment."""
+    present = {folder: _count_present(_model_files(folder)) for folder in [*folders, other] if folder}
     # A lone images.txt is more likely someone's list of photos than a model.
     models = [folder for folder in present if present[folder] > 1]
     if len(models) > 1:
@@ -24,9 +41,11 @@ def find_model(root: Path) -> Path | None:
     return next(iter(models or [folder for folder in folders if present[folder]]), None)
 
 
-def read_model(folder: Path) -> Reconstruction:
+def read_model(folder: Path, rules: int = 2) -> Reconstruction:
+    """The points come from points3D.ply if the model has none of its own."""
     cameras, images, points3d = files = _model_files(folder)
-    for path in files:
+    ply = next((x for x in folder.iterdir() if x.name.lower() == "points3d.ply" and rules > 1), None)
+    for path in files[:2] if ply else files:
         _require(path)
     reader = binary if cameras.suffix.lower() == ".bin" else text
     lenses = collect_lenses(reader.read_cameras(cameras))
@@ -35,14 +54,20 @@ def read_model(folder: Path) -> Reconstruction:
     registered = collect_images(reader.read_images(images), lenses)
     if not registered:
         raise damaged(images, "the file holds no images")
-    points, colors = reader.read_points(points3d)
+    has_own = not ply or (points3d.is_file() and points3d.stat().st_size > 0)
+    points, colors = reader.read_points(points3d) if has_own else (np.zeros((0, 3)), np.zeros((0, 3), np.uint8))
     warnings = []
     if reader is text:
-        for path, found in zip(files, (len(lenses), len(registered), len(points)), strict=True):
+        for path, found in zip(files[: 2 + has_own], (len(lenses), len(registered), len(points)), strict=False):
             warnings += text.check_stated_count(path, found)
         # COLMAP's recipe for known poses asks for an empty file, but a failed export leaves one too.
-        if points3d.stat().st_size == 0:
+        if not ply and points3d.stat().st_size == 0:
             warnings.append(f"{points3d}: the file is empty. If it should hold points, export it again.")
+    if ply and not len(points):
+        from splatapp.capture.point_cloud import read_ply_cloud  # late, because it loads torch
+
+        cloud = read_ply_cloud(ply, warnings.append)
+        points, colors = cloud.points, cloud.colors_or_grey
     return Reconstruction(cameras, registered, points, colors, tuple(warnings))
 
 

@@ -1,14 +1,16 @@
 """The COLMAP pose format: a model with its photos and masks."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
-from splatapp.capture.colmap.model_files import find_model, read_model
-from splatapp.capture.images.listing import images_folder, some_of
-from splatapp.capture.images.matching import PhotoFiles, match_photos
+from splatapp.capture.colmap.model_files import find_model, find_model_elsewhere, read_model
+from splatapp.capture.images.companions import companions_by_name
+from splatapp.capture.images.listing import images_folder, is_file, some_of, subfolders
+from splatapp.capture.images.matching import MissingPhotosError, PhotoFiles, match_photos
 from splatapp.capture.pose_formats import PoseFormat
 from splatapp.capture.posed import PosedCapture, with_photos
-from splatapp.capture.reconstruction import Skipped
+from splatapp.capture.reconstruction import Reconstruction, Skipped
 from splatapp.capture.sfm.record import read_record
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
@@ -18,19 +20,13 @@ _FRAGMENT_SHARE, _FRAGMENT_PHOTOS = 0.2, 20
 
 
 def read_colmap_capture(root: Path, model_folder: Path, config: Config) -> PosedCapture:
-    reconstruction = read_model(model_folder)
-    folder = images_folder(root, config.images)
-    if folder is None and not match_photos(root, [image.name for image in reconstruction.images]).found:
-        raise InputError(
-            f"{root / 'images'}: no such folder.\nPut the model's photos there, give the folder that holds both "
-            "images/ and sparse/, or name their folder with --set images=FOLDER."
-        )
-    posed = with_photos(reconstruction, folder or root, config)
+    reconstruction = read_model(model_folder, config.capture_rules)
+    posed = with_photos(reconstruction, _photo_folder(root, model_folder, reconstruction, config), config)
     # A capture that `splat prepare` wrote records why each photo without a pose was left out.
     record = read_record(root)
     reasons = record.left_out if record else {}
     skipped = tuple(Skipped(name, reasons.get(name, reason)) for name, reason in posed.skipped)
-    warnings = [f"{root}: {text}" for text in record.warnings] if record else []
+    warnings = list(record.warnings) if record else []
     warnings += _left_out_warnings([each for each in skipped if each.name in reasons])
     warnings += _share_warnings(model_folder, posed.photos)
     registered = len(posed.photos.found)
@@ -41,6 +37,35 @@ def read_colmap_capture(root: Path, model_folder: Path, config: Config) -> Posed
 COLMAP = PoseFormat(
     name="colmap", title="a COLMAP model", find=find_model, read=read_colmap_capture, needs_images_folder=True
 )
+
+
+COLMAP_ELSEWHERE = replace(COLMAP, find=find_model_elsewhere, since=2)
+
+
+def _photo_folder(root: Path, model_folder: Path, reconstruction: Reconstruction, config: Config) -> Path:
+    """The usual one. Failing that, the one that COLMAP's project names, or the only one that has the photos."""
+    names = [image.name for image in reconstruction.images]
+    if usual := images_folder(root, config.images):
+        return usual
+    if match_photos(root, names).found:
+        return root
+    project = model_folder / "project.ini"
+    stated = (
+        re.search(r"^image_path=(.+?)\s*$", project.read_text("utf-8", "replace"), re.M) if is_file(project) else None
+    )
+    named = [root / stated[1].replace("\\", "/")] if stated else []
+    above = [
+        images_folder(parent, None) for parent in root.resolve().parents[:2] if model_folder.resolve() == root.resolve()
+    ]
+    beside = [x for x in subfolders(root) if not companions_by_name([names[0], f"{x.name}/{names[0]}"])]
+    for candidates in (named, above, beside):
+        holding = [x for x in candidates if x and 2 * sum(is_file(x / name) for name in names) >= len(names)]
+        if len(holding) == 1:
+            return holding[0]
+    raise MissingPhotosError(
+        f"{root / 'images'}: no such folder.\nPut the model's photos there, give the folder that holds both "
+        "images/ and sparse/, or name their folder with --set images=FOLDER."
+    )
 
 
 def _left_out_warnings(left_out: list[Skipped]) -> list[str]:

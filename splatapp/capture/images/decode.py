@@ -1,19 +1,21 @@
 """Opens photo files with Pillow, and gives their pixels as stored. The caller decides on EXIF rotation."""
 
 import math
+import re
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
-from splatapp.capture.images.orientation import Size, undo_orientation
+from splatapp.capture.images.color import ADOBE, Conversion, profile_conversion, signal_conversion, srgb_of_linear
+from splatapp.capture.images.orientation import Size, is_two_to_one, undo_orientation
 from splatapp.core.errors import InputError
 
 MOST_PIXELS = 250_000_000  # phone cameras reach 200 million
@@ -24,8 +26,7 @@ _DAMAGE = (
     *(OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError),
     *(OverflowError, RuntimeError, struct.error),
 )
-_LEVELS = np.arange(256) / 255
-_SRGB_OF_LINEAR = np.where(_LEVELS > 0.0031308, 1.055 * _LEVELS ** (1 / 2.4) - 0.055, 12.92 * _LEVELS)
+_UNCALIBRATED, _ADOBE_INDEX = 0xFFFF, "R03"  # how a camera's EXIF says Adobe RGB, without a profile
 
 pi_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS:
@@ -40,6 +41,8 @@ class Header:
     orientation: int  # EXIF's, from 1 to 8
     has_alpha: bool
     linear: bool  # the file says that its values are linear light
+    profile: Literal["srgb", "other", "damaged"] = "srgb"
+    panorama: Literal["whole", "part"] | None = None  # of the sphere, by its XMP
 
 
 def read_header(path: Path) -> Header:
@@ -51,7 +54,13 @@ def header_of(image: Image.Image) -> Header:
     size = image.size
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         size = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
-    return Header(size, _orientation(image), image.has_transparency_data, _is_linear(image))
+    header = Header(
+        size, _orientation(image), image.has_transparency_data, _is_linear(image), panorama=_panorama(image)
+    )
+    try:
+        return replace(header, profile="other") if _conversion(image) else header
+    except ValueError:
+        return replace(header, profile="damaged")
 
 
 @contextmanager
@@ -113,20 +122,52 @@ def exif_number(value: Any) -> float:
         return 0.0
 
 
-def stored_pixels(image: Image.Image) -> Image.Image:
+def stored_pixels(image: Image.Image, *, use_profile: bool = True) -> Image.Image:
     """The pixels as 8-bit sRGB, in mode RGB or RGBA, without EXIF rotation."""
-    linear, mode = _is_linear(image), "RGBA" if image.has_transparency_data else "RGB"
+    linear, mode, convert = _is_linear(image), "RGBA" if image.has_transparency_data else "RGB", None
+    with suppress(ValueError):  # The header reports a damaged profile.
+        convert = _conversion(image) if use_profile else None
     if isinstance(image, TiffImagePlugin.TiffImageFile):  # the only format that Pillow rotates by itself
         image = undo_orientation(image, _orientation(image))
     if image.mode.startswith("I"):
         # Pillow's own conversion clips at 255 instead of scaling.
         image = Image.fromarray(((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8))
+    if convert:
+        alpha = [image.convert("RGBA").getchannel("A")] if mode == "RGBA" else []
+        image = Image.merge(mode, [*convert(image).split(), *alpha])
     image = image if image.mode == mode else image.convert(mode)
     if linear:
-        curve = np.rint(255 * _SRGB_OF_LINEAR).astype(int).tolist()
+        curve = np.rint(255 * srgb_of_linear(np.arange(256) / 255)).astype(int).tolist()
         image = image.point(3 * curve + list(range(256)) * (mode == "RGBA"))
     image.load()
     return image
+
+
+def _conversion(image: Image.Image) -> Conversion | None:
+    if isinstance(icc := image.info.get("icc_profile"), bytes) and icc:
+        return profile_conversion(icc, "CMYK" if image.mode == "CMYK" else Image.getmodebase(image.mode))
+    if signal := image.info.get("nclx_profile"):  # HEIF's
+        return signal_conversion(signal["transfer_characteristics"], signal["color_primaries"])
+    if exif_details(exif := exif_of(image)).get(ExifTags.Base.ColorSpace) == _UNCALIBRATED:
+        with suppress(*_DAMAGE):
+            if exif.get_ifd(ExifTags.IFD.Interop).get(ExifTags.Interop.InteropIndex) == _ADOBE_INDEX:
+                return signal_conversion(ADOBE, ADOBE)
+    return None
+
+
+def _panorama(image: Image.Image) -> Literal["whole", "part"] | None:
+    """A flat view that was cut from a panorama often keeps its tags, so a whole one must have its shape too."""
+    xmp = image.info.get("xmp")
+    tags = dict(re.findall(rb"GPano:(\w+)\s*(?:=\s*[\"']|>)\s*([\w.]+)", xmp)) if isinstance(xmp, bytes) else {}
+    if b"ProjectionType" not in tags:
+        return None
+    shown, whole = (
+        np.array([exif_number(tags.get(b"%s%sPixels" % (area, side))) for side in (b"Width", b"Height")])
+        for area in (b"CroppedAreaImage", b"FullPano")
+    )
+    if tags[b"ProjectionType"].lower() != b"equirectangular" or ((shown > 0) & (shown < 0.99 * whole)).any():
+        return "part"
+    return "whole" if is_two_to_one(image.size) else None
 
 
 def _orientation(image: Image.Image) -> int:

@@ -25,9 +25,13 @@ class DepthFile:
 
 def find_depth_files(photo_folder: Path, names: Iterable[str]) -> dict[str, DepthFile]:
     """By the photo's name, from folders `depth` and `confidence` that are placed and named as masks are."""
+    return depth_files_in(*(companion_folder(photo_folder, kind) for kind in ("depth", "confidence")), names=names)
+
+
+def depth_files_in(depth: Path | None, confidence: Path | None, *, names: Iterable[str]) -> dict[str, DepthFile]:
     names = list(names)
-    depths = find_masks(companion_folder(photo_folder, "depth"), names)
-    confidences = find_masks(companion_folder(photo_folder, "confidence"), names) if depths else {}
+    depths = find_masks(depth, names)
+    confidences = find_masks(confidence, names) if depths else {}
     return {name: DepthFile(path, confidences.get(name)) for name, path in depths.items()}
 
 

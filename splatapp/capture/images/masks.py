@@ -1,11 +1,11 @@
 """Finds each photo's mask, if it has one, and reads it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 from splatapp.capture.images.decode import opened, read_header, stored_pixels
 from splatapp.capture.images.listing import child_named, list_photos, some_of, spelling
@@ -21,6 +21,7 @@ class Mask:
     empty: bool = False  # true if black means empty space, and false if it means pixels to ignore
     inverted: bool = False  # true if white marks what is left out, as in instant-ngp
     orientation: int = 1  # the EXIF orientation that fits the mask to its photo
+    common: "Mask | None" = None  # one that all photos share, and that masks this photo too
 
 
 def mask_folder(photo_folder: Path) -> Path | None:
@@ -47,6 +48,34 @@ def find_masks(folder: Path | None, names: Iterable[str]) -> dict[str, Path]:
     by_stem = {spelling(_stem(file)): folder / file for file in files}
     found = {name: by_stem.get(spelling(name)) or by_stem.get(spelling(_stem(name))) for name in names}
     return {name: path for name, path in found.items() if path}
+
+
+def masks_of(photo_folder: Path, names: Collection[str], rules: int) -> dict[str, Path]:
+    """`find_masks` in the usual folder, and masks such as a.jpg.mask.png and a_mask.png, there or beside the photos."""
+    found, photos = find_masks(usual := mask_folder(photo_folder), names), set(map(spelling, names))
+    for folder in filter(None, (usual, photo_folder) if rules > 1 and len(found) < len(names) else ()):
+        files = {spelling(_stem(x)): folder / x for x in list_photos(folder) if spelling(x) not in photos}
+        for name in set(names) - found.keys():
+            stems = [*(base + end for base in (name, _stem(name)) for end in (".mask", "_mask", "-mask")), name]
+            if path := next(filter(None, (files.get(spelling(stem)) for stem in stems)), None):
+                found[name] = path
+    return found
+
+
+def with_common(masks: Mapping[str, Mask], names: Iterable[str], path: Path | None, empty: bool) -> dict[str, Mask]:
+    if path is None:
+        return dict(masks)
+    if not path.is_file():
+        raise InputError(
+            f"{path}: no such file.\nSet common_mask to a picture that is black where photos are left out."
+        )
+    common = Mask(path, empty)
+    return {name: replace(masks[name], common=common) if name in masks else common for name in names}
+
+
+def fitted_mask(mask: Mask, photo_size: Size, photo_orientation: int) -> Mask:
+    common = mask.common and fitted_mask(mask.common, photo_size, photo_orientation)
+    return replace(mask, orientation=mask_orientation(mask.path, photo_size, photo_orientation), common=common)
 
 
 def unmatched_masks(photo_folder: Path, names: Iterable[str]) -> list[str]:
@@ -83,14 +112,15 @@ def read_mask(mask: Mask) -> Image.Image:
         if image.mode.startswith("I"):  # labels such as 0 and 1 would round to nothing in 8 bits
             levels = np.asarray(image)
         else:
-            pixels = np.asarray(stored_pixels(image))  # [H, W, 3 or 4]
+            pixels = np.asarray(stored_pixels(image, use_profile=False))  # [H, W, 3 or 4]
             is_cutout = pixels.shape[2] == 4 and pixels[..., 3].min() < 255
             red, green, blue = (pixels[..., channel] for channel in range(3))
             levels = pixels[..., 3] if is_cutout else np.maximum(np.maximum(red, green), blue)
     peak = int(levels.max())
     if levels.dtype != np.uint8 or 0 < peak < 255:
         levels = np.rint(levels * np.float32(255 / max(peak, 1))).astype(np.uint8)
-    return apply_orientation(Image.fromarray(255 - levels if mask.inverted else levels), mask.orientation)
+    own = apply_orientation(Image.fromarray(255 - levels if mask.inverted else levels), mask.orientation)
+    return ImageChops.darker(own, read_mask(mask.common).resize(own.size, Image.Resampling.BOX)) if mask.common else own
 
 
 def _stem(name: str) -> str:

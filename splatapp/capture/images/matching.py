@@ -5,8 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from splatapp.capture.images.companions import companions_by_name
 from splatapp.capture.images.listing import is_file, is_folder, is_photo, list_files, some_of, spelling
 from splatapp.core.errors import InputError
+
+
+class MissingPhotosError(InputError):
+    """Another description of the same capture may find its photos."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class PhotoFiles:
         """Raise an InputError unless at least two of the training photos `names`, and half of them, were found."""
         present = sum(name in self.found for name in names)
         if present < len(names) and (present < 2 or 2 * present < len(names)):
-            raise InputError(f"{self.shortfall}.\nPut them there, under the names that the model uses.")
+            raise MissingPhotosError(f"{self.shortfall}.\nPut them there, under the names that the model uses.")
         if present < 2:
             raise InputError(
                 f"{self.folder}: the model poses only {some_of(names)}, and at least 2 photos are needed.\n"
@@ -49,11 +54,13 @@ def match_photos(folder: Path, names: Sequence[str]) -> PhotoFiles:
     if not files:  # perhaps all were converted to another format
         files = _unique_matches(names, photos, lambda name: spelling(str(PurePosixPath(name).with_suffix(""))))
     used = {spelling(file) for file in files.values()}
+    unposed = [file for file in photos if spelling(file) not in used]
+    companions = companions_by_name(photos) if unposed else {}
     return PhotoFiles(
         folder,
         {name: folder / file for name, file in files.items()},
         [name for name in names if name not in files],
-        [file for file in photos if spelling(file) not in used],
+        [file for file in unposed if file not in companions],
     )
 
 

@@ -53,6 +53,11 @@ def is_rescale(original: Size, size: Size) -> bool:
     return lowest < highest
 
 
+def is_two_to_one(size: Size) -> bool:
+    """Whether a picture has the shape of a whole panorama."""
+    return abs(size[0] / size[1] - 2) < 0.02
+
+
 def orientation_to_apply(policy: str, tag: int, stored: Size, wanted: Size) -> int:
     """The orientation to use under the `exif_rotation` option, given the photo's EXIF `tag` and `stored` size.
 

@@ -1,5 +1,7 @@
 """Reads a view's pixels at a given size: oriented, masked and resized, but not yet undistorted."""
 
+import math
+
 import numpy as np
 from PIL import Image, ImageChops
 
@@ -22,7 +24,7 @@ def read_pixels(view: View, size: Size) -> tuple[np.ndarray, np.ndarray | None]:
         # JPEG can shrink while decoding. Stopping at twice the size leaves the antialiasing to Lanczos.
         draft = file.draft(None, oriented_size((2 * size[0], 2 * size[1]), view.orientation))
         box = oriented_box(draft[1], file.size, view.orientation) if draft else None
-        image = apply_orientation(stored_pixels(file), view.orientation)
+        image = apply_orientation(stored_pixels(file, use_profile=view.use_profile), view.orientation)
     mask = None
     if view.mask and view.mask.empty:
         cover = read_mask(view.mask).resize(image.size, Image.Resampling.BILINEAR)
@@ -31,6 +33,10 @@ def read_pixels(view: View, size: Size) -> tuple[np.ndarray, np.ndarray | None]:
     elif view.mask:
         binary = read_mask(view.mask).point(lambda level: 255 * (level > 127))
         mask = np.asarray(binary.resize(size, Image.Resampling.BOX))
+    if edge := math.ceil(view.border * max(size)):
+        inner = np.zeros(size[::-1], np.uint8)
+        inner[edge:-edge, edge:-edge] = 255
+        mask = inner if mask is None else mask & inner
     if image.mode == "RGBA":
         image = image.convert("RGBa")  # so that the colour of what is transparent cannot bleed into edges
     if size != (view.lens.width, view.lens.height):

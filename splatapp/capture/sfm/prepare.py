@@ -8,52 +8,67 @@ from pathlib import Path
 
 import psutil
 
-from splatapp.capture.images.decode import read_header
 from splatapp.capture.sfm.additions import refuse_added_photos, refuse_added_poses
-from splatapp.capture.sfm.child import ColmapError, require_pycolmap, run_stage
+from splatapp.capture.sfm.child import require_pycolmap, run_stage
 from splatapp.capture.sfm.footage import Footage
+from splatapp.capture.sfm.mapping import best_mapping, forget_mappings
 from splatapp.capture.sfm.pairs import choose_matching
-from splatapp.capture.sfm.record import PrepareRecord, locked, read_record
-from splatapp.capture.sfm.staging import stage_photos, stage_video
+from splatapp.capture.sfm.record import PrepareRecord, is_prepared, locked, read_record
+from splatapp.capture.sfm.staging import Stager
+from splatapp.capture.sfm.survey import Survey, survey_footage
 from splatapp.capture.sfm.vetting import is_enough
-from splatapp.capture.video.frames import VideoInfo, probe_video
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
-from splatapp.core.progress import Progress
+from splatapp.core.progress import Progress, Warn
 from splatapp.system.atomic import write_atomically
 from splatapp.system.cores import available_cores
 from splatapp.system.folders import CACHE_VARIABLE, cache_folder, is_inside
 
 _WORK = ".work"
 _BYTES_PER_THREAD = 1 << 30  # the memory needed to find the features of one working copy
-_SIMILAR_PHOTOS_IN_VIDEO, _SIMILAR_PHOTOS = 5, 20  # photos need more, as they may be in no order
-_GOOD_SHARE = 0.9  # if the global mapper registers a smaller share, the incremental one is tried too
+_SIMILAR_PHOTOS_IN_VIDEO, _SIMILAR_PHOTOS = 5, 20  # photos and several videos need more, as they are in no order
 
 
 def cached_capture(footage: Footage, config: Config) -> Path:
     """The cache's folder for this footage. Its name depends on contents and options, and not on any path."""
+
+    def named(key: str) -> Path:
+        return cache_folder() / "captures" / hashlib.sha256(key.encode()).hexdigest()[:24]
+
     frames = config.frames if footage.is_video else None
-    key = f"{footage.digest()} {frames} {config.matching} {config.exif_rotation == 'ignore'}"
-    return cache_folder() / "captures" / hashlib.sha256(key.encode()).hexdigest()[:24]
+    first = named(key := f"{footage.digest()} {frames} {config.matching} {config.exif_rotation == 'ignore'}")
+    if config.capture_rules == 1:
+        return first
+    # What the first release recovered still serves, where it was right. New runs then have the old ones' coordinates.
+    if config.lens == "auto" and is_prepared(first) and survey_footage(footage, config).is_plain:
+        return first
+    return named(f"{key} {config.lens} {float(config.tripod)}")
 
 
-def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, progress: Progress) -> None:
-    """Run the SfM stages that `out` still lacks. `given` is the path that the user gave for the footage."""
+def prepare_capture(
+    given: Path, footage: Footage, out: Path, config: Config, progress: Progress, warn: Warn = lambda _: None
+) -> None:
+    """Run the SfM stages that `out` still lacks. `given` is the path that the user gave for the footage.
+
+    `warn` hears at once what the prepared capture will warn of when it is opened.
+    """
     if given.is_dir() and is_inside(out, given):
         fix = f"Set {CACHE_VARIABLE} to a folder" if is_inside(out, cache_folder()) else "Choose one"
         raise InputError(f"{out}: this is inside the input, which is never written to.\n{fix} outside {given}.")
     if is_inside(given, out):
         raise InputError(f"{out}: this holds the input, which is never written to.\nChoose a new folder.")
-    video = probe_video(footage.path) if footage.is_video else None
-    for name in footage.names:
-        read_header(footage.path / name)
-    count = video.frames_to_take(config.frames) if video else len(footage.names)
+    survey = survey_footage(footage, config)
     wanted = PrepareRecord(
         footage=footage.digest(),
-        frames=count if video else None,
+        frames=survey.count if footage.is_video else None,
         upright=config.exif_rotation != "ignore",
-        matching=choose_matching(config.matching, count, footage.is_video),
+        matching=choose_matching(config.matching, survey.count, footage.is_video),
+        lens=config.lens,
+        tripod=config.tripod,
+        warnings=survey.warnings,
     )
+    for warning in survey.warnings:
+        warn(warning)
     threads, work = config.threads or available_cores(), out / _WORK
     with locked(out, progress):
         record = _resumed(out, wanted)
@@ -71,42 +86,37 @@ def prepare_capture(given: Path, footage: Footage, out: Path, config: Config, pr
             record.write(out)
 
         if "photos" not in record.done:
-            _stage_footage(footage, video, record, out, threads, progress)
+            record.photos = _stage_footage(footage, survey, config.tripod, out, threads, progress)
             finished("photos")
-        _write_job(work, record, threads)
+        _write_job(work, record, len(survey.videos) == 1, threads)
         for stage, label in (("features", "Finding features"), ("matches", "Matching photos")):
             if stage not in record.done:
                 run_stage(stage, work, threads, label, progress)
                 finished(stage)
-        mapper, record.left_out = _map(work, record.photos, threads, progress)
+        mapped = best_mapping(work, record.photos, config.lens == "auto", threads, progress)
+        record.left_out = mapped.left_out
         if not is_enough(record.photos - len(record.left_out), record.photos):
             raise InputError(_failure_message(given, record))
-        shutil.copytree(work / mapper, out / "sparse" / "0")
-        record.mapper = mapper
+        shutil.copytree(work / mapped.folder, out / "sparse" / "0")
+        record.mapper = mapped.mapper
         finished("poses")
         shutil.rmtree(work, ignore_errors=True)
 
 
-def _stage_footage(
-    footage: Footage, video: VideoInfo | None, record: PrepareRecord, out: Path, threads: int, progress: Progress
-) -> None:
+def _stage_footage(footage: Footage, survey: Survey, tripod: float, out: Path, threads: int, progress: Progress) -> int:
     def clear() -> None:
         for name in ("images", "masks", _WORK):
             shutil.rmtree(out / name, ignore_errors=True)
 
     clear()
     try:
-        if video:
-            staged = stage_video(footage.path, video, record.frames or video.frames, out, out / _WORK, progress)
-        else:
-            staged = stage_photos(footage, record.upright, out, out / _WORK, threads, progress)
+        stager = Stager(footage, survey, tripod, out, out / _WORK)
+        staged = stager.stage_videos(progress) if footage.is_video else stager.stage_photos(threads, progress)
     except (InputError, OSError):
         clear()  # corrected footage is cached under another name, so these copies would never be removed
         raise
     write_atomically(out / _WORK / "photos.json", json.dumps([asdict(photo) for photo in staged]).encode())
-    record.photos = len(staged)
-    if video and video.is_hdr:
-        record.warnings = ["the video is HDR, so its colours will look flat. Export it as SDR to avoid that."]
+    return len(staged)
 
 
 def _resumed(out: Path, wanted: PrepareRecord) -> PrepareRecord:
@@ -114,10 +124,8 @@ def _resumed(out: Path, wanted: PrepareRecord) -> PrepareRecord:
     existing = read_record(out)
     if existing is None:
         return wanted
-    same_photos = (existing.footage, existing.frames, existing.upright) == (
-        wanted.footage,
-        wanted.frames,
-        wanted.upright,
+    same_photos = all(
+        getattr(existing, x) == getattr(wanted, x) for x in ("footage", "frames", "upright", "lens", "tripod")
     )
     if existing.mapper:
         if same_photos and existing.matching == wanted.matching:
@@ -128,37 +136,19 @@ def _resumed(out: Path, wanted: PrepareRecord) -> PrepareRecord:
         return wanted
     if existing.matching != wanted.matching:
         existing.matching, existing.done = wanted.matching, [stage for stage in existing.done if stage != "matches"]
-        for mapper in ("global", "incremental"):
-            (out / _WORK / f"{mapper}.json").unlink(missing_ok=True)
+        forget_mappings(out / _WORK)
     return existing
 
 
-def _write_job(work: Path, record: PrepareRecord, threads: int) -> None:
+def _write_job(work: Path, record: PrepareRecord, is_one_video: bool, threads: int) -> None:
     job = {
         "photos": json.loads((work / "photos.json").read_bytes()),
         "matching": record.matching,
-        "similar_photos": _SIMILAR_PHOTOS_IN_VIDEO if record.frames else _SIMILAR_PHOTOS,
+        "similar_photos": _SIMILAR_PHOTOS_IN_VIDEO if is_one_video else _SIMILAR_PHOTOS,
         "threads": threads,
         "feature_threads": max(1, min(threads, psutil.virtual_memory().available // _BYTES_PER_THREAD)),
     }
     write_atomically(work / "job.json", json.dumps(job).encode())
-
-
-def _map(work: Path, photos: int, threads: int, progress: Progress) -> tuple[str, dict[str, str]]:
-    """Run the mappers. Returns the one that registered the most photos, and why it left each other photo out."""
-    results: dict[str, dict[str, str]] = {}
-    for mapper, label in (("global", "Recovering poses"), ("incremental", "Recovering poses one by one")):
-        try:
-            if not (work / f"{mapper}.json").is_file():
-                run_stage(mapper, work, threads, label, progress)
-        except ColmapError:
-            if mapper == "incremental" and not results:
-                raise
-            continue
-        results[mapper] = json.loads((work / f"{mapper}.json").read_bytes())
-        if photos - len(results[mapper]) >= _GOOD_SHARE * photos:
-            break
-    return min(results.items(), key=lambda result: len(result[1]))
 
 
 def _failure_message(given: Path, record: PrepareRecord) -> str:

@@ -22,6 +22,8 @@ class PrepareRecord(BaseModel):
     frames: int | None
     upright: bool
     matching: str
+    lens: str = "auto"
+    tripod: float = 0.0
     done: list[str] = []  # the stages that have finished
     photos: int = 0
     mapper: str | None = None  # set last, so it marks a finished capture

@@ -10,65 +10,26 @@ import shutil
 import sys
 import threading
 import zlib  # noqa: F401  (if loaded after pycolmap, it binds to pycolmap's own copy and crashes)
-from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pycolmap
 
+from splatapp.capture.sfm.features import Job, find_features
+from splatapp.capture.sfm.lenses import FISHEYE, SPHERE, Fit
 from splatapp.capture.sfm.pairs import choose_pairs
 from splatapp.capture.sfm.vetting import unreliable_cameras
 
 _PAIRS_PER_BLOCK = 100
-_CONTRAST_THRESHOLDS = (1 / 150, 1 / 300, 1 / 600)
-_ENOUGH_FEATURES, _PIXELS_PER_FEATURE = 1500, 200
 
-Job = dict[str, Any]
+Models = dict[int, pycolmap.Reconstruction]
 
 
 def _report(done: int, total: int) -> None:
     print(f"\nprogress {done} {total}", flush=True)  # noqa: T201
-
-
-def find_features(job: Job) -> None:
-    options = pycolmap.FeatureExtractionOptions(num_threads=job["feature_threads"])
-    options.sift.peak_threshold = _contrast_threshold(job["photos"])
-    groups = defaultdict(list)
-    for photo in job["photos"]:
-        groups[photo["camera"], Path("masks", f"{photo['copy']}.png").is_file()].append(photo)
-    done, batch_size = 0, 4 * job["feature_threads"]
-    cameras: dict[str, int] = {}
-    for (camera, masked), photos in groups.items():
-        for start in range(0, len(photos), batch_size):
-            batch = [photo["copy"] for photo in photos[start : start + batch_size]]
-            reader = pycolmap.ImageReaderOptions(existing_camera_id=cameras.get(camera, -1))
-            if masked:
-                reader.mask_path = Path("masks")
-            if focal := photos[0]["focal"]:
-                width, height = photos[0]["copy_size"]
-                reader.camera_params = f"{focal},{width / 2},{height / 2},0"
-            pycolmap.extract_features("database.db", "photos", batch, pycolmap.CameraMode.SINGLE, reader, options)
-            with pycolmap.Database.open("database.db") as database:
-                first = database.read_image_with_name(batch[0])
-            assert first is not None
-            cameras[camera] = first.camera_id
-            done += len(batch)
-            _report(done, len(job["photos"]))
-
-
-def _contrast_threshold(photos: list[Any]) -> float:
-    """SIFT's threshold, lowered from COLMAP's default until three photos yield enough features, as dim ones need."""
-    probes = [photos[(2 * third + 1) * len(photos) // 6] for third in range(3)]
-    bitmaps = [pycolmap.Bitmap.read(Path("photos", photo["copy"]), False) for photo in probes]
-    enough = min(_ENOUGH_FEATURES, np.prod(probes[0]["copy_size"]) / _PIXELS_PER_FEATURE)
-    for threshold in _CONTRAST_THRESHOLDS[:-1]:
-        options = pycolmap.FeatureExtractionOptions(use_gpu=False)
-        options.sift.peak_threshold = threshold
-        extractor = pycolmap.FeatureExtractor.create(options)
-        if np.median([len(extractor.extract(bitmap)[0]) for bitmap in bitmaps if bitmap]) >= enough:
-            return threshold
-    return _CONTRAST_THRESHOLDS[-1]
 
 
 def match_features(job: Job) -> None:
@@ -81,19 +42,36 @@ def match_features(job: Job) -> None:
 
         pairs = choose_pairs(job["matching"], len(names), job["similar_photos"], descriptors)
     Path("pairs.txt").write_text("".join(f"{names[first]} {names[second]}\n" for first, second in pairs))
+    _match("database.db", job)
+
+
+def change_lenses(job: Job) -> None:
+    """Makes a second database, with the cameras of lenses.json. The matches are kept, and only checked again."""
+    shutil.copyfile("database.db", "changing.db")
+    with pycolmap.Database.open("changing.db") as database:
+        for key, (model, width, height, params) in json.loads(Path("lenses.json").read_text()).items():
+            camera = pycolmap.Camera(camera_id=int(key), model=model, width=width, height=height, params=params)
+            camera.has_prior_focal_length = model == FISHEYE
+            database.update_camera(camera)
+        database.clear_two_view_geometries()
+    _match("changing.db", job)
+    Path("changing.db").replace("again.db")
+
+
+def _match(database: str, job: Job) -> None:
     verification = pycolmap.TwoViewGeometryOptions()
     verification.ransac.random_seed = 0
     pycolmap.match_image_pairs(
-        "database.db",
+        database,
         pycolmap.FeatureMatchingOptions(num_threads=job["threads"]),
         pycolmap.ImportedPairingOptions(block_size=_PAIRS_PER_BLOCK, match_list_path=Path("pairs.txt")),
         verification,
     )
 
 
-def map_globally(job: Job) -> None:
-    shutil.copyfile("database.db", "calibrated.db")  # calibration rewrites the matches, which the fallback needs
-    if not all(photo["focal"] for photo in job["photos"]):
+def map_globally(job: Job, database: str) -> Models:
+    shutil.copyfile(database, "calibrated.db")  # calibration rewrites the matches, which the fallback needs
+    if not all(x.has_prior_focal_length or x.model.name == SPHERE for x in _cameras_in(database)):
         # By default this discards every pair with few or noisy matches, which a soft subject cannot spare. So a
         # pair is held only to what it was verified with.
         verified = pycolmap.TwoViewGeometryOptions()
@@ -102,17 +80,26 @@ def map_globally(job: Job) -> None:
         calibration.relpose_min_num_inliers = verified.min_num_inliers
         pycolmap.calibrate_view_graph("calibrated.db", calibration)
     options = pycolmap.GlobalPipelineOptions(num_threads=job["threads"], random_seed=0)
-    _keep_largest(job, pycolmap.global_mapping("calibrated.db", "photos", _emptied("pieces"), options), "global")
+    return pycolmap.global_mapping("calibrated.db", "photos", _emptied("pieces"), options)
 
 
-def map_incrementally(job: Job) -> None:
+def map_incrementally(job: Job, database: str) -> Models:
     options = pycolmap.IncrementalPipelineOptions(num_threads=job["threads"], random_seed=0, min_model_size=3)
-    models = pycolmap.incremental_mapping("database.db", "photos", _emptied("pieces"), options)
-    _keep_largest(job, models, "incremental")
+    return pycolmap.incremental_mapping(database, "photos", _emptied("pieces"), options)
 
 
-def _keep_largest(job: Job, models: dict[int, pycolmap.Reconstruction], stage: str) -> None:
-    """Write the largest model with the photos' own names and sizes, and write why each other photo is not in it."""
+def _cameras_in(path: str) -> list[pycolmap.Camera]:
+    with pycolmap.Database.open(path) as database:
+        return database.read_all_cameras()
+
+
+def _fits(cameras: Iterable[pycolmap.Camera]) -> dict[int, Fit]:
+    return {x.camera_id: Fit(x.model.name, x.width, x.height, x.params.tolist()) for x in cameras}
+
+
+def _keep_largest(stage: str, mapper: Callable[[Job, str], Models], database: str, job: Job) -> None:
+    """Writes the largest model with the photos' own names and sizes, how it fits, and why the others are not in it."""
+    models, observations, fitted = mapper(job, database), 0, {}
     folder, photos = _emptied(stage), {photo["copy"]: photo for photo in job["photos"]}
     left_out = dict.fromkeys(photos, "it could not be matched to the others")
     pieces = sorted(models.values(), key=lambda model: -model.num_reg_images())
@@ -122,12 +109,14 @@ def _keep_largest(job: Job, models: dict[int, pycolmap.Reconstruction], stage: s
     if pieces:
         model = pieces[0]
         left_out |= _drop_unreliable(model)
+        observations, fitted = model.compute_num_observations(), _fits(model.cameras.values())
         model.extract_colors_for_all_images("photos")
         for number in model.reg_image_ids():
             del left_out[model.image(number).name]
         _restore_names_and_sizes(model, photos)
         model.write_binary(folder)
     named = {photos[copy]["name"]: reason for copy, reason in left_out.items()}
+    Path(f"{stage}.fit").write_text(json.dumps([observations, _fits(_cameras_in(database)), fitted]))
     Path(f"{stage}.json").write_text(json.dumps(named))
 
 
@@ -167,12 +156,14 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-STAGES = {
-    "features": find_features,
+STAGES: dict[str, Callable[[Job], None]] = {
+    "features": partial(find_features, report=_report),
     "matches": match_features,
-    "global": map_globally,
-    "incremental": map_incrementally,
+    "lenses": change_lenses,
 }
+for attempt, file in (("", "database.db"), ("again-", "again.db")):
+    for stage, run in ((f"{attempt}global", map_globally), (f"{attempt}incremental", map_incrementally)):
+        STAGES[stage] = partial(_keep_largest, stage, run, file)
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from splatapp.capture.images.orientation import Size
-from splatapp.capture.lens import EIGHTH_ORDER, Lens, LensModel
+from splatapp.capture.lens import EIGHTH_ORDER, EQUIRECTANGULAR, Lens, LensModel
 from splatapp.capture.reconstruction import (
     RegisteredImage,
     check_finite,
     find_lens_model,
     image_from_camera_to_world,
     make_lens,
+    sphere_lens,
 )
 from splatapp.capture.transforms.files import Frame, invalid
 from splatapp.core.errors import InputError
@@ -80,6 +81,8 @@ def _lens(values: _Values, photo_size: Callable[[], Size]) -> Lens:
         width, height = photo_size()
     else:
         width, height = round(values.optional("w", 0)), round(values.optional("h", 0))
+    if model is EQUIRECTANGULAR:
+        return sphere_lens(values.where, width, height)
     fx, fy = _focal_lengths(values, width, height)
     centre = values.optional("cx", width / 2), values.optional("cy", height / 2)
     return make_lens(values.where, model, width, height, [fx, fy, *centre, *coefficients])
@@ -112,12 +115,14 @@ def _distortion(values: _Values) -> tuple[LensModel, list[float]]:
         raise invalid(where, "`distortion_params` should be a list of numbers")
     listed = [values.number("distortion_params", value) for value in listed]
     name = next((key.upper() for key in _OTHER_PROJECTIONS if values.get(key)), name)
+    if name == "EQUIRECTANGULAR":
+        return EQUIRECTANGULAR, []
     if name == "FISHEYE624":
         return find_lens_model(where, "RAD_TAN_THIN_PRISM_FISHEYE"), listed
     if name not in _PERSPECTIVE + _FISHEYE:
         raise InputError(
             f"{where}: the camera model {name[:40]} is not supported.\n"
-            "Export perspective or fisheye views, with the model OPENCV or OPENCV_FISHEYE."
+            "Export it with the model OPENCV, OPENCV_FISHEYE or EQUIRECTANGULAR."
         )
     if len(listed) not in (0, len(_DISTORTION)):
         raise invalid(where, f"`distortion_params` should be {' '.join(_DISTORTION)}, but has {len(listed)} numbers")

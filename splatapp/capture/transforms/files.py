@@ -22,6 +22,7 @@ _LISTS = {"train": "train_filenames", "test": "test_filenames", "val": "val_file
 
 @dataclass(frozen=True)
 class Frame:
+    file: Path
     where: str  # the file and the frame's index, for messages
     path: str  # as written, with forward slashes
     values: dict[str, Any]
@@ -34,7 +35,7 @@ def find_transforms(folder: Path) -> Path | None:
     return files.get("transforms_train.json") or files.get("transforms.json")
 
 
-def read_frames(given: Path) -> list[Frame]:
+def read_frames(given: Path, rules: int) -> list[Frame]:
     """The frames of `given` and of the other splits' files in its folder. Those of the training file come first."""
     found = _SPLIT_FILE.fullmatch(given.name)
     stem = (found[1] if found else given.stem).lower()
@@ -43,10 +44,10 @@ def read_frames(given: Path) -> list[Frame]:
     if not (found and files["train"]):
         # Without a file of training frames, this one is all there is to train on, whatever it is called.
         files = {"train": given} if found or files["train"] else files | {"train": given}
-    return [frame for split, path in files.items() if path for frame in _frames_of(path, split)]
+    return [frame for split, path in files.items() if path for frame in _frames_of(path, split, rules)]
 
 
-def _frames_of(path: Path, split: str) -> list[Frame]:
+def _frames_of(path: Path, split: str, rules: int) -> list[Frame]:
     top_level = _parse(path)
     entries = top_level.get("frames") if isinstance(top_level, dict) else None
     if not isinstance(entries, list) or (not entries and split == "train"):
@@ -57,12 +58,16 @@ def _frames_of(path: Path, split: str) -> list[Frame]:
     listed = _listed_splits(path, top_level) if split == "train" else {}
     unlisted = "none" if _LISTS["train"] in top_level and listed else split
     frames = []
-    for number, values in enumerate(entries):
-        where = f"{path}, frames[{number}]"
+    tested = top_level.get("test_frames") if rules > 1 else None  # ScanNet++'s
+    lists = {"frames": entries, "test_frames": tested if isinstance(tested, list) else []}
+    for key, number, values in ((x, *entry) for x in lists for entry in enumerate(lists[x])):
+        where = f"{path}, {key}[{number}]"
         if not isinstance(values, dict) or not isinstance(values.get("file_path"), str):
             raise invalid(where, "a `file_path` is needed")
         name = tidy_path(values["file_path"])
-        frames.append(Frame(where, name, values, top_level, listed.get(name, unlisted)))
+        frames.append(
+            Frame(path, where, name, values, top_level, listed.get(name, unlisted) if key == "frames" else "test")
+        )
     return frames
 
 

@@ -18,7 +18,7 @@ from splatapp.capture.images.listing import (
     is_photo,
     some_of,
 )
-from splatapp.capture.images.masks import Mask, companion_folder, find_masks, mask_folder, unmatched_masks
+from splatapp.capture.images.masks import Mask, companion_folder, find_masks, masks_of, unmatched_masks
 from splatapp.capture.images.matching import PhotoFiles, match_photos
 from splatapp.capture.images.orientation import Size, oriented_size
 from splatapp.capture.pose_formats import PoseFormat
@@ -30,11 +30,14 @@ from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 
 
-def read_transforms_capture(root: Path, file: Path, config: Config) -> PosedCapture:
-    every_frame = read_frames(file)
+def read_transforms_capture(
+    root: Path, file: Path, config: Config, photos_from: Path | None = None, masks_from: Path | None = None
+) -> PosedCapture:
+    """The paths of photos and masks start from `root`, unless the layout has folders that they start from."""
+    every_frame = read_frames(file, config.capture_rules)
     levels = zip(*(frame.path.split("/")[:-1] for frame in every_frame), strict=False)
     common = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
-    original = _located(root, common, FolderIndex())
+    original = _located(photos_from or root, common, FolderIndex())
     folder = original if is_folder(original) and not config.images else images_folder(root, config.images) or original
     frames, warnings = _by_name(every_frame, len(common), folder)
     photos = match_photos(folder, sorted(frames))
@@ -57,8 +60,8 @@ def read_transforms_capture(root: Path, file: Path, config: Config) -> PosedCapt
         return oriented_size(header.size, header.orientation if config.exif_rotation == "apply" else 1)
 
     images = tuple(make_image(name, frames[name], partial(size, name)) for name in sorted(photos.found))
-    points, colors = _points(file, every_frame[0], warnings)
-    masks, mask_warnings = _masks(root, frames, photos, config.masks == "empty")
+    points, colors, clouds = _points(file, every_frame[0], warnings)
+    masks, mask_warnings = _masks(masks_from or root, frames, photos, config)
     depths = _depths(root, frames, photos, warnings)
     reasons = {"val": "in the validation split, and the test split is scored", "none": "in none of the splits"}
     return PosedCapture(
@@ -69,6 +72,7 @@ def read_transforms_capture(root: Path, file: Path, config: Config) -> PosedCapt
         test_names=frozenset(name for name in photos.found if frames[name].split == scored),
         skipped=tuple(Skipped(name, reasons[split]) for name, split in sorted(unused.items())),
         warnings=(*warnings, *(() if config.masks == "off" else mask_warnings)),
+        sources=(*clouds, *{frame.file for frame in every_frame}),
         in_metres=_is_from_a_phone(every_frame[0]),
     )
 
@@ -132,8 +136,11 @@ def _named_file(root: Path, where: str, key: str, value: object, folders: Folder
     return _located(root, parents, folders) / name
 
 
-def _masks(root: Path, frames: dict[str, Frame], photos: PhotoFiles, empty: bool) -> tuple[dict[str, Mask], list[str]]:
-    masks = {name: Mask(path, empty) for name, path in find_masks(mask_folder(photos.folder), photos.found).items()}
+def _masks(
+    root: Path, frames: dict[str, Frame], photos: PhotoFiles, config: Config
+) -> tuple[dict[str, Mask], list[str]]:
+    empty, usual = config.masks == "empty", masks_of(photos.folder, photos.found, config.capture_rules)
+    masks = {name: Mask(path, empty) for name, path in usual.items()}
     missing, folders = [], FolderIndex()
     for name, photo in photos.found.items():
         frame, dynamic = frames[name], photo.with_name(f"dynamic_mask_{PurePosixPath(name).stem}.png")
@@ -174,13 +181,13 @@ def _depths(root: Path, frames: dict[str, Frame], photos: PhotoFiles, warnings: 
     return depths
 
 
-def _points(file: Path, frame: Frame, warnings: list[str]) -> tuple[np.ndarray, np.ndarray]:  # [P, 3] each
-    """The points and colours of `ply_file_path`. They need no `applied_transform`: like the poses, they have had it."""
+def _points(file: Path, frame: Frame, warnings: list[str]) -> tuple[np.ndarray, np.ndarray, list[Path]]:
+    """The points and colours [P, 3] of `ply_file_path`, and its file. They have had `applied_transform` already."""
     if stated := frame.top_level.get("ply_file_path"):
         if is_file(path := _named_file(file.parent, str(file), "ply_file_path", stated, FolderIndex())):
             from splatapp.capture.point_cloud import read_ply_cloud  # late, because it loads torch
 
             cloud = read_ply_cloud(path, warnings.append)
-            return cloud.points, cloud.colors_or_grey
+            return cloud.points, cloud.colors_or_grey, [path]
         warnings.append(f"{path}: the point cloud that {file.name} names is missing.")
-    return np.zeros((0, 3)), np.zeros((0, 3), np.uint8)
+    return np.zeros((0, 3)), np.zeros((0, 3), np.uint8), []

@@ -10,6 +10,7 @@ import numpy as np
 
 from splatapp.capture.images.listing import natural_order, some_of
 from splatapp.core.errors import InputError
+from splatapp.core.faces import photo_name
 from splatapp.core.model import Model
 from splatapp.export.aligning.geodesy import LocalFrame, place_in_words
 from splatapp.export.aligning.geotags import Geotags
@@ -51,7 +52,10 @@ def by_gps(model: Model, geotags: Geotags, source: str, kept: Alignment | None =
             f"{source}: {len(geotags) or 'none'} of the {len(model.views)} posed photos have GPS, and {_FEWEST} are "
             "needed. If the originals have it, give their folder with --geotags. Or use --distance or --height."
         )
-    cameras, names = {view.name: view.camera.position for view in model.views}, sorted(geotags, key=natural_order)
+    cameras, names = (
+        {photo_name(view.name): view.camera.position for view in model.views},
+        sorted(geotags, key=natural_order),
+    )
     ours, geodetic = np.array([cameras[name] for name in names]), np.array([geotags[name] for name in names])
     if len(set(geodetic[np.isfinite(geodetic[:, 2]), 2])) == 1 and not np.nanmax(np.abs(geodetic[:, 2])):
         geodetic[:, 2] = np.nan  # Zeros stand in for heights that are not known.
@@ -79,7 +83,7 @@ def by_gps(model: Model, geotags: Geotags, source: str, kept: Alignment | None =
 
     left_out = [name for name, is_inlier in zip(names, plan.inliers, strict=True) if not is_inlier]
     lines = [
-        ("GPS", f"{len(names)} of {len(model.views)} photos"),
+        ("GPS", f"{len(names)} of {len(cameras)} photos"),
         ("Residual", f"median {usual:.2f} m across, largest {plan.misses.max():.1f} m"),
         *[("Left out", f"{len(left_out)} far from the fit: {some_of(left_out)}")] * bool(left_out),
         ("Scale", f"1 unit is {fit.scale:.5g} m, give or take {turn_error:.1%}"),

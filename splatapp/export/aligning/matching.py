@@ -60,7 +60,7 @@ def _greys(view: View, points: np.ndarray) -> np.ndarray:  # [..., 3] -> [...], 
     with opened(view.path) as image:
         grey = apply_orientation(stored_pixels(image), view.orientation).convert("L").reduce(_reduction(view))
     x, y, z = np.moveaxis(points @ view.camera.viewmat[:3, :3].T + view.camera.viewmat[:3, 3], -1, 0)
-    places = np.array(view.lens.project(x / z, y / z))[::-1] / _reduction(view) - 0.5
+    places = np.array(view.project(x / z, y / z))[::-1] / _reduction(view) - 0.5
     return map_coordinates(np.asarray(grey, np.float32), np.nan_to_num(places, nan=-9), order=1, cval=np.nan)
 
 

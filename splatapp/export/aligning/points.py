@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from splatapp.capture.capture import Capture
-from splatapp.capture.marks import PhotoNames, rays_through
+from splatapp.capture.marks import PhotoNames, rays_through, views_by_photo
 from splatapp.core.camera import Camera
 from splatapp.core.errors import InputError
 from splatapp.export.aligning.matching import matched
@@ -54,11 +54,12 @@ class Marker:
             for view in capture.views
             if view.name in self._trained
         }
-        self.names = PhotoNames(self._views)
+        self._photos = views_by_photo(self._views.values())
+        self.names = PhotoNames(self._photos)
 
     def mark(self, where: str, photo: str, pixel: Sequence[float]) -> Mark:
-        view = self._views[self.names.only(where, photo)]
-        return Mark(where, view.name, view.camera, rays_through(where, view, np.array([pixel]))[0])
+        view, rays = rays_through(where, self._photos[self.names.only(where, photo)], np.array([pixel]))
+        return Mark(where, view.name, view.camera, rays[0])
 
     def found(self, marks: Sequence[Mark]) -> Found:
         """Where the rays that agree meet; or, if they are all one ray or nearly, where that meets the surface."""

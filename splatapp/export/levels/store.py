@@ -11,6 +11,7 @@ import torch
 from splatapp.core.gaussians import from_params, to_params
 from splatapp.core.model import Model
 from splatapp.export.levels.partition import Node
+from splatapp.system.memory import release_freed_memory
 
 
 class Level:
@@ -36,6 +37,7 @@ class Level:
 
     def read(self, cells: Iterable[int]) -> Model:
         """In the order given. At least one of them has Gaussians."""
+        release_freed_memory()
         parts = [np.fromfile(self._folder / str(cell), np.float32) for cell in cells if self.counts[cell]]
         table = torch.from_numpy(np.concatenate(parts)).view(-1, self._width)
         return replace(

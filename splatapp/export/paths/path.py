@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
 from splatapp.core.camera import Camera
+from splatapp.core.faces import looks_ahead
 from splatapp.core.model import Model
 
 _FILE_SIZE, _FILE_FOCAL = (1280, 720), 1.2  # for a file; the focal length is a multiple of the shorter side
@@ -55,7 +56,7 @@ def video_lens(model: Model, width: int | None = None, height: int | None = None
 def by_name(model: Model) -> list[Camera]:
     """The cameras in the natural order of their names, with 9.jpg before 10.jpg."""
     views = sorted(model.views, key=lambda view: re.sub(r"\d+", lambda digits: digits[0].zfill(20), view.name))
-    return [view.camera for view in views]
+    return [view.camera for view in views if looks_ahead(view.name)]
 
 
 def looking(forwards: np.ndarray, downs: np.ndarray) -> Rotation:  # [K, 3] unit; [K, 3] or [3], roughly

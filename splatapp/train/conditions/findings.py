@@ -28,7 +28,7 @@ def depends_on_photos(config: Config) -> bool:
     return config.exposure is not False or (config.sky is None and config.strategy == "default")
 
 
-def settled(config: ResolvedConfig, found: Conditions | None) -> ResolvedConfig:
+def settled(config: ResolvedConfig, found: Conditions | None, has_faces: bool = False) -> ResolvedConfig:
     """With a value for each `AUTOMATIC` option. Other strategies are left as their authors meant them."""
 
     def given(value: bool | None, otherwise: bool) -> bool:
@@ -38,7 +38,7 @@ def settled(config: ResolvedConfig, found: Conditions | None) -> ResolvedConfig:
     exposure = given(config.exposure, found is not None and found.light_varies)
     sky = given(config.sky, found is not None and found.has_sky and is_ours and not config.isolate)
     following = {
-        "vignetting": given(config.vignetting, exposure),
+        "vignetting": given(config.vignetting, exposure and not has_faces),  # a face does not darken at its own edges
         "remove_floaters": given(config.remove_floaters, is_ours and (sky or exposure)),
         "opaque": given(config.opaque, is_ours and config.loss is None),
     }

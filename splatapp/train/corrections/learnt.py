@@ -26,10 +26,18 @@ class Correction:
     # Called after each epoch on the training photos' values [V, width], to remove in place what they all share.
     # The model, which is exported without corrections, then cannot drift away from the capture.
     recentre: Callable[[np.ndarray], None] = _remove_mean
+    per_photo: bool = False  # whether the faces of one photo have the same values
 
 
 class Corrections:
-    def __init__(self, learnt: Sequence[Correction], view_count: int, train_views: Sequence[int]) -> None:
+    def __init__(
+        self,
+        learnt: Sequence[Correction],
+        view_count: int,
+        train_views: Sequence[int],
+        siblings: Sequence[Sequence[int]] = (),  # for each view, all views of its photo
+    ) -> None:
+        self._siblings = siblings
         self.learnt, self._train_views = {correction.name: correction for correction in learnt}, list(train_views)
         self.columns = {name: slice(*span) for name, span in FIXED_CORRECTION_COLUMNS.items()}
         self.width = max(columns.stop for columns in self.columns.values())
@@ -37,8 +45,9 @@ class Corrections:
             if correction.name not in self.columns:
                 self.columns[correction.name] = slice(self.width, self.width + correction.width)
                 self.width += correction.width
-        self._rates = np.zeros(self.width)
+        self._rates, self._per_photo = np.zeros(self.width), np.zeros(self.width, bool)
         for correction in learnt:
+            self._per_photo[self.columns[correction.name]] = correction.per_photo
             self._rates[self.columns[correction.name]] = correction.learning_rate
         self.values = np.zeros((view_count, self.width))
         self._moments = np.zeros((view_count, 2, self.width))
@@ -52,7 +61,7 @@ class Corrections:
         return np.exp(self.values[views, self.columns["exposure"]])
 
     def update(self, view: int, gradient: np.ndarray, progress: float) -> None:  # [width]
-        """One Adam step for one photo."""
+        """One Adam step for one view. Each face has its own moments, since their gradients differ in size."""
         self._visits[view] += 1
         unbiased = []
         for moment, beta, sample in zip(self._moments[view], _BETAS, (gradient, gradient**2), strict=True):
@@ -60,6 +69,8 @@ class Corrections:
             unbiased.append(moment / (1 - beta ** self._visits[view]))
         rates = self._rates * cooled(_FINAL_RATE_SHARE, progress)
         self.values[view] -= rates * unbiased[0] / (np.sqrt(unbiased[1]) + 1e-15)
+        for sibling in self._siblings[view] if self._siblings else ():
+            self.values[sibling, self._per_photo] = self.values[view, self._per_photo]
 
     def recentre(self) -> None:
         values = self.values[self._train_views]

@@ -32,7 +32,8 @@ def look_corrections(scene: Scene, config: Config) -> list[Correction]:
 
     # From a good start, quick rates only let the gains drift against view-dependent colour.
     rate = _RATE_AFTER_EXIF if scene.log_exposures.any() else _RATE
-    per_photo = [Correction("exposure", 3, rate), Correction("tone", 2, _TONE_RATE)] if config.exposure else []
+    exposure = [Correction("exposure", 3, rate, per_photo=True), Correction("tone", 2, _TONE_RATE, per_photo=True)]
+    per_photo = exposure if config.exposure else []
     return per_photo + ([Correction("vignetting", 2, 0.03, share_within_cameras)] if config.vignetting else [])
 
 
@@ -63,22 +64,25 @@ def _looks(corrections: Corrections, scene: Scene) -> np.ndarray | None:  # [V, 
     for view in scene.test_views:
         if len(alike := trained[cameras[trained] == cameras[view]]):
             values[view, VIGNETTING] = values[alike, VIGNETTING].mean(0)
-    if "exposure" in corrections.learnt and len(trained) > _NEAREST:
-        held_out, per_photo = list(scene.test_views), slice(VIGNETTING.start)
-        values[held_out, per_photo] = _predicted(values[:, per_photo], scene)[held_out]
+    photos = [view for view in scene.train_views if scene.siblings[view][0] == view]  # by their first views
+    if "exposure" in corrections.learnt and len(photos) > _NEAREST:
+        firsts, per_photo = [scene.siblings[view][0] for view in scene.test_views], slice(VIGNETTING.start)
+        values[list(scene.test_views), per_photo] = _predicted(values[:, per_photo], scene, photos)[firsts]
     return values
 
 
-def _predicted(values: np.ndarray, scene: Scene) -> np.ndarray:  # [V, C] -> [V, C]
+def _predicted(values: np.ndarray, scene: Scene, trained: list[int]) -> np.ndarray:  # [V, C] -> [V, C]
     """Each view's from its EXIF exposure, and the rest from the training photos next to it in time and in space.
 
     How far to trust those is fitted by predicting each training photo from the others.
     """
-    trained, exposures = list(scene.train_views), scene.log_exposures[:, None]
+    exposures = scene.log_exposures[:, None]
     slopes = (exposures * values)[trained].sum(0) / max(float((exposures[trained] ** 2).sum()), 1e-6)
     predicted = exposures * slopes
     rest = values - predicted
-    guesses = np.stack([(rest[views] * weights[..., None]).sum(1) for views, weights in _neighbours(scene)], axis=2)
+    guesses = np.stack(
+        [(rest[views] * weights[..., None]).sum(1) for views, weights in _neighbours(scene, np.array(trained))], axis=2
+    )
     for column, wanted in enumerate(rest[trained].T):
         trust, error = nnls(guesses[trained, column], wanted)
         if len(trained) * (1 - error**2 / max(float((wanted**2).sum()), 1e-20)) > _SIGNIFICANT:
@@ -86,9 +90,9 @@ def _predicted(values: np.ndarray, scene: Scene) -> np.ndarray:  # [V, C] -> [V,
     return predicted
 
 
-def _neighbours(scene: Scene) -> list[tuple[np.ndarray, np.ndarray]]:
+def _neighbours(scene: Scene, trained: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """By name and by pose: for each view, the nearest training views [V, k] but itself, and their weights [V, k]."""
-    views, trained = np.arange(len(scene.cameras)), np.array(scene.train_views)
+    views = np.arange(len(scene.cameras))
     places = np.argsort(sorted(views.tolist(), key=lambda view: natural_order(scene.name(view))))[:, None]
     poses = np.array([[*camera.position, *camera.viewmat[2, :3]] for camera in scene.cameras])
     found = []

@@ -27,7 +27,7 @@ def pose_correction(scene: Scene) -> Correction:
         values[:, TRANSLATION] -= values[:, TRANSLATION].mean(0) + np.cross(rotation, arms)
         values[:, TRANSLATION] -= arms * (arms * values[:, TRANSLATION]).sum() / max((arms * arms).sum(), 1e-12)
 
-    return Correction(POSE, 6, _LEARNING_RATE, remove_similarity)
+    return Correction(POSE, 6, _LEARNING_RATE, remove_similarity, per_photo=True)
 
 
 def refined_camera(scene: Scene, corrections: Corrections, view: int) -> Camera:

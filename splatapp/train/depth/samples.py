@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from splatapp.capture.images.depth_maps import sample_depths
+from splatapp.capture.lens import EQUIRECTANGULAR
 from splatapp.capture.views import View
 from splatapp.core.camera import Camera, locate, thumbnail_camera
 from splatapp.core.errors import InputError
 
 MOST_SAMPLES = 8192
+_MOST_GRAZING = 0.2
 
 
 class Samples(NamedTuple):
@@ -24,8 +26,11 @@ def from_map(view: View) -> Samples:
         return Samples(np.zeros((0, 2)), np.zeros(0))
     grid, size = thumbnail_camera(view.camera, MOST_SAMPLES), (view.lens.width, view.lens.height)
     pixels = np.indices((grid.height, grid.width))[::-1].reshape(2, -1).T + 0.5
-    in_photo = np.stack(view.lens.project((pixels[:, 0] - grid.cx) / grid.fx, (pixels[:, 1] - grid.cy) / grid.fy), 1)
-    depths = sample_depths(view.depth, in_photo / size, size, view.orientation)
+    x, y = (pixels[:, 0] - grid.cx) / grid.fx, (pixels[:, 1] - grid.cy) / grid.fy
+    depths = sample_depths(view.depth, np.nan_to_num(np.stack(view.project(x, y), 1)) / size, size, view.orientation)
+    if view.face:  # A panorama's map holds distances, and any other holds z along the lens's axis.
+        lengths = np.sqrt(1 + x * x + y * y) if view.lens.model is EQUIRECTANGULAR else view.face.rays(x, y)[2]
+        depths /= np.where(view.face.holds(view.lens, x, y) & (lengths > _MOST_GRAZING), lengths, np.nan)
     known = np.isfinite(depths)
     return Samples(pixels[known] / (grid.width, grid.height), depths[known])
 

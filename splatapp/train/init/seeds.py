@@ -23,6 +23,7 @@ from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import chunked_all_reduce
 from splatapp.simd.threads import thread_count
 from splatapp.train.densify.rebalance import loads
+from splatapp.train.init.frame import refuse_other_frame
 from splatapp.train.init.frusta import count_frusta
 from splatapp.train.init.fusion import colors_seen, fuse, outside_silhouettes
 from splatapp.train.init.given import cleaned, params_from, read_init
@@ -43,6 +44,8 @@ def initial_shard(
 ) -> tuple[Shard, int]:
     """This rank's seeds, and the count on all ranks. Every rank derives the same points, and the sky's come first."""
     given = read_init(config.init, warn) if config.init else None
+    if given and config.init and config.capture_rules > 1:
+        refuse_other_frame(config.init, given, scene.capture)
     of_sky = torch.zeros(0, params_width(config.sh_degree))
     if sky:  # a given model has its own clouds
         of_sky = sky.backdrop if isinstance(given, Model) else torch.cat([sky.backdrop, sky.inner])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from splatapp.capture.capture import Capture
-from splatapp.capture.marks import PhotoNames, rays_through
+from splatapp.capture.marks import PhotoNames, rays_through, views_by_photo
 from splatapp.config.subject import Choice
 from splatapp.core.camera import locate, spread_over
 from splatapp.core.errors import InputError
@@ -22,9 +22,10 @@ HOW_TO_CHOOSE = "Say which thing is meant, with a pixel on it: --subject PHOTO:X
 
 def chosen_prompt(choice: Choice, capture: Capture) -> tuple[int, Prompt]:
     """The view that the choice names, and the choice in its undistorted photo."""
-    names = PhotoNames(view.name for view in capture.views)
-    view = capture.views[number := names.names.index(names.only("subject", str(choice.photo)))]
-    k, rays = view.camera, rays_through("subject", view, np.reshape(choice.numbers, (-1, 2)))
+    photos = views_by_photo(capture.views)
+    name = PhotoNames(photos).only("subject", str(choice.photo))
+    view, rays = rays_through("subject", photos[name], np.reshape(choice.numbers, (-1, 2)))
+    k, number = view.camera, capture.views.index(view)
     places = ((rays * (k.fx, k.fy) + (k.cx, k.cy)) / (k.width, k.height)).clip(0, 1)
     return number, Prompt(places) if len(places) == 1 else Prompt(places[:0], places)
 

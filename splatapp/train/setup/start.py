@@ -1,13 +1,16 @@
 """Starts a job: chooses the engine, opens the capture, plans the run, and claims its folder."""
 
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
 from splatapp.capture.capture import Capture, open_capture
 from splatapp.config.options import Config
+from splatapp.config.resume import earlier_rules
 from splatapp.config.sizing import SIZING, Sizing
 from splatapp.core.errors import InputError
-from splatapp.core.progress import Progress
+from splatapp.core.progress import Progress, Warn
 from splatapp.parallel.group import Group
 from splatapp.render.choose import build_for_ranks, choose_engine
 from splatapp.render.engine import Engine
@@ -47,11 +50,15 @@ def start_job(
     with clock.one_time_work():
         engine = choose_engine(config.device, warn, group.local_rank, group.local_size, config.gpu_engine)
     with clock.one_time_work():
-        capture = _open_capture(job, progress)
+        job = replace(job, config=config.model_copy(update=group.broadcast(lambda: _stored_rules(job, folder))))
+        config, warn_once = job.config, cache(warn)
+        capture = _open_capture(job, progress, warn_once)
     _check_ranks_agree(group, engine, capture, plugins)
     group.connect(engine.device, config.timeout_seconds)
-    for note in (*map(Note, capture.notes), *(Note(text, warning=True) for text in capture.warnings)):
-        listen(note)
+    for text in capture.notes:
+        listen(Note(text))
+    for text in capture.warnings:
+        warn_once(text)
 
     def plan_for(options: Config, sizing: Sizing = SIZING) -> Plan:
         return make_plan(options, capture, engine.device_kind, max(group.size, config.ranks or 1), sizing)
@@ -82,8 +89,9 @@ def start_job(
     found = None
     if depends_on_photos(config) and not existing.manifest:
         found = Conditions._make(group.broadcast(lambda: list(measure_conditions(capture, plan))))
+    has_faces = any(view.face for view in capture.views)
     source = {"depth_from": depth_source(config, capture, plan.train_views, warn)}
-    plan = replace(plan, config=settled(plan.config, found).model_copy(update=source), conditions=found)
+    plan = replace(plan, config=settled(plan.config, found, has_faces).model_copy(update=source), conditions=found)
     listen(Planned(plan))
     if config.grow_from > config.grow_until > 0:
         warn(f"densify_from is after densify_until, {config.grow_until:g}, so the model will grow little if at all.")
@@ -107,10 +115,17 @@ def start_job(
     return trainer
 
 
-def _open_capture(job: Job, progress: Progress) -> Capture:
+def _stored_rules(job: Job, folder: RunFolder) -> dict[str, Any]:
+    with suppress(InputError):  # `find_existing_run` reports a damaged config.
+        if not job.overwrite and folder.is_run():
+            return earlier_rules(folder.read_config(), job.config)
+    return {}
+
+
+def _open_capture(job: Job, progress: Progress, warn: Warn) -> Capture:
     assert job.config.capture is not None
     if not job.dry_run:
-        return open_capture(job.config.capture, job.config, progress=progress)
+        return open_capture(job.config.capture, job.config, progress, warn_early=warn)
     from splatapp.capture.describe import open_as_it_is  # late, because it loads FFmpeg
 
     return open_as_it_is(job.config.capture, job.config)

@@ -88,7 +88,7 @@ def build_trainer(
         objective = Objective(context)
         learnt = [correction for own in objective.corrections.values() for correction in own]
         learnt += [pose_correction(scene)] if config.refine_poses else []
-        corrections = Corrections(learnt, len(scene.cameras), scene.train_views)
+        corrections = Corrections(learnt, len(scene.cameras), scene.train_views, scene.siblings)
         sky = _sky(scene, runtime, plan, warn)
         if manifest:
             state = restore_state(manifest, existing.checkpoint, corrections, group, config)

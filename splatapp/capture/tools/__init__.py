@@ -1,0 +1,1 @@
+"""The pose formats of other photogrammetry tools and scanning apps."""
