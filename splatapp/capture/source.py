@@ -18,7 +18,7 @@ from splatapp.capture.images.listing import (
     subfolders,
 )
 from splatapp.capture.images.masks import Mask, masks_of, unmatched_masks, with_common
-from splatapp.capture.pose_formats import has_poses
+from splatapp.capture.pose_formats import has_poses, pose_formats
 from splatapp.capture.reconstruction import Skipped
 from splatapp.capture.sfm.footage import FEWEST_PHOTOS, HOW_TO_STITCH, MOST_PHOTOS, Footage
 from splatapp.capture.unused import unused_in

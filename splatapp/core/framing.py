@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from splatapp.core.camera import Camera, locate
+from splatapp.core.faces import cameras_as_held
 from splatapp.core.model import Model, Vector
 
 FILE_UP: Vector = (0.0, -1.0, 0.0)  # what splat files that do not say usually mean
@@ -32,9 +33,11 @@ class Framing:
 def frame_model(model: Model) -> Framing:
     """The subject is what the photos have in their middle; without cameras, where the solid Gaussians gather."""
     up = np.array(model.up or FILE_UP)
-    cameras = [view.camera for view in model.views[:: max(1, len(model.views) // _SAMPLED_VIEWS)]]
+    aimed, cameras = (
+        x[:: max(1, len(x) // _SAMPLED_VIEWS)] for x in (cameras_as_held(model.views), [v.camera for v in model.views])
+    )
     points, log_sizes = solid_points(model)
-    centre, radius = around_focus(cameras) or _along_path(cameras, points) or _around_bulk(points, log_sizes)
+    centre, radius = around_focus(aimed) or _along_path(cameras, points) or _around_bulk(points, log_sizes)
     return Framing(centre, radius or 1.0, up)
 
 

@@ -3,22 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from splatapp.core.camera import Camera, spread_over
+from splatapp.core.camera import spread_over
+from splatapp.core.faces import Named, looks_ahead
 from splatapp.core.framing import around_focus, up_from_cameras
 
 _WIDEST_GAP = 70.0  # degrees: views that are farther apart share too little
 _OVERHEAD = math.radians(70)  # a photo from higher than this is of no one side
-
-
-class Named(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def camera(self) -> Camera: ...
 
 
 @dataclass(frozen=True)
@@ -38,6 +32,7 @@ class MissingSide:
 
 def missing_side(views: Sequence[Named]) -> MissingSide | None:
     """None if the photos go all round, or are not aimed at one subject."""
+    views = [view for view in views if looks_ahead(view.name)]
     cameras = [view.camera for view in views]
     if (ball := around_focus(spread_over(cameras, 256))) is None:
         return None

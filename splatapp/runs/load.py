@@ -7,6 +7,7 @@ from pathlib import Path
 
 from splatapp.core.coordinates import Coordinates
 from splatapp.core.errors import InputError
+from splatapp.core.faces import cameras_as_held
 from splatapp.core.framing import up_from_cameras
 from splatapp.core.gaussians import from_params
 from splatapp.core.model import Model, Viewpoint, concatenated
@@ -92,7 +93,7 @@ def checkpoint_model(checkpoint: Checkpoint) -> Model:
 def with_views(model: Model, views: Iterable[ViewRecord]) -> Model:
     """`model` with a run's cameras, moved into its coordinates, and with the up direction that they show."""
     moved = viewpoints(views, model.origin)
-    return replace(model, views=moved, up=up_from_cameras([view.camera for view in moved]))
+    return replace(model, views=moved, up=up_from_cameras(cameras_as_held(moved)))
 
 
 def viewpoints(views: Iterable[ViewRecord], origin: tuple[float, ...]) -> tuple[Viewpoint, ...]:

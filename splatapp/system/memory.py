@@ -1,4 +1,4 @@
-"""How much memory the machine offers, and the most that this process has held."""
+"""How much memory the machine offers, the most that this process has held, and giving some back."""
 
 import ctypes
 import re

@@ -13,7 +13,8 @@ from splatapp.capture.capture import Capture
 from splatapp.capture.images.exposure import log_exposure
 from splatapp.core.camera import Camera
 from splatapp.core.coordinates import Coordinates
-from splatapp.core.faces import photo_name
+from splatapp.core.faces import looks_ahead, photo_name
+from splatapp.core.framing import up_from_cameras
 from splatapp.runs.manifest import ViewRecord
 from splatapp.simd.threads import thread_count
 
@@ -36,6 +37,10 @@ class Scene:
     @cached_property
     def train_positions(self) -> np.ndarray:  # [V, 3]
         return np.array([self.cameras[view].position for view in self.train_views])
+
+    @cached_property
+    def up(self) -> np.ndarray:  # [3]
+        return np.array(up_from_cameras([self.cameras[x] for x in self.train_views if looks_ahead(self.name(x))]))
 
     @cached_property
     def extent(self) -> float:

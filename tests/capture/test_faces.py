@@ -5,7 +5,9 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
+from splatapp import load_model
 from splatapp.capture.describe import open_as_it_is
 from splatapp.capture.images import loader
 from splatapp.capture.images.optics import find_circle, read_thumbnail, wraps_round
@@ -118,6 +120,15 @@ def test_faces_are_held_out_together_and_share_their_exposure_and_pose(roots, tm
     assert (np.ptp(values[0], axis=0) > 0).sum() >= 11 and not manifest.options["vignetting"]
     np.testing.assert_allclose(values, values[[0] * 6], atol=1e-12)
     np.testing.assert_allclose(looks, looks[[0] * 6], atol=1e-12)
+
+
+def test_up_is_that_of_the_photos_and_not_of_their_faces(tmp_path):
+    poses = POSES.copy()
+    poses[:, :3, :3] = Rotation.from_euler("YX", [[5 * n, -40] for n in range(len(POSES))], degrees=True).as_matrix()
+    poses[::2, :3, :3] = Rotation.from_euler("Y", 60, degrees=True).as_matrix() @ poses[::2, :3, :3]
+    root = rooms.write_posed(tmp_path / "room", LENSES["circle"][0], poses, **LENSES["circle"][1])
+    train(tmp_path / "run", capture=root, steps=2, downscale=4)
+    np.testing.assert_allclose(load_model(tmp_path / "run").up, [0, -1, 0], atol=1e-6)
 
 
 def test_the_tripod_a_common_mask_and_a_photos_own_all_count(panoramas, tmp_path):

@@ -15,6 +15,7 @@ from splatapp.train.setup import start
 from splatapp.train.step.bounded import capacity, replay
 from splatapp.train.step.bounded.capacity import CapacityPlanner
 from splatapp.train.step.bounded.stepper import BoundedStepper
+from tests.capture import rooms
 from tests.render.bounded_doubles import BoundedCpuEngine, CallAgain
 from tests.support import metrics_of, tiny_trainer, train
 
@@ -89,6 +90,15 @@ def test_overflows_and_replays_change_no_bit(recipe, overflows, tmp_path, monkey
     else:
         assert Counting.replays > options["steps"] / 3
     assert metrics_of(tmp_path / "bounded")["skipped_steps"] == 0
+
+
+def test_late_results_change_no_bit_where_faces_share_their_corrections(tmp_path, monkeypatch):
+    room = rooms.write_posed(tmp_path / "room", rooms.sphere(120), rooms.walk(5), camera_model="EQUIRECTANGULAR")
+    options = {"capture": room, "downscale": 1, "steps": 40, "exposure": True, "refine_poses": True}
+    train(tmp_path / "plain", **options)
+    use(monkeypatch)
+    train(tmp_path / "bounded", **options)
+    assert same_model(tmp_path / "plain", tmp_path / "bounded")
 
 
 def test_a_resume_changes_no_bit(plain_run, overflows, tmp_path, monkeypatch):

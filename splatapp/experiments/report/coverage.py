@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from splatapp.core.densify_stats import WELL_SEEN_VIEWS
+from splatapp.core.faces import cameras_as_held
 from splatapp.core.framing import up_from_cameras
 from splatapp.core.sides import MissingSide, missing_side
 from splatapp.runs.coverage import WEAK_OVERLAP, CoverageSurvey
@@ -54,7 +55,7 @@ class Coverage:
 
 
 def describe_coverage(survey: CoverageSurvey) -> Coverage | None:
-    up, view_degrees = up_from_cameras([view.camera for view in survey.views]), survey.view_degrees.numpy()
+    up, view_degrees = up_from_cameras(cameras_as_held(survey.views)), survey.view_degrees.numpy()
     if up is None or not len(view_degrees):
         return None
     # Sums by view degree take one pass over the Gaussians, however many bands there are.

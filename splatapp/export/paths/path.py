@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
 from splatapp.core.camera import Camera
-from splatapp.core.faces import looks_ahead
+from splatapp.core.faces import looks_ahead, photo_name
 from splatapp.core.model import Model
 
 _FILE_SIZE, _FILE_FOCAL = (1280, 720), 1.2  # for a file; the focal length is a multiple of the shorter side
@@ -43,7 +43,7 @@ def video_lens(model: Model, width: int | None = None, height: int | None = None
 
     A missing width is that of the capture's usual photo, and a missing height keeps that photo's aspect ratio.
     """
-    cameras = [view.camera for view in model.views]
+    cameras = [view.camera for view in model.views if photo_name(view.name) == view.name]  # faces make poor frames
     sizes = Counter([(camera.width, camera.height) for camera in cameras] or [_FILE_SIZE])
     usual_width, usual_height = max(sorted(sizes), key=lambda size: sizes[size])
     width = width or usual_width + usual_width % 2  # even, as H.264 needs

@@ -8,7 +8,6 @@ import numpy as np
 from splatapp.capture.capture import Capture
 from splatapp.capture.images.loader import load_photos
 from splatapp.core.camera import locate, thumbnail_camera, unproject
-from splatapp.core.framing import up_from_cameras
 from splatapp.simd.threads import thread_count
 from splatapp.train.conditions.findings import Conditions
 from splatapp.train.init.stereo import Stereo
@@ -37,8 +36,7 @@ def measure_conditions(capture: Capture, plan: Plan) -> Conditions:
     photos = load_photos([capture.views[view] for view in views], small, thread_count())
     thumbnails = dict(zip(views, map(thumbnail, photos, small), strict=True))
 
-    up = np.array(up_from_cameras([cameras[view] for view in plan.train_views]))
-    sky_share = np.mean([sky_mask(thumbnails[view], stereo.cameras[view], up).mean() > _LEAST_SKY for view in views])
+    sky_share = np.mean([sky_mask(thumbnails[x], stereo.cameras[x], scene.up).mean() > _LEAST_SKY for x in views])
     if not (pairs := dict(_log_ratios(stereo, thumbnails))):
         return Conditions(0.0, 1 / _GAMMA, float(sky_share))
     ratios = np.array(list(pairs.values()))  # [pairs, 3]

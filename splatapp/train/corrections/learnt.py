@@ -60,6 +60,10 @@ class Corrections:
         """The factors on red, green and blue that these photos have so far."""
         return np.exp(self.values[views, self.columns["exposure"]])
 
+    def shared_with(self, view: int) -> Sequence[int]:
+        """The views whose values an update of this one changes."""
+        return self._siblings[view] if self._siblings else [view]
+
     def update(self, view: int, gradient: np.ndarray, progress: float) -> None:  # [width]
         """One Adam step for one view. Each face has its own moments, since their gradients differ in size."""
         self._visits[view] += 1
@@ -69,7 +73,7 @@ class Corrections:
             unbiased.append(moment / (1 - beta ** self._visits[view]))
         rates = self._rates * cooled(_FINAL_RATE_SHARE, progress)
         self.values[view] -= rates * unbiased[0] / (np.sqrt(unbiased[1]) + 1e-15)
-        for sibling in self._siblings[view] if self._siblings else ():
+        for sibling in self.shared_with(view):
             self.values[sibling, self._per_photo] = self.values[view, self._per_photo]
 
     def recentre(self) -> None:

@@ -10,7 +10,6 @@ from scipy import ndimage
 
 from splatapp.capture.images.cache import PhotoCache
 from splatapp.core.camera import Camera, locate, spread_over, thumbnail_camera, unproject
-from splatapp.core.framing import up_from_cameras
 from splatapp.parallel.group import Group
 from splatapp.parallel.reduce import shared_arrays
 from splatapp.simd.threads import thread_count
@@ -43,7 +42,7 @@ class Stereo:
 
     def __init__(self, scene: Scene, points: np.ndarray, most_maps: int, neighbours: int = _NEIGHBOURS) -> None:
         self.cameras = cameras = {view: thumbnail_camera(scene.cameras[view]) for view in scene.train_views}
-        self._points, self._up = points, np.array(up_from_cameras(list(cameras.values())))
+        self._points, self._up = points, scene.up
         self.chosen = spread_over(scene.train_views, most_maps)
         ranges = {view: _depth_range(cameras[view], points) for view in self.chosen}
         self._spacings = {view: 1 / (nearest * (PLANES - 1)) for view, (nearest, _) in ranges.items()}

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from splatapp.config.options import Config
+from splatapp.core.faces import cameras_as_held
 from splatapp.core.framing import up_from_cameras
 from splatapp.core.gaussians import from_params
 from splatapp.core.version import __version__
@@ -93,7 +94,7 @@ class RunWriter:
 
         def write(parts: Iterator[Columns]) -> str | None:
             moved = (from_params(target.params(part["params"], source)) for part in parts)
-            count, up = state.counters.gaussians, up_from_cameras(self.scene.capture_cameras)
+            count, up = state.counters.gaussians, up_from_cameras(cameras_as_held(self.scene.capture.views))
             try:
                 write_ply(self.folder.splats, moved, count, config.sh_degree, target.centre, config.antialiased, up)
                 if stages := self.stages.read()[1]:

@@ -7,10 +7,11 @@ from scipy.spatial import KDTree
 
 from splatapp.core.camera import Camera, locate
 from splatapp.core.coordinates import Coordinates
+from splatapp.core.faces import FACE_NAMES
 
 _SAMPLED_POINTS, _SAMPLED_VIEWS = 20_000, 200
 _LEAST_CONVERGENCE = 0.01  # the mean squared sine between the optical axes and their common direction
-_MOST_SPACINGS = 16
+_MOST_SPACINGS, _SAME_PLACE = 16, 1e-6
 
 
 def training_coordinates(cameras: Sequence[Camera], points: np.ndarray) -> Coordinates:
@@ -39,6 +40,8 @@ def _guessed_distance(cameras: Sequence[Camera], offsets: np.ndarray, centre: np
         if 2 * len(depths) > len(cameras):
             return float(np.median(depths))
     # A survey is far wider than it is high, but its photos must overlap, which bounds the height by their spacing.
-    places = np.unique(offsets, axis=0)
-    spacing = np.median(KDTree(places).query(places, k=2)[0][:, 1])
-    return float(min(np.median(np.linalg.norm(offsets, axis=1)), _MOST_SPACINGS * spacing))
+    spread, places = np.median(np.linalg.norm(offsets, axis=1)), np.unique(offsets, axis=0)
+    # The faces of a photo share its place, but for rounding.
+    gaps = KDTree(places).query(places, k=len(FACE_NAMES) + 1)[0]
+    spacing = np.median(np.where(gaps > _SAME_PLACE * spread, gaps, np.inf).min(1))
+    return float(min(spread, _MOST_SPACINGS * spacing))

@@ -15,7 +15,6 @@ from torch import Tensor
 from splatapp.capture.images.cache import PhotoCache
 from splatapp.config.resolved import ResolvedConfig
 from splatapp.core.camera import locate, spread_over, thumbnail_camera
-from splatapp.core.framing import up_from_cameras
 from splatapp.core.gaussians import round_gaussians, to_params
 from splatapp.parallel.group import Group
 from splatapp.render.free_space import count_seen_through
@@ -38,7 +37,7 @@ class Sky:
         self.views, self._scene, self._sh_degree = spread_over(scene.train_views, _VIEWS), scene, config.sh_degree
         cameras = {view: thumbnail_camera(scene.cameras[view], _PIXELS) for view in self.views}
         thumbnails = shared_thumbnails(photos, cameras, group, config.slice_bytes)
-        self._up = np.array(up_from_cameras([scene.cameras[view] for view in scene.train_views]))
+        self._up = scene.up
         self._cameras, self._colors = list(cameras.values()), [thumbnails[view][:3] for view in self.views]
         self._masks = [sky_mask(thumbnails[view], cameras[view], self._up) for view in self.views]
 

@@ -1,6 +1,7 @@
 """Runs steps: guards each against running out of memory, brings its result to the host, and retakes it if need be."""
 
 import math
+from collections import deque
 
 from splatapp.core.errors import is_out_of_memory
 from splatapp.core.progress import Warn
@@ -42,6 +43,7 @@ class StepRunner:
         else:
             self._readback = Readback[StepRequest](_MOST_STEPS_LATE)
         self._out_of_memory = False
+        self._pending = deque[set[int]](maxlen=_MOST_STEPS_LATE)  # the views that each recent step corrects
 
     @property
     def may_retake(self) -> bool:
@@ -61,12 +63,16 @@ class StepRunner:
         state.counters.step += 1
         results = self._receive_all(state, arrived)
         # A photo's corrections must be up to date when it is next used, or the result would depend on the delay.
-        reuses_photos = self._ends_epoch(batch) or any(visit.repeated for visit in batch.upcoming[0])
+        self._pending.append({x for visit in batch.visits for x in state.corrections.shared_with(visit.view)})
+        reuses_photos = self._ends_epoch(batch) or any(
+            visit.repeated or any(visit.view in views for views in self._pending) for visit in batch.upcoming[0]
+        )
         return results + self.flush(state) if state.corrections.learnt and reuses_photos else results
 
     def flush(self, state: TrainState) -> list[StepResult]:
         """Waits for the results that have not arrived. After it, `state` is as far on as the device is."""
         results = []
+        self._pending.clear()
         while arrived := self._readback.flush():
             results += self._receive_all(state, arrived)
         return results
