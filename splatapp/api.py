@@ -41,7 +41,7 @@ class Capture:
     """Posed photos, undistorted, in the capture's own coordinates."""
 
     path: Path
-    views: tuple[Viewpoint, ...] = field(repr=False)  # sorted by name
+    views: tuple[Viewpoint, ...] = field(repr=False)  # sorted by name; the faces of wide photos, by direction first
     points: np.ndarray = field(repr=False)  # [P, 3] float64
     colors: np.ndarray = field(repr=False)  # [P, 3] uint8
     _sources: dict[str, View] = field(repr=False)
