@@ -15,7 +15,7 @@ from splatapp.capture.reconstruction import brown_lens, sphere_lens
 from splatapp.capture.sfm.footage import Footage
 from splatapp.capture.sfm.lenses import fisheye_focal
 from splatapp.capture.sfm.survey import Optics, survey_footage
-from splatapp.capture.views import faces_notes, with_faces
+from splatapp.capture.views import faces_notes, masks_notes, with_faces
 from splatapp.config.options import Config
 from splatapp.core.camera import Camera
 from splatapp.core.faces import photo_name
@@ -85,7 +85,7 @@ def _placeholder(path: Path, footage: Footage, config: Config) -> Capture:
             circles[name] = optics[name].circle
     views, points = with_faces(photos, circles, config.tripod), np.zeros((0, 3))
     colors, warnings = points.astype(np.uint8), (*footage.warnings, *survey.warnings)
-    notes = faces_notes(views, config.tripod) + notes
+    notes = faces_notes(views, config.tripod) + masks_notes(photos, config.masks == "empty") + notes
     return Capture(path, views, points, colors, "", warnings, (), tuple(notes), footage.skipped, footage.kind)
 
 

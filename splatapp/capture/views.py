@@ -103,12 +103,17 @@ def with_faces(photos: list[View], circles: dict[str, Circle | None], tripod: fl
 
 def faces_notes(views: tuple[View, ...], tripod: float) -> list[str]:
     notes = []
-    for kind, is_sphere in (("360", True), ("wide-angle", False)):
+    for kind, is_sphere in (("panoramas", True), ("wide-angle photos", False)):
         if names := [x.name for x in views if x.face and (x.lens.model is EQUIRECTANGULAR) == is_sphere]:
-            notes.append(f"{len(set(map(photo_name, names)))} {kind} photos are cut into {len(names)} pinhole views.")
+            notes.append(f"{len(set(map(photo_name, names)))} {kind} are cut into {len(names)} pinhole views.")
     if tripod and not any(view.lens.model is EQUIRECTANGULAR for view in views):
         notes.append("`tripod` is for 360 photos, and changes nothing here. `common_mask` masks any photos.")
     return notes
+
+
+def masks_notes(photos: list[View], are_empty: bool) -> list[str]:
+    masked, meaning = sum(x.mask is not None for x in photos), "is empty space" if are_empty else "is ignored"
+    return [f"{masked} of {len(photos)} photos have a mask. What it covers {meaning}."] * bool(masked)
 
 
 def _camera(viewmat: np.ndarray, k: Lens) -> Camera:
@@ -162,10 +167,7 @@ def _warnings(folder: Path, photos: list[View], headers: dict[str, Header]) -> l
 
 
 def _notes(views: list[View], headers: dict[str, Header], config: Config) -> list[str]:
-    notes = []
-    if masks := [view.mask for view in views if view.mask]:
-        meaning = "is empty space" if any(mask.empty for mask in masks) else "is ignored"
-        notes.append(f"{len(masks)} of {len(views)} photos have a mask. What it covers {meaning}.")
+    notes = masks_notes(views, any(view.mask and view.mask.empty for view in views))
     if converted := sum(view.use_profile and headers[view.name].profile == "other" for view in views):
         notes.append(f"{converted} photos are converted from their colour profile to sRGB.")
     if rotated_count := sum(view.orientation > 1 for view in views):

@@ -165,7 +165,7 @@ def test_a_marked_pixel_gives_its_ray_and_a_depth_map_its_surface(roots, tmp_pat
 
 def test_the_kind_of_lens_is_told_from_the_photos_alone(roots):
     notes = {kind: open_as_it_is(root / "images", Config()).notes[0] for kind, root in roots.items()}
-    assert notes["360"] == "9 360 photos are cut into 54 pinhole views."
+    assert notes["360"] == "9 panoramas are cut into 54 pinhole views."
     assert notes["circle"] == notes["cut circle"] == "9 wide-angle photos are cut into 45 pinhole views."
     assert len(open_as_it_is(roots["360"] / "images", Config(lens="ordinary")).views) == 9
     greys = [read_thumbnail(path) for path in sorted((SAMPLE / "images").iterdir())]
