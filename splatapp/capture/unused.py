@@ -25,6 +25,11 @@ _PATTERNS = {
     VIDEOS: "|".join(f".*\\{suffix}" for suffix in VIDEO_SUFFIXES),
 }
 _COMPILED = {kind: re.compile(pattern, re.IGNORECASE) for kind, pattern in _PATTERNS.items()}
+# RealityScan's sidecars, and the heading of any table of rotations.
+_POSE_WORDS = re.compile(
+    rb"xcr:(Position|Rotation)|#name,t?x,|(yaw|heading)\W.{0,12}pitch\W.{0,12}roll|omega\W.{0,12}phi\W.{0,12}kappa",
+    re.IGNORECASE,
+)
 _ADVICE = {
     POSES: "To use them, give the file or folder itself, or export them as a COLMAP model.",
     POINTS: "If they are in the cameras' coordinates, --init starts from them.",
@@ -60,9 +65,9 @@ def unused_in(root: Path, used: Collection[Path], *, with_masks: bool) -> dict[s
 
 def _holds_poses(file: Path) -> bool:
     suffix = file.suffix.lower()
-    if suffix in (".xmp", ".csv") and os.access(file, os.R_OK):  # RealityScan's sidecars, and its other tables
+    if suffix in (".xmp", ".csv", ".txt") and os.access(file, os.R_OK):
         with file.open("rb") as opened:
-            return re.search(rb"xcr:(Position|Rotation)|#name,t?x,", opened.read(4096)) is not None
+            return _POSE_WORDS.search(opened.read(1024 if suffix == ".txt" else 4096)) is not None
     return suffix in (".xml", ".json") and any(x.recognises(file) for x in pose_formats())
 
 

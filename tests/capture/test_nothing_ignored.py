@@ -39,6 +39,15 @@ def test_what_is_not_used_is_named_with_or_without_poses(tmp_path, kind, file):
     assert capture.warnings + capture.notes == (warning,)
 
 
+@pytest.mark.parametrize(
+    "heading", [b"# PhotoID, X, Y, Z, Omega, Phi, Kappa", b"file;lat;lon;yaw [deg];pitch [deg];roll"]
+)
+def test_any_table_of_rotations_is_named(tmp_path, heading):
+    tools.copy_photos(tmp_path)
+    put(tmp_path, {"export.txt": heading, "notes.txt": b"Mind the pitch of the roof."})
+    assert "poses that will not be used (export.txt)" in open_as_it_is(tmp_path, Config()).warnings[0]
+
+
 def test_it_is_said_before_sfm_starts(tmp_path, monkeypatch):
     tools.copy_photos(tmp_path)
     put(tmp_path, {"000.xmp": b"<xcr:Position>1 2 3</xcr:Position>"})

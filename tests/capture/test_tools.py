@@ -65,6 +65,7 @@ def test_a_file_that_is_cut_short_or_has_no_number_is_named(tmp_path, write):
         lambda x: x.replace(",", "\t").replace("\n", "\r"),
         lambda x: "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in x.splitlines()),
         lambda x: "#cameras 6\n" + x.replace("heading", "yaw").replace("f,px,py", "f_35mm,px_norm,py_norm"),
+        lambda x: "\n".join(",".join(line.split(",")[::-1]) for line in x.splitlines()),
         lambda x: x.replace("\n0", "\nD:\\scans\\0").replace(".jpg", ".DNG"),
     ],
 )

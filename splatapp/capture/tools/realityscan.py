@@ -35,9 +35,8 @@ _FILM_MM = 36
 
 def _recognises(file: Path) -> bool:
     """A flight log has the same columns, but for the lens's."""
-    return (
-        file.suffix.lower() == ".csv" and re.search(rb"name\W+x\W.{0,80}roll\W+f(_35mm)?\b", start_of(file)) is not None
-    )
+    lines = start_of(file).decode("latin-1").splitlines()[:10] if file.suffix.lower() == ".csv" else []
+    return any({"name", *_NEEDED} <= {_RENAMED.get(x, x) for x in re.findall(r"[a-z0-9_]+", line)} for line in lines)
 
 
 def read_realityscan(root: Path, file: Path, config: Config) -> PosedCapture:
