@@ -1,6 +1,8 @@
 """Unpacks a zip of a capture into the cache, once."""
 
 import hashlib
+import lzma
+import re
 import shutil
 import zipfile
 import zlib
@@ -15,10 +17,9 @@ from splatapp.system.atomic import scratch_beside
 from splatapp.system.folders import cache_folder
 
 MOST_FILES = 500_000
-MOST_GROWTH, ANY_GROWTH_BELOW = (
-    50,
-    10**9,
-)  # Photos hardly compress, and text does by about five. The second is in bytes.
+MOST_GROWTH = 50  # Photos hardly compress, and text does by about five.
+ANY_GROWTH_BELOW = 10**9  # bytes
+_ABOUT = re.compile(r"(readme|licen[cs]e).*|.*\.(md|pdf)", re.IGNORECASE)
 _OWN_FOLDERS = ("images", "keyframes")
 
 
@@ -38,11 +39,13 @@ def unpacked(path: Path, progress: Progress = unreported) -> Path:
                         _unpack(path, archive, members, folder, progress)
     except UnicodeDecodeError:
         raise _unusable(path, "the names in it are not UTF-8") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError) as error:
         raise _unusable(path, f"not a zip that can be read, or one that is damaged or cut short ({error})") from None
-    while len(inside := list(folder.iterdir())) == 1 and inside[0].is_dir() and inside[0].name not in _OWN_FOLDERS:
+    while True:
+        inside = [child for child in folder.iterdir() if child.is_dir() or not _ABOUT.fullmatch(child.name)]
+        if len(inside) != 1 or not inside[0].is_dir() or inside[0].name in _OWN_FOLDERS:
+            return folder
         folder = inside[0]
-    return folder
 
 
 def _members(path: Path, archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:

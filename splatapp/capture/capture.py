@@ -1,26 +1,22 @@
 """Opens a capture of any kind, giving its posed views and sparse points."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from splatapp.capture.archives import unpacked
+from splatapp.capture.choice import choose_source
 from splatapp.capture.colmap.reader import read_colmap_capture
-from splatapp.capture.facing import refuse_wrong_convention
+from splatapp.capture.facing import check_facing
 from splatapp.capture.fingerprint import fingerprint
 from splatapp.capture.images.depth_maps import find_depth_files
-from splatapp.capture.images.masks import with_common
-from splatapp.capture.images.matching import MissingPhotosError
-from splatapp.capture.pose_formats import FoundPoses, find_poses
 from splatapp.capture.posed import PosedCapture
 from splatapp.capture.reconstruction import Skipped
 from splatapp.capture.sfm.footage import Footage
-from splatapp.capture.sfm.record import is_prepared, read_record
-from splatapp.capture.source import find_footage
-from splatapp.capture.unused import MASKS, POINTS, SPLIT, unused_in
+from splatapp.capture.sfm.record import is_prepared
 from splatapp.capture.views import View, make_views
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
@@ -71,7 +67,7 @@ def open_capture(
     config = config or Config()
     with file_errors_explained(path):
         root = unpacked(path, progress)
-        if isinstance(source := _read_given_poses(root, config), Footage):
+        if isinstance(source := choose_source(root, config), Footage):
             poses, posed = _read_sfm_poses(root, source, config, progress, prepare, warn_early)
             kind, is_recovered = source.kind, True
         else:
@@ -81,7 +77,7 @@ def open_capture(
         views, warnings, notes = make_views(replace(posed, masks={}) if config.masks == "off" else posed, config)
         reconstruction, photos = posed.reconstruction, posed.photos
         if config.capture_rules > 1 and not is_recovered:
-            refuse_wrong_convention(poses, views, reconstruction.points)
+            warnings += check_facing(poses, views, reconstruction.points)
         return Capture(
             root=path,
             views=views,
@@ -108,48 +104,6 @@ def file_errors_explained(path: Path) -> Iterator[None]:
         raise InputError(
             f"{error.filename or path}: {error.strerror or error}.\nCheck the path, its permissions and the free space."
         ) from None
-
-
-def _read_given_poses(given: Path, config: Config) -> tuple[FoundPoses, PosedCapture] | Footage:
-    """The first poses at `given` that find their photos, or else its footage."""
-    if given.is_dir() and (record := read_record(given)) and not record.mapper:
-        raise InputError(f"{given}: preparing this capture did not finish.\nRun the same `splat prepare` again.")
-    failures: list[tuple[FoundPoses, MissingPhotosError]] = []
-    for found in find_poses(given, config.capture_rules):
-        try:
-            posed = found.format.read(found.root, found.path, config)
-        except MissingPhotosError as error:
-            failures.append((found, error))
-            continue
-        passed = [f"{x.path} is not used, since {str(error).splitlines()[0]}" for x, error in failures]
-        masks = with_common(posed.masks, posed.photos.found, config.common_mask, config.masks == "empty")
-        return found, _with_unused(given, found, replace(posed, masks=masks, notes=(*passed, *posed.notes)), config)
-    # Another tool's export may be of other photos, and the first release posed such a folder itself.
-    if failures and (given.is_file() or any(found.format.since == 1 for found, _ in failures)):
-        raise failures[0][1]
-    try:
-        footage = find_footage(given, config)
-    except InputError as error:
-        raise (failures[0][1] if failures else error) from None
-    passed = [f"{x.path} is not used, since {str(error).splitlines()[0]}" for x, error in failures]
-    return replace(footage, warnings=(*passed, *footage.warnings))
-
-
-def _with_unused(given: Path, found: FoundPoses, posed: PosedCapture, config: Config) -> PosedCapture:
-    """With a word on all else that the capture's folder holds. It is a warning where that may change the result."""
-    others, notes, warnings = list[FoundPoses](), list(posed.notes), list(posed.warnings)
-    with suppress(InputError):  # Damage to poses that are not used does no harm.
-        others.extend(x for x in find_poses(given) if x.path != found.path)
-    for other in others:
-        advice = f"To use {other.path.name} instead, give that file." if other.format.accepts_file(other.path) else None
-        notes.append(f"The poses come from {found.format.title}. {advice or f'Those in {other.path} are not used.'}")
-    masks = [each.path for mask in posed.masks.values() for each in (mask, mask.common) if each]
-    used = [found.path, *(x.path for x in others), *posed.sources, *masks, *posed.photos.found.values()]
-    with_masks = config.masks != "off" and not any("mask" in text for text in warnings)
-    matters = {MASKS, SPLIT} | (set() if len(posed.reconstruction.points) else {POINTS})
-    for kind, text in unused_in(found.root, [*used, *filter(None, [config.init])], with_masks=with_masks).items():
-        (warnings if kind in matters else notes).append(text)
-    return replace(posed, notes=tuple(notes), warnings=tuple(warnings))
 
 
 def _read_sfm_poses(

@@ -8,6 +8,7 @@ import numpy as np
 
 from splatapp.capture.capture import Capture, UnposedError, View, file_errors_explained, open_capture
 from splatapp.capture.images.decode import Header
+from splatapp.capture.images.masks import fitted_mask
 from splatapp.capture.images.orientation import Size, oriented_size
 from splatapp.capture.lens import Lens
 from splatapp.capture.pose_formats import pose_formats
@@ -80,6 +81,7 @@ def _placeholder(path: Path, footage: Footage, config: Config) -> Capture:
         lens = _guessed_lens(oriented_size(header.size, header.orientation), optics[name])
         camera = Camera(viewmat=np.eye(4), fx=lens.fx, fy=lens.fy, cx=0, cy=0, width=lens.width, height=lens.height)
         mask = footage.masks.get(name, footage.common_mask)
+        mask = mask and fitted_mask(mask, (lens.width, lens.height), header.orientation)
         photos.append(View(name, footage.path / name, camera, lens, has_alpha=header.has_alpha, mask=mask))
         if optics[name].kind != "ordinary":
             circles[name] = optics[name].circle

@@ -12,44 +12,64 @@ from splatapp.core.camera import Camera, locate, spread_over, thumbnail_camera
 from splatapp.core.errors import InputError
 from splatapp.core.faces import looks_ahead
 
-_FLIP = np.diag([1.0, -1.0, -1.0, 1.0])
+_FLIP, _HALF_TURN = np.diag([1.0, -1.0, -1.0, 1.0]), np.diag([-1.0, 1.0, -1.0, 1.0])
 _FACE_AWAY = (
-    "the cameras face away from the scene, as they do when OpenCV's and OpenGL's axes are mixed up",
-    "Negate the second and third columns of each camera-to-world matrix.",
+    "the cameras face away from the scene, as they do when OpenCV's and OpenGL's axes are mixed up.\n"
+    "Negate the second and third columns of each camera-to-world matrix."
 )
 _INVERTED = (
-    "the poses are inverted: they are world to camera where camera to world is meant, or the other way round",
-    "Invert each matrix. If it has OpenCV's axes and should have OpenGL's, then negate its second and third columns.",
+    "the poses are inverted: they are world to camera where camera to world is meant, or the other way round.\n"
+    "Invert each matrix. If it has OpenCV's axes and should have OpenGL's, then negate its second and third columns."
 )
+_TURNED = "the cameras face away from the scene.\nNegate the first and third columns of each camera-to-world matrix."
+_TRANSPOSED = "the cameras are in place, but their rotations are transposed.\nTranspose each 3x3 rotation."
+
+
+def _transposed(viewmat: np.ndarray) -> np.ndarray:  # [4, 4]
+    to_world = np.linalg.inv(viewmat)
+    to_world[:3, :3] = viewmat[:3, :3]
+    return np.linalg.inv(to_world)
+
+
 # From the world-to-camera matrix that was read to the one that may have been meant. The first takes it as it is.
-_READINGS: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
-    lambda m: m,
-    lambda m: _FLIP @ m,
-    np.linalg.inv,
-    lambda m: _FLIP @ np.linalg.inv(m),
+_SLIPS: tuple[tuple[Callable[[np.ndarray], np.ndarray], str], ...] = (
+    (lambda m: m, ""),
+    (lambda m: _FLIP @ m, _FACE_AWAY),
+    (np.linalg.inv, _INVERTED),
+    (lambda m: _FLIP @ np.linalg.inv(m), _INVERTED),
+    (lambda m: _HALF_TURN @ m, _TURNED),
+    (lambda m: _FLIP @ _transposed(_FLIP @ m), _TRANSPOSED),
+    (_transposed, _TRANSPOSED),
 )
+_READINGS = [read for read, _ in _SLIPS]
 _PAIRS, _PIXELS, _CORNERS, _RADIUS = 6, 40_000, 300, 4
 _ALIKE, _DISTINCT = 0.8, 0.6  # a correlation; and the best mismatch as a share of the next
 _MISS = 1.5  # pixels
 _FEWEST_MATCHES, _MUCH_BETTER = 30, 4
+_MANY, _HARDLY_ANY = 0.25, 0.05  # shares of the matches, many of which are wrong where photos are far apart
 
 
-def refuse_wrong_convention(poses: Path, views: Sequence[View], points: np.ndarray) -> None:  # [P, 3]
-    """Photos are looked at only if the points do not vouch for the cameras. Facing outwards is no fault in itself."""
+def check_facing(poses: Path, views: Sequence[View], points: np.ndarray) -> list[str]:  # [P, 3]
+    """Refuses a known slip, and warns of poses that fit in no reading. Facing outwards is no fault in itself.
+
+    Photos are looked at only if the points do not vouch for the cameras.
+    """
     views = [view for view in views if looks_ahead(view.name)]
     cameras, points = [view.camera for view in spread_over(views, 64)], points[:: max(1, len(points) // 2000)]
     seen = [sum(locate(replace(k, viewmat=read(k.viewmat)), points)[2].sum() for k in cameras) for read in _READINGS]
     if seen[0] > 1.2 * max(seen[1:]):
-        return
+        return []
     pairs = _matched_pairs(views)
     fits = [sum(_agreeing(read(a.viewmat), read(b.viewmat), x, y, a.fx) for a, b, x, y in pairs) for read in _READINGS]
-    matches, (cause, fix) = sum(len(x) for _, _, x, _ in pairs), _FACE_AWAY if np.argmax(fits) == 1 else _INVERTED
-    if max(fits) >= max(_FEWEST_MATCHES, matches / 2, _MUCH_BETTER * fits[0]):
-        raise InputError(
-            f"{poses}: {cause}.\n{fix} Of {matches} matches between photos, {max(fits)} then fit, not {fits[0]}."
-        )
+    matches, best = sum(len(x) for _, _, x, _ in pairs), int(np.argmax(fits))
+    counted = f"Of {matches} matches between photos, {fits[best]}"
+    if fits[best] >= max(_FEWEST_MATCHES, _MANY * matches, _MUCH_BETTER * fits[0]):
+        raise InputError(f"{poses}: {_SLIPS[best][1]} {counted} then fit, not {fits[0]}.")
     if matches < _FEWEST_MATCHES and seen[1] > max(20 * seen[0], max(10, len(points) / 10) * len(cameras)):
-        raise InputError(f"{poses}: {_FACE_AWAY[0]}.\n{_FACE_AWAY[1]} The capture's points lie behind them.")
+        raise InputError(f"{poses}: {_FACE_AWAY} The capture's points lie behind them.")
+    if fits[best] < _HARDLY_ANY * matches and matches > _MUCH_BETTER * _FEWEST_MATCHES:
+        return [f"{poses}: the poses may be of other photos, or in unknown axes. {counted} fit them."]
+    return []
 
 
 def _matched_pairs(views: Sequence[View]) -> list[tuple[Camera, Camera, np.ndarray, np.ndarray]]:  # rays [m, 3] each

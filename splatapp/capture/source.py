@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from splatapp.capture.images.companions import MASK, companions_among
+from splatapp.capture.images.companions import MASK, companion_videos, companions_among
 from splatapp.capture.images.listing import (
     RAW_SUFFIXES,
     VIDEO_SUFFIXES,
@@ -25,6 +26,8 @@ from splatapp.capture.unused import unused_in
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 
+_OTHER_FILES = (".bin", ".txt", ".yaml", ".ply", ".psx", ".psz", ".rcproj", ".rsproj", ".nvm", ".npy")
+
 
 def find_footage(path: Path, config: Config) -> Footage:
     """The photos or the videos at `path`, whether or not it has poses too."""
@@ -34,18 +37,7 @@ def find_footage(path: Path, config: Config) -> Footage:
             raise InputError(f"{path}: one photo is not a capture.\nGive the folder that holds them all.")
         if path.suffix.lower() in (".gz", ".tgz", ".tar", ".7z", ".rar"):
             raise InputError(f"{path}: this is an archive, and only a zip is read.\nUnpack it, and give the folder.")
-        if path.suffix.lower() in (
-            ".bin",
-            ".txt",
-            ".yaml",
-            ".ply",
-            ".psx",
-            ".psz",
-            ".rcproj",
-            ".rsproj",
-            ".nvm",
-            ".npy",
-        ):
+        if path.suffix.lower() in _OTHER_FILES:
             raise InputError(f"{path}: this file is not a capture.\nGive {_kinds_of_capture()}.")
         return Footage(path, common_mask=with_common({}, [""], common, False).get(""))
     if not path.is_dir():
@@ -59,12 +51,13 @@ def find_footage(path: Path, config: Config) -> Footage:
     names = [file for file in files if is_photo(file)]
     if len(names) > MOST_PHOTOS:
         raise InputError(f"{folder}: {len(names):,} photos, and the limit is {MOST_PHOTOS:,}.\nGive a part of them.")
-    companions = companions_among(folder, names) if config.capture_rules > 1 and len(names) >= FEWEST_PHOTOS else {}
+    videos, raw = ([f for f in files if f.lower().endswith(suffixes)] for suffixes in (VIDEO_SUFFIXES, RAW_SUFFIXES))
+    is_current = config.capture_rules > 1
+    videos = [file for file in videos if is_current or not file.lower().endswith((".insv", ".360", ".osv"))]
+    is_worth_it = is_current and len(names) >= FEWEST_PHOTOS
+    companions = companions_among(folder, names, all_marked=bool(videos)) if is_worth_it else {}
     companions |= {name: MASK for name in names if common and (folder / name).resolve() == common.resolve()}
     names = [name for name in names if name not in companions]
-    videos, raw = ([f for f in files if f.lower().endswith(suffixes)] for suffixes in (VIDEO_SUFFIXES, RAW_SUFFIXES))
-    if config.capture_rules == 1:
-        videos = [file for file in videos if not file.lower().endswith((".insv", ".360", ".osv"))]
     if odd := [x for x in names + videos * (len(videos) > 1) if re.search(r"[\\\0-\x1f\ud800-\udfff\ufffd]|^.:", x)]:
         raise InputError(f"{folder}: a COLMAP model cannot hold the name {odd[0]!a}.\nRename the file.")
     if len(names) >= FEWEST_PHOTOS:
@@ -72,14 +65,10 @@ def find_footage(path: Path, config: Config) -> Footage:
         skipped += [Skipped(file, "raw and HDR files are not read") for file in raw]
         footage = _photos(folder, names, companions, skipped, config)
     elif videos and not raw:
-        several = tuple(sorted(videos, key=natural_order)) if len(videos) > 1 else ()
-        footage = replace(
-            find_footage(folder / videos[0], config), skipped=tuple(Skipped(x, "a photo among videos") for x in names)
-        )
-        footage = replace(footage, path=folder, videos=several) if several else footage
+        footage = _videos(folder, videos, dict.fromkeys(names, "a photo among videos") | companions, config)
     else:
         raise InputError(_too_few_photos_message(folder, files, names, raw))
-    used = [*footage.video_paths.values()] if footage.is_video else [mask.path for mask in footage.masks.values()]
+    used = [folder / name for name in videos] if footage.is_video else [mask.path for mask in footage.masks.values()]
     used += [*[folder / name for name in names], *filter(None, [common, config.init])]
     unused = unused_in(path, used, with_masks=config.masks != "off" and not footage.warnings)
     return replace(footage, warnings=(*footage.warnings, *_parent_poses_warning(path), *unused.values()))
@@ -88,17 +77,29 @@ def find_footage(path: Path, config: Config) -> Footage:
 def _photos(
     folder: Path, names: list[str], companions: dict[str, str], skipped: list[Skipped], config: Config
 ) -> Footage:
-    masks, warnings, by_reason = {}, [], defaultdict(list)
+    masks, warnings = {}, []
     if config.masks != "off":
         masks = {name: Mask(path) for name, path in masks_of(folder, names, config.capture_rules).items()}
         warnings = [] if masks else unmatched_masks(folder, names)
     used = {mask.path for mask in masks.values()}
     skipped += [Skipped(name, reason) for name, reason in sorted(companions.items()) if folder / name not in used]
+    masks = with_common(masks, names, None if config.masks == "off" else config.common_mask, False)
+    return Footage(folder, tuple(names), masks, tuple(skipped), _skipped_notes(skipped), tuple(warnings))
+
+
+def _videos(folder: Path, files: list[str], pictures: dict[str, str], config: Config) -> Footage:
+    companions = companion_videos(folder, files)
+    first, *more = sorted((file for file in files if file not in companions), key=natural_order)
+    skipped = tuple(Skipped(*each) for each in sorted((pictures | companions).items()))
+    footage = replace(find_footage(folder / first, config), skipped=skipped, notes=_skipped_notes(skipped))
+    return replace(footage, path=folder, videos=(first, *more)) if more else footage
+
+
+def _skipped_notes(skipped: Iterable[Skipped]) -> tuple[str, ...]:
+    by_reason = defaultdict(list)
     for name, reason in skipped:
         by_reason[reason].append(name)
-    notes = tuple(f"Not used as photos: {some_of(files)} ({reason})." for reason, files in by_reason.items())
-    masks = with_common(masks, names, None if config.masks == "off" else config.common_mask, False)
-    return Footage(folder, tuple(names), masks, tuple(skipped), notes, tuple(warnings))
+    return tuple(f"Not trained on: {some_of(files)} ({reason})." for reason, files in by_reason.items())
 
 
 def _kinds_of_capture() -> str:
@@ -115,7 +116,7 @@ def _captures_inside(folder: Path, rules: int) -> list[str]:
 def _parent_poses_warning(path: Path) -> tuple[str, ...]:
     """For someone who gave a posed capture's images/ folder instead of the capture."""
     folder = path.resolve()
-    if folder.name.lower().startswith("images") and has_poses(folder.parent):
+    if "images" in folder.name.lower() and has_poses(folder.parent):
         return (f"{folder.parent} has poses for these photos. Give that folder to use them.",)
     return ()
 

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
+from splatapp.capture.images.companions import MASK_WORDS
 from splatapp.capture.images.listing import VIDEO_SUFFIXES, is_photo, some_of
 from splatapp.capture.pose_formats import pose_formats
 
@@ -21,7 +22,7 @@ _PATTERNS = {
     r"|(?:poses?|traj\w*|groundtruth)\.\w+)",
     POINTS: r".*\.(?:ply|la[sz]|e57|pcd|pts|xyz)",
     SPLIT: r"(?:.*/)?(?:(?:train|test|val)(?:_test)?(?:_?(?:lists?|split|images|files))?|splits?)\.(?:txt|json|csv)",
-    MASKS: r"((?:.*/)?[^/]*mask[^/]*)/.+|(?:.*[/._ -])?mask(?:[._ -].*)?\.\w+",
+    MASKS: rf"((?:.*/)?(?:[^/]*mask[^/]*|alpha|sky|{MASK_WORDS}))/.+|(?:.*[/._ -])?mask(?:[._ -].*)?\.\w+",
     VIDEOS: "|".join(f".*\\{suffix}" for suffix in VIDEO_SUFFIXES),
 }
 _COMPILED = {kind: re.compile(pattern, re.IGNORECASE) for kind, pattern in _PATTERNS.items()}
@@ -31,7 +32,7 @@ _POSE_WORDS = re.compile(
     re.IGNORECASE,
 )
 _ADVICE = {
-    POSES: "To use them, give the file or folder itself, or export them as a COLMAP model.",
+    POSES: "Give that file or folder itself, and if it is not read, export them as a COLMAP model.",
     POINTS: "If they are in the cameras' coordinates, --init starts from them.",
     SPLIT: "Only a split in transforms.json is read.",
     MASKS: "The mask of images/a.jpg is masks/a.png, and --set common_mask=FILE gives all photos one mask.",
@@ -40,27 +41,32 @@ _ADVICE = {
 
 
 def unused_in(root: Path, used: Collection[Path], *, with_masks: bool) -> dict[str, str]:
-    """A message for each kind. `used` has files and folders. A folder of masks is used if one of them is."""
+    """A message for each kind. `used` has files and folders. A folder of masks is used if half of them are."""
     ours = {os.path.relpath(path, root).replace(os.sep, "/") for path in map(os.path.abspath, used)}
-    parents = {name.rsplit("/", depth)[0] for name in ours for depth in (1, 2, 3)}
-    found: dict[str, dict[str, None]] = defaultdict(dict)
+    used_in = Counter(parent for name in ours for parent in {name.rsplit("/", depth)[0] for depth in (1, 2, 3)})
+    found: dict[str, Counter[str]] = defaultdict(Counter)
     for file in islice(_files(root, "", _DEPTH), _MOST_FILES):
-        if file in ours or file.rpartition("/")[0] in ours:
+        if file in ours:
             continue
-        for kind, pattern in _COMPILED.items():
-            if (match := pattern.fullmatch(file)) and is_photo(file) == (kind == MASKS):
-                name = next(filter(None, match.groups()), file)
-                if not (kind == MASKS and {name, re.sub(r"_\d+$", "", name)} & parents):
-                    found[kind][name] = None
-                break
-        else:
-            if _holds_poses(root / file):
-                found[POSES][file] = None
+        kind, name = _kind_of(root, file)
+        if kind and (kind == SPLIT or file.rpartition("/")[0] not in ours):
+            found[kind][name] += 1
+    for name, count in list(found[MASKS].items()):
+        if count <= used_in[name] or (not used_in[name] and used_in[re.sub(r"_\d+$", "", name)]):
+            del found[MASKS][name]
     return {
         kind: f"{root}: it holds {kind} that will not be used ({some_of(list(names))}). {_ADVICE[kind]}"
         for kind, names in found.items()
-        if with_masks or kind != MASKS
+        if names and (with_masks or kind != MASKS)
     }
+
+
+def _kind_of(root: Path, file: str) -> tuple[str | None, str]:
+    """And what to call it."""
+    for kind, pattern in _COMPILED.items():
+        if (match := pattern.fullmatch(file)) and is_photo(file) == (kind == MASKS):
+            return kind, next(filter(None, match.groups()), file)
+    return POSES if _holds_poses(root / file) else None, file
 
 
 def _holds_poses(file: Path) -> bool:

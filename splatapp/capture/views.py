@@ -14,8 +14,8 @@ from splatapp.capture.images.decode import Header, read_header
 from splatapp.capture.images.depth_maps import DepthFile
 from splatapp.capture.images.listing import some_of
 from splatapp.capture.images.masks import Mask, fitted_mask
-from splatapp.capture.images.optics import SAMPLES, find_circle, read_thumbnail
-from splatapp.capture.images.orientation import is_rescale, orientation_to_apply, oriented_size
+from splatapp.capture.images.optics import SAMPLES, find_circle, read_thumbnail, wraps_round
+from splatapp.capture.images.orientation import is_rescale, is_two_to_one, orientation_to_apply, oriented_size
 from splatapp.capture.lens import EQUIRECTANGULAR, Lens, Plane
 from splatapp.capture.posed import PosedCapture
 from splatapp.capture.undistort import PinholeFit, fit_pinhole
@@ -153,7 +153,10 @@ def _fit_to_photo(lens: Lens, path: Path, header: Header, exif_rotation: str) ->
 
 
 def _warnings(folder: Path, photos: list[View], headers: dict[str, Header]) -> list[str]:
-    flat = [x.name for x in photos if headers[x.name].panorama and x.lens.model is not EQUIRECTANGULAR]
+    posed_flat = [x for x in photos if x.lens.model is not EQUIRECTANGULAR]
+    shaped = [x for x in posed_flat if is_two_to_one((x.lens.width, x.lens.height)) and x.lens.height > 48]
+    wrap = shaped and all(wraps_round(read_thumbnail(x.path, x.orientation)) for x in spread_over(shaped, 3))
+    flat = [x.name for x in (shaped if wrap else [x for x in posed_flat if headers[x.name].panorama])]
     texts = {
         "hold linear light, and are converted to sRGB. Export them as sRGB to keep the detail in their shadows": [
             name for name, header in headers.items() if header.linear

@@ -172,6 +172,12 @@ def test_the_kind_of_lens_is_told_from_the_photos_alone(roots):
     assert find_circle(greys[::8]) is None and not any(wraps_round(grey[:192]) for grey in greys)
 
 
+def test_a_plain_backdrop_is_no_panorama():
+    down, across = np.mgrid[-1:1:192j, -1:1:384j]
+    studio = 235 - 45 * across**2 - 10 * down**2 + np.random.default_rng(0).normal(0, 0.7, down.shape)
+    assert not wraps_round(np.where(np.hypot(2 * across, down) < 0.6, 30, studio))
+
+
 def test_tags_tell_whole_panoramas_from_parts_and_two_circles_are_refused(tmp_path):
     rooms.write_photos(tmp_path / "a", rooms.flat(200, 100, 99), POSES[:3], xmp=rooms.XMP % b"")
     part = b'GPano:CroppedAreaImageWidthPixels="200" GPano:FullPanoWidthPixels="900"'

@@ -16,14 +16,14 @@ from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from tests.capture import rooms
 from tests.capture import tool_files as tools
-from tests.capture.dialects import opened
+from tests.capture.dialects import opened, write_video
 from tests.support import SAMPLE, metrics_of, put, train, train_until
 
 LEFTOVERS = {
     "poses": ["poses_bounds.npy", "old/sparse/images.bin", "pose/0.txt", "project.psx", "odm_report/shots.geojson"],
     "points": ["dense/fused.ply", "scan.e57"],
-    "a split": ["train_test_lists.json", "test.txt"],
-    "masks": ["sky_masks/000.png", "mask.png"],
+    "a split": ["train_test_lists.json", "test.txt", "old/0/test.txt"],
+    "masks": ["sky_masks/000.png", "mask.png", "segmentation/000.png"],
     "video": ["walk.MOV"],
 }
 
@@ -75,10 +75,17 @@ def test_it_is_said_before_sfm_starts(tmp_path, monkeypatch):
         "thumbnail.jpg",
         "Thumbnails/x.jpg",
         "a1_thumb.jpg",
+        "mask007.jpg",
+        "a1_sky_mask.png",
+        "a1_depth_0001.png",
+        "a1_normal.png",
+        "depthmaps/a1.png",
+        "depth_vis/a1.png",
     ],
 )
 def test_a_companion_is_known_by_its_name(name):
     photos = ["a1.jpg", "frame_007.jpg", "tribal_mask_2.jpg", "mask_back/b.jpg", "conference.jpg", "depth of field.jpg"]
+    photos += ["conf room/a1.jpg", "matte black car/a1.jpg", "a1_normality.jpg"]
     assert list(companions_by_name([*photos, name])) == [name]
 
 
@@ -98,10 +105,42 @@ def test_second_copies_and_grey_maps_are_not_photos_but_a_rigs_other_camera_is(t
     assert len(footage.skipped) == 10 and len(footage.notes) == 2
 
 
-@pytest.mark.parametrize("mask", ["images/{}.jpg.mask.png", "masks/{}.jpg.mask.png", "images/{}_mask.jpg"])
+@pytest.mark.parametrize("name", ["{}.png", "cut/{}.png", "{}_small.jpg", "{} copy.jpg", "THM/{}T01.jpg"])
+def test_masks_and_copies_under_any_name_are_known_by_their_pixels(tmp_path, name):
+    tools.copy_photos(tmp_path)
+    photos = sorted(tmp_path.iterdir())
+    for path in photos:
+        (other := tmp_path / name.format(path.stem)).parent.mkdir(exist_ok=True)
+        photo = Image.open(path)
+        (photo.point(lambda x: 255 * (x > 99)) if "png" in name else photo.reduce(1 + ("copy" not in name))).save(other)
+    assert find_footage(tmp_path, Config()).names == tuple(path.name for path in photos)
+
+
+def test_what_comes_with_a_video_is_not_taken_for_the_footage(tmp_path):
+    frames = [np.array(rooms.photo(rooms.flat(64, 48, 50), pose)) for pose in rooms.walk(6)]
+    (tmp_path / "confidence").mkdir()
+    for number, name in enumerate(["walk.mov", "walk.mp4", "walk_depth.mp4", "more.mp4"]):
+        write_video(tmp_path / name, frames[number:])
+        Image.new("L", (8, 6), number).save(tmp_path / "confidence" / f"{number}.png")
+    footage = find_footage(tmp_path, Config())
+    assert footage.videos == ("more.mp4", "walk.mov") and len(footage.skipped) == 6 and len(footage.notes) == 2
+
+
+def test_a_split_or_masks_that_a_model_lacks_are_named_wherever_they_are(tmp_path):
+    shutil.copytree(SAMPLE, tmp_path, dirs_exist_ok=True)
+    put(tmp_path, {"sparse/0/test.txt": b"", "masks/a.png": b"", "masks/b.png": b""})
+    Image.new("L", (448, 336), 255).save(tmp_path / "masks" / "000.png")
+    (tmp_path / "transforms.json").write_text(json.dumps(tools.transforms() | {"test_filenames": ["000.jpg"]}))
+    said = " ".join(opened(tmp_path).warnings)
+    assert all(x in said for x in ("(sparse/0/test.txt)", "used (masks)", "transforms.json: it has a split that"))
+
+
+@pytest.mark.parametrize(
+    "mask", ["images/{}.jpg.mask.png", "masks/{}.jpg.mask.png", "images/{}_mask.jpg", "images/.mask/{}.jpg.png"]
+)
 def test_masks_are_found_under_other_tools_names(tmp_path, mask):
     shutil.copytree(SAMPLE, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "masks").mkdir()
+    (tmp_path / mask).parent.mkdir(exist_ok=True)
     for number in range(48):
         Image.new("L", (448, 336), 255).save(tmp_path / mask.format(f"{number:03}"))
     for path in (tmp_path, tmp_path / "images"):
@@ -113,6 +152,8 @@ SLIPS = {
     "face away": lambda x: x,
     "are inverted": lambda x: np.linalg.inv(x * [1, -1, -1, 1]),
     "Invert each": np.linalg.inv,
+    "first and third": lambda x: x * [-1, -1, 1, 1],
+    "transposed": lambda x: np.block([[(x * [1, -1, -1, 1])[:3, :3].T, x[:3, 3:]], [x[3:]]]),
 }
 
 
@@ -136,6 +177,23 @@ def test_poses_in_another_convention_stop_the_run_with_the_cause(tmp_path, scene
     (tmp_path / "transforms.json").write_text(json.dumps(document))
     with pytest.raises(InputError, match=cause):
         opened(tmp_path)
+
+
+def test_panoramas_that_were_posed_as_flat_photos_are_named_and_not_prepared_over(tmp_path):
+    root = rooms.write_posed(tmp_path / "room", rooms.sphere(640), rooms.walk(6), fl_x=300)
+    said = " ".join(opened(root).warnings)
+    assert "are panoramas, but were posed as flat" in said and "may be of other photos, or in unknown axes" in said
+    footage = find_footage(root / "images", Config())
+    record = {
+        "footage": footage.digest(),
+        "frames": None,
+        "upright": True,
+        "matching": "exhaustive",
+        "mapper": "global",
+    }
+    put(tmp_path, {"out/prepare.json": json.dumps(record).encode()})
+    with pytest.raises(InputError, match="an earlier splatapp prepared this"):
+        prepare.prepare_capture(footage.path, footage, tmp_path / "out", Config(), print)
 
 
 def test_a_run_of_the_first_release_goes_on_reading_its_capture_as_it_did(tmp_path):

@@ -13,6 +13,7 @@ from splatapp.capture.describe import open_as_it_is
 from splatapp.config.options import Config
 from splatapp.core.errors import InputError
 from tests.capture import tool_files as tools
+from tests.capture.builders import random_images, write_model
 from tests.capture.dialects import opened, photos_of, write_ply_cloud
 from tests.support import SAMPLE
 
@@ -111,7 +112,9 @@ def test_longitudes_and_photos_with_one_name_are_refused(tmp_path):
     with pytest.raises(InputError, match="longitude and latitude"):
         opened(file)
     file = tools.metashape(tmp_path / "b")
-    shutil.copytree(shutil.move(file.parent / "images", file.parent / "left"), file.parent / "right")
+    (file.parent / "right").mkdir()
+    for photo in (file.parent / "images").rename(file.parent / "left").iterdir():
+        Image.open(photo).rotate(180).save(file.parent / "right" / photo.name)
     with pytest.raises(InputError, match=r"could be any of left/000\.jpg, right/000\.jpg"):
         opened(file)
 
@@ -127,6 +130,41 @@ def test_an_export_of_other_photos_gives_way_to_sfm_with_a_warning(tmp_path):
     edit(tools.realityscan(tmp_path), "\n0", "\nother")
     capture = open_as_it_is(tmp_path, Config())
     assert capture.kind == "photos" and "cameras.csv is not used, since" in capture.warnings[0]
+
+
+def test_poses_that_cannot_be_used_do_not_stop_a_folder_of_photos(tmp_path):
+    shutil.copyfile(file := tools.realityscan(tmp_path / "a"), file.with_name("old.csv"))
+    tools.metashape(tmp_path / "b", kind="cylindrical")
+    for name, cause in (("a", "(cameras.csv, old.csv)"), ("b", "cylindrical is not supported")):
+        capture = open_as_it_is(tmp_path / name, Config())
+        assert capture.kind == "photos" and cause in capture.warnings[0]
+
+
+def test_an_export_has_the_maps_beside_its_photos_folder_and_outlives_a_bad_cloud(tmp_path):
+    tools.metashape(tmp_path)
+    (tmp_path / "images").rename(tmp_path / "DCIM")
+    for folder in ("masks", "depth", "DCIM"):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        Image.new("I;16", (448, 336), 999).save(tmp_path / folder / "001.png")
+    next(tmp_path.glob("*.ply")).write_bytes(b"ply")
+    view, (warning,) = (capture := opened(tmp_path)).views[1], capture.warnings
+    assert view.name == "DCIM/001.jpg" and view.mask and view.depth and "Its points are not used" in warning
+
+
+def test_renumbered_photos_do_not_get_their_neighbours_poses(tmp_path):
+    """nerfstudio counts from 1, so all but one of the old model's names still fit."""
+    write_model(tmp_path / "colmap" / "sparse", images=random_images([f"00{number}.jpg" for number in range(6)]))
+    tools.copy_photos(tmp_path / "images")
+    for number in reversed(range(6)):
+        (tmp_path / "images" / f"00{number}.jpg").rename(tmp_path / "images" / f"00{number + 1}.jpg")
+    (tmp_path / "transforms.json").write_text(json.dumps(tools.transforms(lambda x: f"images/00{int(x[:3]) + 1}.jpg")))
+    assert (opened(tmp_path).kind, len(opened(tmp_path).views)) == ("transforms", 6)
+
+
+def test_a_readme_beside_the_capture_in_a_zip_is_passed_by(tmp_path):
+    tools.opensfm(tmp_path / "all" / "scene")
+    (tmp_path / "all" / "README.txt").write_text("A scene.")
+    assert_is_the_sample(opened(tmp_path / shutil.make_archive(tmp_path / "all", "zip", tmp_path / "all")))
 
 
 def test_polycam_has_depth_a_masked_border_and_raw_poses_if_no_others(tmp_path):

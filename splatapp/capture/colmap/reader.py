@@ -7,7 +7,7 @@ from pathlib import Path
 from splatapp.capture.colmap.model_files import find_model, find_model_elsewhere, read_model
 from splatapp.capture.images.companions import companions_by_name
 from splatapp.capture.images.listing import images_folder, is_file, some_of, subfolders
-from splatapp.capture.images.matching import MissingPhotosError, PhotoFiles, match_photos
+from splatapp.capture.images.matching import PhotoFiles, UnusablePosesError, match_photos
 from splatapp.capture.pose_formats import PoseFormat
 from splatapp.capture.posed import PosedCapture, with_photos
 from splatapp.capture.reconstruction import Reconstruction, Skipped
@@ -45,9 +45,10 @@ COLMAP_ELSEWHERE = replace(COLMAP, find=find_model_elsewhere, since=2)
 def _photo_folder(root: Path, model_folder: Path, reconstruction: Reconstruction, config: Config) -> Path:
     """The usual one. Failing that, the one that COLMAP's project names, or the only one that has the photos."""
     names = [image.name for image in reconstruction.images]
-    if usual := images_folder(root, config.images):
+    usual = images_folder(root, config.images)
+    if usual and (config.images or is_file(usual / names[0]) or match_photos(usual, names).found):
         return usual
-    if match_photos(root, names).found:
+    if not usual and match_photos(root, names).found:
         return root
     project = model_folder / "project.ini"
     stated = (
@@ -58,11 +59,13 @@ def _photo_folder(root: Path, model_folder: Path, reconstruction: Reconstruction
         images_folder(parent, None) for parent in root.resolve().parents[:2] if model_folder.resolve() == root.resolve()
     ]
     beside = [x for x in subfolders(root) if not companions_by_name([names[0], f"{x.name}/{names[0]}"])]
-    for candidates in (named, above, beside):
+    for candidates in (named, above, [x for x in beside if not x.name.startswith("images")] if usual else beside):
         holding = [x for x in candidates if x and 2 * sum(is_file(x / name) for name in names) >= len(names)]
         if len(holding) == 1:
             return holding[0]
-    raise MissingPhotosError(
+    if usual:
+        return usual
+    raise UnusablePosesError(
         f"{root / 'images'}: no such folder.\nPut the model's photos there, give the folder that holds both "
         "images/ and sparse/, or name their folder with --set images=FOLDER."
     )
@@ -78,10 +81,9 @@ def _left_out_warnings(left_out: list[Skipped]) -> list[str]:
 def _share_warnings(model_folder: Path, files: PhotoFiles) -> list[str]:
     """Warn if under half of the photos are in the model, and refuse a model that is only a fragment."""
     posed, photos = len(files.found), len(files.found) + len(files.unposed)
-    summary = f"{files.folder}: only {posed} of {photos} photos are registered in the model"
     if posed < min(_FRAGMENT_SHARE * photos, _FRAGMENT_PHOTOS):
         raise InputError(
-            f"{summary}, so {model_folder} is a fragment.\nGive {files.folder} alone to recover the poses again. "
+            f"{files.share}, so {model_folder} is a fragment.\nGive {files.folder} alone to recover the poses again. "
             "If the fragment is what you want, move the other photos away."
         )
-    return [f"{summary}, so it may cover just part of the scene."] if 2 * posed < photos else []
+    return files.share_warnings

@@ -9,21 +9,8 @@ from pathlib import Path
 from splatapp.core.errors import InputError
 
 PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".heic", ".heif", ".bmp", ".ppm", ".pgm")
-VIDEO_SUFFIXES: tuple[str, ...] = (
-    ".mp4",
-    ".mov",
-    ".m4v",
-    ".mkv",
-    ".webm",
-    ".avi",
-    ".mts",
-    ".m2ts",
-    ".mpg",
-    ".mpeg",
-    ".wmv",
-    ".3gp",
-)
-VIDEO_SUFFIXES += (".insv", ".360", ".osv")  # what 360 cameras call their MP4 files
+VIDEO_SUFFIXES: tuple[str, ...] = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".mpeg")
+VIDEO_SUFFIXES += (".wmv", ".3gp", ".insv", ".360", ".osv")  # The last three are the MP4 files of 360 cameras.
 RAW_SUFFIXES = (".exr", ".hdr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 _SCALED_COPY = re.compile(r"images_(\d+)", re.IGNORECASE)
 # Folders that other tools and systems leave among photos.

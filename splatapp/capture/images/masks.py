@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageChops
 
 from splatapp.capture.images.decode import opened, read_header, stored_pixels
-from splatapp.capture.images.listing import child_named, list_photos, some_of, spelling
+from splatapp.capture.images.listing import child_named, is_folder, list_photos, some_of, spelling
 from splatapp.capture.images.orientation import Size, apply_orientation, is_rescale, oriented_size
 from splatapp.core.errors import InputError
 
@@ -53,7 +53,8 @@ def find_masks(folder: Path | None, names: Iterable[str]) -> dict[str, Path]:
 def masks_of(photo_folder: Path, names: Collection[str], rules: int) -> dict[str, Path]:
     """`find_masks` in the usual folder, and masks such as a.jpg.mask.png and a_mask.png, there or beside the photos."""
     found, photos = find_masks(usual := mask_folder(photo_folder), names), set(map(spelling, names))
-    for folder in filter(None, (usual, photo_folder) if rules > 1 and len(found) < len(names) else ()):
+    layers = [photo_folder / name for name in (".mask", "_mask") if is_folder(photo_folder / name)]  # RealityScan's
+    for folder in filter(None, (usual, *layers, photo_folder) if rules > 1 and len(found) < len(names) else ()):
         files = {spelling(_stem(x)): folder / x for x in list_photos(folder) if spelling(x) not in photos}
         for name in set(names) - found.keys():
             stems = [*(base + end for base in (name, _stem(name)) for end in (".mask", "_mask", "-mask")), name]

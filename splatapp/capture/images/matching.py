@@ -10,8 +10,8 @@ from splatapp.capture.images.listing import is_file, is_folder, is_photo, list_f
 from splatapp.core.errors import InputError
 
 
-class MissingPhotosError(InputError):
-    """Another description of the same capture may find its photos."""
+class UnusablePosesError(InputError):
+    """Poses that are not damaged, but lack their photos or are of a kind not read. Another description may serve."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,15 @@ class PhotoFiles:
         return [f"{self.shortfall} and are skipped."] if self.missing else []
 
     @property
+    def share(self) -> str:
+        count = f"{len(self.found)} of {len(self.found) + len(self.unposed)}"
+        return f"{self.folder}: only {count} photos are registered in the model"
+
+    @property
+    def share_warnings(self) -> list[str]:
+        return [f"{self.share}, so it may cover just part of the scene."] * (len(self.found) < len(self.unposed))
+
+    @property
     def shortfall(self) -> str:
         count = f"{len(self.missing)} of the model's {len(self.missing) + len(self.found)}"
         return f"{self.folder}: {count} photos are missing ({some_of(self.missing)})"
@@ -36,7 +45,7 @@ class PhotoFiles:
         """Raise an InputError unless at least two of the training photos `names`, and half of them, were found."""
         present = sum(name in self.found for name in names)
         if present < len(names) and (present < 2 or 2 * present < len(names)):
-            raise MissingPhotosError(f"{self.shortfall}.\nPut them there, under the names that the model uses.")
+            raise UnusablePosesError(f"{self.shortfall}.\nPut them there, under the names that the model uses.")
         if present < 2:
             raise InputError(
                 f"{self.folder}: the model poses only {some_of(names)}, and at least 2 photos are needed.\n"

@@ -31,10 +31,11 @@ def read_thumbnail(path: Path, orientation: int = 1) -> np.ndarray:  # [h, w] fl
 
 def wraps_round(grey: np.ndarray) -> bool:  # [h, w]
     """Whether the left edge goes on from the right one, and the top or the bottom row is of nearly one point."""
-    seam, apart = np.abs(grey[:, 0] - grey[:, -1]).mean(), np.abs(grey[:, [0, -1]] - grey[:, [40, -41]]).mean()
-    beside = np.abs(grey[:, [0, -1]] - grey[:, [1, -2]]).mean()
+    detail = grey[2:] - grey[:-2]  # without the shading of a plain backdrop, which is alike on both sides
+    seam, apart = np.abs(detail[:, 0] - detail[:, -1]).mean(), np.abs(detail[:, [0, -1]] - detail[:, [40, -41]]).mean()
+    step, beside = np.abs(grey[:, 0] - grey[:, -1]).mean(), np.abs(grey[:, [0, -1]] - grey[:, [1, -2]]).mean()
     poles = min(grey[0].std(), grey[-1].std()) < 0.5 * grey.std()
-    return bool(poles and seam < min(2 * beside + 1, 0.7 * apart))
+    return bool(poles and step < 2 * beside + 1 and seam < 0.8 * apart)
 
 
 def find_circle(greys: Sequence[np.ndarray]) -> Circle | None:  # [h, w] each
@@ -67,5 +68,6 @@ def find_circle(greys: Sequence[np.ndarray]) -> Circle | None:  # [h, w] each
 
 
 def is_dual_fisheye(greys: Sequence[np.ndarray]) -> bool:  # [h, w] each
+    """Side by side. In a 16:9 frame they are at the top."""
     half = greys[0].shape[1] // 2
-    return all(find_circle([grey[:, side] for grey in greys]) for side in (slice(half), slice(half, None)))
+    return all(find_circle([grey[:half, side] for grey in greys]) for side in (slice(half), slice(half, None)))

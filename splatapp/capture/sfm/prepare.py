@@ -71,7 +71,7 @@ def prepare_capture(
         warn(warning)
     threads, work = config.threads or available_cores(), out / _WORK
     with locked(out, progress):
-        record = _resumed(out, wanted)
+        record = _resumed(out, wanted, survey.is_plain or config.capture_rules == 1)
         if record.mapper:
             return
         require_pycolmap(given)
@@ -96,7 +96,7 @@ def prepare_capture(
         mapped = best_mapping(work, record.photos, config.lens == "auto", threads, progress)
         record.left_out = mapped.left_out
         if not is_enough(record.photos - len(record.left_out), record.photos):
-            raise InputError(_failure_message(given, record))
+            raise InputError(_failure_message(given, record, survey))
         shutil.copytree(work / mapped.folder, out / "sparse" / "0")
         record.mapper = mapped.mapper
         finished("poses")
@@ -119,20 +119,29 @@ def _stage_footage(footage: Footage, survey: Survey, tripod: float, out: Path, t
     return len(staged)
 
 
-def _resumed(out: Path, wanted: PrepareRecord) -> PrepareRecord:
-    """The record to continue from: the one in `out`, less the stages that new options invalidate, or else `wanted`."""
+def _resumed(out: Path, wanted: PrepareRecord, was_right: bool) -> PrepareRecord:
+    """The record to continue from: the one in `out`, less the stages that new options invalidate, or else `wanted`.
+
+    `was_right` says whether the first release, whose records name no lens, read such footage rightly.
+    """
     existing = read_record(out)
     if existing is None:
         return wanted
     same_photos = all(
         getattr(existing, x) == getattr(wanted, x) for x in ("footage", "frames", "upright", "lens", "tripod")
     )
+    is_outdated = not was_right and "lens" not in existing.model_fields_set
+    if existing.mapper and is_outdated:
+        raise InputError(
+            f"{out}: an earlier splatapp prepared this, and misread the lens or the colour of such footage.\n"
+            "Choose another folder, or delete this one."
+        )
     if existing.mapper:
         if same_photos and existing.matching == wanted.matching:
             return existing
         cause = "with other options" if existing.footage == wanted.footage else "from another input"
         raise InputError(f"{out}: this holds a capture prepared {cause}.\nChoose another folder, or delete this one.")
-    if not same_photos or not (out / _WORK / "photos.json").is_file():
+    if is_outdated or not same_photos or not (out / _WORK / "photos.json").is_file():
         return wanted
     if existing.matching != wanted.matching:
         existing.matching, existing.done = wanted.matching, [stage for stage in existing.done if stage != "matches"]
@@ -151,11 +160,13 @@ def _write_job(work: Path, record: PrepareRecord, is_one_video: bool, threads: i
     write_atomically(work / "job.json", json.dumps(job).encode())
 
 
-def _failure_message(given: Path, record: PrepareRecord) -> str:
+def _failure_message(given: Path, record: PrepareRecord, survey: Survey) -> str:
+    kinds = sorted({optics.kind for optics in survey.optics.values()} - {"ordinary"})
     options = ["more --frames"] * bool(record.frames) + ["--matching exhaustive"] * (record.matching != "exhaustive")
     return (
         f"{given}: only {record.photos - len(record.left_out)} of {record.photos} photos could be posed.\n"
         "Walk around the subject in small steps instead of turning on the spot, so that each part is in three photos "
         "or more. Keep it still and sharp, and avoid blank or shiny surfaces."
         + (f" Or try `splat prepare` with {' or '.join(options)}." if options else "")
+        + (f" The lens was taken to be {kinds[0]}. If it is not, set `lens` to ordinary." if kinds else "")
     )

@@ -50,7 +50,14 @@ class Survey:
 
 def survey_footage(footage: Footage, config: Config) -> Survey:
     lens = config.lens if config.capture_rules > 1 else "ordinary"
-    return _survey_videos(footage, lens, config.frames) if footage.is_video else _survey_photos(footage, lens, config)
+    survey = _survey_videos(footage, lens, config.frames) if footage.is_video else _survey_photos(footage, lens, config)
+    sizes = {oriented_size(x.size, x.orientation) for x in survey.headers.values()}
+    sizes |= {video.size for video in survey.videos.values()}
+    if lens == "360" and (odd := [f"{size[0]}x{size[1]}" for size in sorted(sizes) if not is_two_to_one(size)]):
+        survey.warnings.append(
+            f"{footage.path}: pictures of {some_of(odd)} are not 2:1, yet are taken as whole spheres."
+        )
+    return survey
 
 
 def _survey_videos(footage: Footage, lens: str, frames: int | None) -> Survey:
@@ -101,10 +108,9 @@ def _optics(where: Path, kind: str, size: Size, thumbnails: Callable[[], Sequenc
     if kind in ("360", "ordinary"):
         return Optics("360" if kind == "360" else "ordinary")
     greys = [grey for grey in thumbnails() if min(grey.shape) > 48]
-    if greys and is_two_to_one(size):
-        if is_dual_fisheye(greys):
-            raise InputError(f"{where}: this shows two fisheye circles side by side.\n{HOW_TO_STITCH}")
-        if kind == "auto" and 2 * sum(map(wraps_round, greys)) > len(greys):
-            return Optics("360")
+    if greys and size[0] > 1.7 * size[1] and is_dual_fisheye(greys):
+        raise InputError(f"{where}: this shows two fisheye circles side by side.\n{HOW_TO_STITCH}")
+    if kind == "auto" and is_two_to_one(size) and 2 * sum(map(wraps_round, greys)) > len(greys):
+        return Optics("360")
     circle = find_circle(greys) if greys else None
     return Optics("fisheye", circle) if circle or kind == "fisheye" else Optics()

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from splatapp.capture.images.companions import companions_by_name
+from splatapp.capture.images.companions import companions_among, companions_by_name
+from splatapp.capture.images.depth_maps import find_depth_files
 from splatapp.capture.images.listing import images_folder, is_file, is_photo, list_photos, some_of, subfolders
-from splatapp.capture.images.matching import PhotoFiles
+from splatapp.capture.images.masks import Mask, find_masks, mask_folder
+from splatapp.capture.images.matching import PhotoFiles, UnusablePosesError
 from splatapp.capture.lens import Lens
 from splatapp.capture.marks import PhotoNames
 from splatapp.capture.posed import PosedCapture, with_files
@@ -56,10 +58,9 @@ def start_of(file: Path) -> bytes:
 
 
 def only_file(folder: Path, recognises: Callable[[Path], bool]) -> Path | None:
-    found = sorted(x.name for x in folder.iterdir() if not x.name.startswith(".") and recognises(x))
-    if len(found) > 1:
-        raise InputError(f"{folder}: several files here hold poses ({some_of(found)}).\nGive one of them.")
-    return folder / found[0] if found else None
+    """Of several, none is chosen. They are then named as poses that are not used."""
+    found = [x for x in folder.iterdir() if not x.name.startswith(".") and recognises(x)]
+    return found[0] if len(found) == 1 else None
 
 
 def checked_bytes(file: Path, most: int = LARGEST_FILE) -> bytes:
@@ -91,7 +92,18 @@ def capture_of_shots(file: Path, shots: Sequence[Shot], folders: Iterable[Path],
             raise damaged(shot.where, "the matrix is mirrored, skewed or flat, so it is not a pose")
         lens = shot.lens(photos.found[name])
         images.append(image_from_camera_to_world(name, lens, axes, shot.matrix[:, 3], shot.as_read))
-    return with_files(Reconstruction(file, tuple(images)), photos, config)
+    posed = _with_maps_above(with_files(Reconstruction(file, tuple(images)), photos, config), config)
+    return replace(posed, warnings=(*photos.share_warnings, *posed.warnings))
+
+
+def _with_maps_above(posed: PosedCapture, config: Config) -> PosedCapture:
+    """If the photos are all in one subfolder, such as photos/, masks/ and depth/ may be beside that."""
+    folder, names = posed.photos.folder, {name.partition("/")[2]: name for name in posed.photos.found}
+    if len({name.partition("/")[0] for name in posed.photos.found}) > 1:
+        return posed
+    if not posed.masks and (masks := find_masks(mask_folder(folder), names)):
+        posed = replace(posed, masks={names[x]: Mask(masks[x], config.masks == "empty") for x in masks}, warnings=())
+    return replace(posed, depths=posed.depths or {names[x]: y for x, y in find_depth_files(folder, names).items()})
 
 
 def photo_folders(root: Path, config: Config) -> Iterable[Path]:
@@ -110,9 +122,12 @@ def _labelled(folder: Path, shots: Sequence[Shot]) -> tuple[PhotoFiles, dict[str
     files = list_photos(folder)
     companions = companions_by_name(files)
     names, by_name, missing = PhotoNames(file for file in files if file not in companions), dict[str, Shot](), []
+    if any(len(names.matches(shot.label)) > 1 for shot in shots):  # Only then is it worth opening them.
+        companions = companions_among(folder, files)
+        names = PhotoNames(file for file in files if file not in companions)
     for shot in shots:
         if len(found := names.matches(shot.label)) > 1:
-            raise InputError(
+            raise UnusablePosesError(
                 f"{shot.where}: {shot.label!r} could be any of {some_of(found)}, in {folder}.\n"
                 "Give the photos names of their own and export again, or choose their folder with --set images=FOLDER."
             )
@@ -133,7 +148,11 @@ def with_points_beside(posed: PosedCapture, file: Path) -> PosedCapture:
     from splatapp.capture.point_cloud import read_ply_cloud  # late, because it loads torch
 
     warnings = list(posed.warnings)
-    cloud, reconstruction = read_ply_cloud(clouds[0], warnings.append), posed.reconstruction
+    try:
+        cloud, reconstruction = read_ply_cloud(clouds[0], warnings.append), posed.reconstruction
+    except InputError as error:  # It was only a guess that these are its points.
+        text = f"{str(error).splitlines()[0]} Its points are not used."
+        return replace(posed, warnings=(*warnings, text), sources=(clouds[0],))
     places = np.array([-image.viewmat[:3, :3].T @ image.viewmat[:3, 3] for image in reconstruction.images])
     spread = np.linalg.norm(np.ptp(places, axis=0))
     if len(cloud.points) and np.linalg.norm(np.median(cloud.points, 0) - places.mean(0)) < _FARTHEST_POINTS * spread:

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
 import numpy as np
 
+from splatapp.capture.images.matching import UnusablePosesError
 from splatapp.capture.lens import Lens
 from splatapp.capture.pose_formats import PoseFormat
 from splatapp.capture.posed import PosedCapture
@@ -23,7 +24,6 @@ from splatapp.capture.tools.common import (
     with_points_beside,
 )
 from splatapp.config.options import Config
-from splatapp.core.errors import InputError
 
 _FISHEYES = ("fisheye", "equidistant_fisheye")
 _EARTH_RADII = (6.3e6, 6.5e6)  # A chunk that is placed this far out is georeferenced, and so in metres.
@@ -48,7 +48,7 @@ def read_metashape(root: Path, file: Path, config: Config) -> PosedCapture:
         raise damaged(file, f"the XML cannot be read: {error}") from None
     chunk = max(chunks, key=lambda each: len(_aligned(each)), default=Element("chunk"))
     if not (cameras := _aligned(chunk)):
-        raise InputError(f"{file}: it holds no aligned cameras of Metashape's.\n{_EXPORT}")
+        raise UnusablePosesError(f"{file}: it holds no aligned cameras of Metashape's.\n{_EXPORT}")
     # Each component has coordinates of its own.
     component = Counter(camera.get("component_id") for camera, _ in cameras).most_common(1)[0][0]
     own = (each.find("transform") for each in chunk.iterfind("components/component") if each.get("id") == component)
@@ -67,6 +67,9 @@ def read_metashape(root: Path, file: Path, config: Config) -> PosedCapture:
     posed = with_points_beside(capture_of_shots(file, shots, photo_folders(root, config), config), file)
     if others := sum(len(_aligned(each)) for each in chunks) - len(shots):
         text = f"{file}: {others} cameras are in other components or chunks, and are left out. Merge them to use all."
+        posed = replace(posed, warnings=(*posed.warnings, text))
+    if riding := sum(x.find("transform") is None for x in chunk.iterfind("cameras//camera[@master_id]")):
+        text = f"{file}: {riding} cameras of a rig have no pose of their own, and are left out. Export it as COLMAP."
         posed = replace(posed, warnings=(*posed.warnings, text))
     return replace(posed, in_metres=bool(_EARTH_RADII[0] < np.linalg.norm(to_world[:3, 3]) < _EARTH_RADII[1]))
 
@@ -121,7 +124,9 @@ def _lens(where: str, sensor: Element) -> tuple[Lens, list[float]]:
         return sphere_lens(where, width, height), read
     if kind not in ("frame", *_FISHEYES) or value("p3") or value("p4"):
         what = "the terms p3 and p4 are" if kind in ("frame", *_FISHEYES) else f"the camera type {kind[:40]} is"
-        raise InputError(f"{where}: {what} not supported.\nIn Metashape, export the cameras in COLMAP's format.")
+        raise UnusablePosesError(
+            f"{where}: {what} not supported.\nIn Metashape, export the cameras in COLMAP's format."
+        )
     radial, tangential = [value(f"k{order}") for order in range(1, 5)], (value("p1"), value("p2"))
     if calibration.find("fx") is not None:  # Early versions of PhotoScan wrote OpenCV's model.
         k, skew = [value("fx"), value("fy"), value("cx"), value("cy")], value("skew")

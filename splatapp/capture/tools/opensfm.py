@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from splatapp.capture.images.listing import is_folder
+from splatapp.capture.images.matching import UnusablePosesError
 from splatapp.capture.lens import Lens
 from splatapp.capture.pose_formats import PoseFormat
 from splatapp.capture.posed import PosedCapture
 from splatapp.capture.reconstruction import MAX_MAGNITUDE, brown_lens, damaged, sphere_lens
 from splatapp.capture.tools.common import Shot, capture_of_shots, numbers, photo_folders, read_json, start_of
 from splatapp.config.options import Config
-from splatapp.core.errors import InputError
 
 LARGEST_FILE = 1_000_000_000  # bytes, or about three million points
 _PERSPECTIVE = ("perspective", "brown", "radial", "simple_radial")
@@ -112,7 +112,9 @@ def _lens(where: str, camera: dict[str, Any], read: list[float]) -> Lens:
     if kind in ("spherical", "equirectangular"):
         return sphere_lens(where, *size)
     if kind not in _PERSPECTIVE + _FISHEYES:
-        raise InputError(f"{where}: the camera type {str(kind)[:40]} is not supported.\nRun it with brown or fisheye.")
+        raise UnusablePosesError(
+            f"{where}: the camera type {str(kind)[:40]} is not supported.\nRun it with brown or fisheye."
+        )
     fx, fy = (max(size) * value(key, camera.get("focal")) for key in ("focal_x", "focal_y"))
     k = [fx, fy, size[0] / 2 + max(size) * value("c_x"), size[1] / 2 + max(size) * value("c_y")]
     radial, prism = [value(f"k{order}") for order in range(1, 7)], [value(f"s{order}") for order in range(4)]

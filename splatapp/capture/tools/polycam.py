@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from splatapp.capture.images.depth_maps import depth_files_in
-from splatapp.capture.images.listing import child_named, images_folder
+from splatapp.capture.images.listing import child_named, has_contents, images_folder
 from splatapp.capture.pose_formats import PoseFormat
 from splatapp.capture.posed import PosedCapture
 from splatapp.capture.reconstruction import brown_lens, damaged
@@ -22,7 +22,12 @@ def find_polycam(root: Path) -> Path | None:
     keyframes = child_named(root, "keyframes") or root
     for prefix in ("corrected_", ""):
         cameras, photos = (child_named(keyframes, prefix + name) for name in ("cameras", "images"))
-        if cameras and photos and any(b'"t_00"' in start_of(file) for file in _camera_files(cameras)[:3]):
+        if (
+            cameras
+            and photos
+            and has_contents(photos)
+            and any(b'"t_00"' in start_of(file) for file in _camera_files(cameras)[:3])
+        ):
             return cameras
     return None
 

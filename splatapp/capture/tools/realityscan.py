@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from splatapp.capture.images.decode import read_header
+from splatapp.capture.images.matching import UnusablePosesError
 from splatapp.capture.lens import Lens
 from splatapp.capture.pose_formats import PoseFormat
 from splatapp.capture.posed import PosedCapture
@@ -49,7 +50,7 @@ def read_realityscan(root: Path, file: Path, config: Config) -> PosedCapture:
         shots.append(Shot(where, label, matrix, partial(_lens, where, row), list(row.values())))
     across, along, up = np.ptp([shot.matrix[:, 3] for shot in shots], axis=0)
     if max(across, along) < min(1.0, up / 20):
-        raise InputError(
+        raise UnusablePosesError(
             f"{file}: x and y seem to be longitude and latitude.\n"
             "Export the cameras again in a local or a projected coordinate system, such as UTM."
         )

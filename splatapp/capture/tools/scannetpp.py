@@ -37,7 +37,9 @@ def read_scannetpp(root: Path, file: Path, config: Config) -> PosedCapture:
     posed = read_transforms_capture(root, file, config, photos, masks)
     if holds_model(model := dslr / "colmap") and not len(posed.reconstruction.points):
         posed = replace(posed, reconstruction=_with_points(posed.reconstruction, read_model(model)), sources=(model,))
-    return replace(posed, in_metres=True)
+    # The split is in the transforms file too, and the other masks are for the other photos.
+    copies = [dslr / "train_test_lists.json", *(dslr / x for _, x in _FOLDERS.values() if x != masks.name)]
+    return replace(posed, in_metres=True, sources=(*posed.sources, *copies))
 
 
 SCANNETPP = PoseFormat(
