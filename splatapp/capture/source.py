@@ -67,7 +67,8 @@ def find_footage(path: Path, config: Config) -> Footage:
     elif videos and not raw:
         footage = _videos(folder, videos, dict.fromkeys(names, "a photo among videos") | companions, config)
     else:
-        raise InputError(_too_few_photos_message(folder, files, names, raw))
+        passed_over = _skipped_notes(Skipped(*each) for each in sorted(companions.items()))
+        raise InputError(_too_few_photos_message(folder, files, names, raw, passed_over))
     used = [folder / name for name in videos] if footage.is_video else [mask.path for mask in footage.masks.values()]
     used += [*[folder / name for name in names], *filter(None, [common, config.init])]
     unused = unused_in(path, used, with_masks=config.masks != "off" and not footage.warnings)
@@ -121,8 +122,9 @@ def _parent_poses_warning(path: Path) -> tuple[str, ...]:
     return ()
 
 
-def _too_few_photos_message(folder: Path, files: list[str], names: list[str], raw: list[str]) -> str:
-    """The error message for a folder with too few photos."""
+def _too_few_photos_message(
+    folder: Path, files: list[str], names: list[str], raw: list[str], passed_over: tuple[str, ...]
+) -> str:
     if raw:
         return (
             f"{folder}: raw and HDR files ({some_of(raw)}) hold linear light, and are not read.\n"
@@ -131,7 +133,6 @@ def _too_few_photos_message(folder: Path, files: list[str], names: list[str], ra
     if unstitched := [file for file in files if file.lower().endswith(".insp")]:
         return f"{folder}: {some_of(unstitched)} hold two fisheye circles each.\n{HOW_TO_STITCH}"
     if names:
-        return (
-            f"{folder}: only {some_of(names)} here, and at least {FEWEST_PHOTOS} photos are needed.\nTake 30 or more."
-        )
+        cause = f"{folder}: only {some_of(names)} here, and at least {FEWEST_PHOTOS} photos are needed."
+        return "\n".join([cause, *passed_over, "Take 30 or more."])
     return f"{folder}: there are no photos here.\nGive {_kinds_of_capture()}."

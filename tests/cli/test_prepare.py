@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 from data.still_life.scene import SCENE_SIZE
 from splatapp.capture.capture import open_capture
+from splatapp.capture.sfm import mapping, staging
 from splatapp.capture.sfm import prepare as sfm_prepare
-from splatapp.capture.sfm import staging
 from splatapp.capture.sfm.child import ColmapError, run_stage
 from splatapp.capture.source import find_footage
 from splatapp.cli import app
@@ -50,7 +50,8 @@ def stages(monkeypatch, tmp_path):
     """The stages of COLMAP that are run."""
     run = []
     monkeypatch.setenv("SPLATAPP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(sfm_prepare, "run_stage", lambda stage, *rest: run.append(stage) or run_stage(stage, *rest))
+    for module in (sfm_prepare, mapping):
+        monkeypatch.setattr(module, "run_stage", lambda stage, *rest: run.append(stage) or run_stage(stage, *rest))
     return run
 
 
@@ -113,11 +114,19 @@ def test_a_video_is_prepared_once_for_two_runs_and_the_cache_can_move(tmp_path, 
 
 def test_photos_that_do_not_overlap_end_in_advice(tmp_path, stages):
     (tmp_path / "photos").mkdir()
-    for seed, image in enumerate([noise(64, 48), noise(64, 48, 1), np.zeros((48, 64), np.uint8)]):
+    for seed, image in enumerate([noise(64, 48), noise(64, 48, 1), np.zeros((48, 64, 3), np.uint8)]):
         Image.fromarray(image).save(tmp_path / "photos" / f"{seed}.png")
     with pytest.raises(InputError, match=r"only 0 of 3 photos could be posed\.\nWalk around.*--matching exhaustive"):
         prepare(tmp_path / "photos", tmp_path / "out", "--matching", "sequential")
-    assert stages[-2:] == ["global", "incremental"] and not (tmp_path / "out" / "sparse").exists()
+    assert stages == ["features", "matches", "global", "incremental", "lenses", "again-global", "again-incremental"]
+    assert not (tmp_path / "out" / "sparse").exists()
+
+
+def test_too_few_photos_names_the_pictures_that_did_not_count(tmp_path):
+    for name in ("a.png", "a copy.png", "b.png"):
+        Image.fromarray(noise(64, 48, ord(name[0]))).save(tmp_path / name)
+    with pytest.raises(InputError, match=r"only a.png, b.png here.*\nNot trained on: a copy.png \(a second copy"):
+        find_footage(tmp_path, Config())
 
 
 def test_a_crash_of_colmap_is_explained(tmp_path):
@@ -140,7 +149,7 @@ def test_a_wrong_command_changes_nothing(tmp_path, out, options, cause):
     (tmp_path / "photos").mkdir()
     (tmp_path / "other" / "images").mkdir(parents=True)
     for number in range(3):
-        Image.new("RGB", (16, 16)).save(tmp_path / "photos" / f"{number}.png")
+        Image.fromarray(noise(16, 16, number)).save(tmp_path / "photos" / f"{number}.png")
     before = files_in(tmp_path)
     with pytest.raises(InputError, match=cause):
         prepare(tmp_path / "photos", tmp_path / out, *options)
