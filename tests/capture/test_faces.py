@@ -146,6 +146,14 @@ def test_the_tripod_a_common_mask_and_a_photos_own_all_count(panoramas, tmp_path
     assert len(opened(panoramas, tripod=60).views) == 5 * len(POSES)
 
 
+def test_a_common_mask_may_move_but_another_one_makes_another_capture(panoramas, tmp_path):
+    for name, box in {"a.png": (0, 10, 5, 20), "moved.png": (0, 10, 5, 20), "other.png": (9, 10, 14, 20)}.items():
+        (mask := Image.new("L", (60, 30), 255)).paste(0, box)
+        mask.save(tmp_path / name)
+    a, moved, other = (opened(panoramas, common_mask=tmp_path / f"{x}.png") for x in ("a", "moved", "other"))
+    assert a.fingerprint == moved.fingerprint != other.fingerprint
+
+
 @pytest.mark.parametrize("kind", ["360", "circle"])
 def test_a_marked_pixel_gives_its_ray_and_a_depth_map_its_surface(roots, tmp_path, kind):
     root, rays = shutil.copytree(roots[kind], tmp_path / "room"), LENSES[kind][0] @ POSES[0, :3, :3].T

@@ -69,7 +69,7 @@ def test_both_spellings_in_one_place_are_refused():
 
 def test_the_options_that_any_resume_may_change():
     expected = "capture device threads ranks save_every save_minutes keep_checkpoints snapshots score_every"
-    expected += " gpu_engine cuda_graph segmenter"
+    expected += " gpu_engine cuda_graph segmenter common_mask"
     assert {*expected.split(), "photo_memory_gb", "photo_disk_gb", "timeout_seconds", "slice_bytes"} == OPERATIONAL
 
 

@@ -147,7 +147,7 @@ def timed(monkeypatch):
     """A listener under which each start-up takes 7 s, each step 1 s, the survey 3 s and the PLY 2 s."""
     now, job = SimpleNamespace(seconds=0.0), Job.__init__
     monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now.seconds))
-    monkeypatch.setattr(Job, "__init__", lambda self, **fields: job(self, **fields, started=now.seconds))
+    monkeypatch.setattr(Job, "__init__", lambda self, **fields: job(self, **{"started": now.seconds} | fields))
     monkeypatch.setattr(running, "LONG_SURVEY_SECONDS", float("inf"))
 
     def passing(seconds, function=lambda *_: None):

@@ -144,8 +144,9 @@ def test_defaults_follow_the_device_and_the_capture():
     assert fast.steps < cpu.steps < quality.steps and fast.max_gaussians < cpu.max_gaussians < quality.max_gaussians
 
     view = capture.views[0]
-    large = type(view)(**vars(view) | {"camera": view.camera.resized(4000, 3000)})
-    plan = make_plan(tiny_config(**open_options), type(capture)(**vars(capture) | {"views": (large,) * 1000}), "cpu", 1)
+    camera = view.camera.resized(4000, 3000)
+    large = tuple(type(view)(**vars(view) | {"name": f"{n:03}.jpg", "camera": camera}) for n in range(1000))
+    plan = make_plan(tiny_config(**open_options), type(capture)(**vars(capture) | {"views": large}), "cpu", 1)
     assert plan.cameras[0].width * plan.cameras[0].height <= 0.6e6 and plan.steps > cpu.steps
     assert 25 < len(plan.test_views) <= 50 and all(number % 8 == 0 for number in plan.test_views)
 

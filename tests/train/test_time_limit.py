@@ -22,7 +22,7 @@ def pretend(monkeypatch):
     now, step, job = SimpleNamespace(seconds=0.0, per_step=1.0), runner.train_step, Job.__init__
     for module in (clock, checkpoints):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now.seconds, sleep=time.sleep))
-    monkeypatch.setattr(Job, "__init__", lambda self, **fields: job(self, **fields, started=now.seconds))
+    monkeypatch.setattr(Job, "__init__", lambda self, **fields: job(self, **{"started": now.seconds} | fields))
 
     def slow_step(runtime, objective, state, *arguments):
         now.seconds += now.per_step * (1 + state.counters.progress)  # steps slow down as the model grows
